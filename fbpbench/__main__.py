@@ -1,0 +1,3 @@
+from fbpbench.cli import main
+
+main(prog_name="fbpbench")

@@ -1,0 +1,49 @@
+"""The command line. Commands import what they need when they run, so that help is instant."""
+
+from typing import Any
+
+import click
+
+from fbpbench.api import UserError
+from fbpbench.cli.cache import cache
+from fbpbench.cli.run import run
+from fbpbench.names import unknown
+from fbpbench.registry import discover
+
+
+class _Commands(click.Group):
+    """Adds the plugins' commands, and turns a user's mistake into one message."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_commands(ctx, formatter)
+        offers = (offer.entry for offer in discover().offers if offer.kind == "command")
+        if rows := sorted((entry.name, entry.summary) for entry in offers):
+            with formatter.section("Commands from plugins"):
+                formatter.write_dl(rows)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in self.commands or ctx.resilient_parsing:
+            return self.commands.get(cmd_name)
+        registry = discover()
+        if cmd_name not in registry.names("command"):
+            raise unknown("command", cmd_name, [*self.commands, *registry.names("command")])
+        command: click.Command = registry.find("command", cmd_name).load()
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (UserError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[run, cache],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="fbpbench")
+def main() -> None:
+    """A benchmark suite for facial beauty prediction research."""

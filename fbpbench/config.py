@@ -1,0 +1,213 @@
+"""Resolves what the user asked for into plugins with typed options, or refuses it."""
+
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Generic, TypeVar, get_args
+
+from fbpbench import api, options
+from fbpbench.api import UserError
+from fbpbench.names import unknown
+from fbpbench.recipe import Arithmetic, FullRecipe, Recipe, preset_recipe
+from fbpbench.registry import Offer, Registry, discover
+from fbpbench.storage import content_digest, digest
+
+PROTOCOLS = ("5fold", "8:2", "official")
+CONTRACTS: Mapping[str, tuple[type, ...]] = {
+    "dataset": (api.Dataset,),
+    "backbone": (api.Backbone,),
+    "augmenter": (api.Augmenter,),
+    "head": (api.FittedHead, api.TrainableHead),
+}
+
+P = TypeVar("P", bound=api.Plugin, covariant=True)
+Settings = Mapping[str, Any] | Iterable[str]
+PathArgument = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `fbpbench run`, under the same names."""
+
+    dataset: str = "demo"
+    data_dir: PathArgument | None = None
+    backbone: str = "dit"
+    augmenter: str = "none"
+    head: str = "mlp"
+    task: api.Task = "regression"
+    protocol: str | None = None
+    split_file: PathArgument | None = None
+    tune: api.Tune = "frozen"
+    seeds: int | None = None
+    preset: api.Preset | None = None
+    set: Settings = ()
+    name: str | None = None
+    device: str = "auto"
+    out: PathArgument = "results"
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Request":
+        for key in given.keys() - cls.__dataclass_fields__.keys():
+            raise unknown("option", key, cls.__dataclass_fields__)
+        return cls(**given)
+
+
+@dataclass(frozen=True)
+class Choice(Generic[P]):
+    offer: Offer
+    plugin: P
+    departures: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.offer.entry.name
+
+    @cached_property
+    def record(self) -> dict[str, Any]:
+        return {"name": self.name, **options.record(self.plugin)}
+
+    @cached_property
+    def source(self) -> str:
+        """A hash of the packages that the plugin and its base classes are written in."""
+        packages = {cls.__module__.partition(".")[0] for cls in type(self.plugin).__mro__}
+        ours = packages - sys.stdlib_module_names - {"fbpbench"}
+        return digest([source_digest(package) for package in sorted(ours)])
+
+
+@dataclass(frozen=True)
+class Config:
+    request: Request
+    dataset: Choice[api.Dataset]
+    backbone: Choice[api.Backbone]
+    augmenter: Choice[api.Augmenter]
+    head: Choice[api.Head]
+    train: Arithmetic
+    train_departures: list[str]
+    protocol: str
+    preset: api.Preset
+
+    @property
+    def choices(self) -> dict[str, Choice[api.Plugin]]:
+        return {kind: getattr(self, kind) for kind in CONTRACTS}
+
+    @property
+    def wanted(self) -> frozenset[api.Extra]:
+        wanted = {extra for choice in self.choices.values() for extra in choice.plugin.wants()}
+        if self.request.task == "classification" or self.protocol == "8:2":
+            wanted.add("classes")
+        return frozenset(wanted)
+
+    @property
+    def departures(self) -> list[str]:
+        """The options that differ from the preset, as `kind.option`."""
+        changed = {kind: choice.departures for kind, choice in self.choices.items()}
+        changed["train"] = self.train_departures
+        return [f"{kind}.{name}" for kind, names in changed.items() for name in names]
+
+    def record(self) -> dict[str, Any]:
+        return {
+            **{kind: choice.record for kind, choice in self.choices.items()},
+            "train": options.record(self.train),
+            "task": self.request.task,
+            "protocol": self.protocol,
+            "tune": self.request.tune,
+            "preset": self.preset,
+        }
+
+
+def resolve(request: Request) -> Config:
+    preset = request.preset or ("demo" if request.dataset == "demo" else "small")
+    for what, value, valid in (
+        ("task", request.task, get_args(api.Task)),
+        ("tune", request.tune, get_args(api.Tune)),
+        ("preset", preset, get_args(api.Preset)),
+        ("protocol", request.protocol or "5fold", PROTOCOLS),
+    ):
+        if value not in valid:
+            raise unknown(what, value, valid)
+    if request.split_file is not None and request.protocol:
+        raise UserError("--split-file is a protocol of its own, so leave out --protocol.")
+    if request.seeds is not None and not (type(request.seeds) is int and request.seeds > 0):
+        raise UserError(f"--seeds is how many to run, from 1, not {request.seeds!r}.")
+    protocol = "split-file" if request.split_file is not None else request.protocol or "5fold"
+
+    given, registry = by_kind(request.set), discover()
+    dataset, backbone, augmenter, head = (
+        choose(registry, kind, getattr(request, kind), preset, given[kind]) for kind in CONTRACTS
+    )
+    train, changed = _recipe(head, request.tune, preset, given["train"])
+    return Config(request, dataset, backbone, augmenter, head, train, changed, protocol, preset)
+
+
+def by_kind(settings: Settings) -> dict[str, dict[str, Any]]:
+    """Sorts `KIND.OPTION=VALUE` texts, or a mapping from `KIND.OPTION`, by kind."""
+    if not isinstance(settings, Mapping):
+        texts = [settings] if isinstance(settings, str) else list(settings)
+        for text in (text for text in texts if "=" not in text):
+            raise UserError(f"--set takes KIND.OPTION=VALUE, such as head.hidden=64, not {text!r}.")
+        settings = {key.strip(): value for key, _, value in (t.partition("=") for t in texts)}
+    given: dict[str, dict[str, Any]] = {kind: {} for kind in (*CONTRACTS, "train")}
+    for key, value in settings.items():
+        kind, _, name = key.partition(".")
+        if kind not in given or not name:
+            raise unknown("kind in --set", kind, given, " Write KIND.OPTION=VALUE.")
+        given[kind][name.replace("-", "_")] = value
+    return given
+
+
+def choose(
+    registry: Registry, kind: str, name: str, preset: api.Preset, given: Mapping[str, Any]
+) -> Choice[Any]:
+    offer = registry.find(kind, name)
+    cls = plugin_class(offer)
+    values = cls.presets.get(preset, {})
+    plugin = options.build(cls, kind, values, given)
+    return Choice(offer, plugin, options.departures(plugin, values))
+
+
+def plugin_class(offer: Offer) -> type[api.Plugin]:
+    cls, bases = offer.load(), CONTRACTS[offer.kind]
+    who = f"The {offer.kind} {offer.entry.name!r} from {offer.package}"
+    if not (isinstance(cls, type) and issubclass(cls, api.Plugin) and issubclass(cls, bases)):
+        raise UserError(f"{who} must subclass api.{' or api.'.join(b.__name__ for b in bases)}.")
+    if inspect.isabstract(cls):
+        raise UserError(f"{who} lacks: {', '.join(sorted(vars(cls)['__abstractmethods__']))}.")
+    if "name" in cls.__dataclass_fields__:
+        raise UserError(f"{who} has an option called 'name', which results use for its own.")
+    return cls
+
+
+def source_digest(package: str) -> str:
+    module = sys.modules[package]
+    roots = [Path(folder) for folder in getattr(module, "__path__", ())]
+    files = [file for root in roots for file in sorted(root.rglob("*.py"))]
+    return digest([content_digest(file) for file in files or [Path(inspect.getfile(module))]])
+
+
+def path_of(given: PathArgument | None) -> Path | None:
+    return None if given is None else Path(given).expanduser().absolute()
+
+
+def _recipe(
+    head: Choice[api.Head], tune: api.Tune, preset: api.Preset, given: Mapping[str, Any]
+) -> tuple[Arithmetic, list[str]]:
+    cls: type[Arithmetic] = Arithmetic
+    values: Mapping[str, Any] = {}
+    if isinstance(head.plugin, api.TrainableHead):
+        cls = FullRecipe if tune == "full" else Recipe
+        values = {**preset_recipe(preset, tune), **head.plugin.recipe(preset, tune)}
+    elif tune == "full":
+        raise UserError(
+            f"The head {head.name!r} fits itself to frozen features, so no gradient can reach "
+            "the backbone. With --tune full, use a trainable head such as mlp or linear."
+        )
+    for name in given:
+        if name in FullRecipe.__dataclass_fields__ and name not in cls.__dataclass_fields__:
+            needs = "--tune full" if cls is Recipe else f"a trainable head, not {head.name!r}"
+            raise UserError(f"train.{name} would have no effect: it needs {needs}.")
+    recipe = options.build(cls, "train", values, given)
+    return recipe, options.departures(recipe, values)

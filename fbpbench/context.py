@@ -1,0 +1,121 @@
+"""What the harness lends to augmenters and trainers: `api.Context`."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from fbpbench import images as image_files
+from fbpbench import progress, tensors
+from fbpbench.api import Interpolation, Job
+from fbpbench.cache import Cache, locked
+from fbpbench.hardware import Hardware
+from fbpbench.steps import take_steps
+from fbpbench.storage import content_digest, digest, replacing
+
+
+class RunContext:
+    def __init__(self, hardware: Hardware, cache: Cache, digests: Mapping[Path, str]) -> None:
+        self.hardware = hardware
+        self.cache = cache
+        self._digests = dict(digests)
+        self._noted: set[str] = set()
+        self._reports: dict[str, dict[str, Any]] = {}
+
+    @property
+    def device(self) -> torch.device:
+        return self.hardware.device
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return self.hardware.autocast()
+
+    def note(self, message: str) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
+            progress.note(message)
+
+    def pixels(self, images: Sequence[Path], size: int, interpolation: Interpolation) -> Tensor:
+        pixels = torch.empty(len(images), 3, size, size, dtype=torch.uint8)
+        decoded = image_files.batches(image_files.chunks(images, 64), size, interpolation)
+        with progress.bar("Reading images", len(images)) as advance:
+            for rows, batch in zip(pixels.split(64), decoded, strict=True):
+                rows.copy_(batch)
+                advance(len(batch))
+        return pixels
+
+    def train(self, job: Job) -> dict[str, Tensor]:
+        model, checkpoint = self._files(job)
+        with locked(model.with_name(".lock"), f"the {job.name}"):
+            loaded = tensors.load(model)
+            if loaded is None:
+                began = time.monotonic()
+                with self.hardware.seeded(job.name, job.seed):
+                    trainer = job.start(self)
+                curve = take_steps(
+                    trainer,
+                    job.steps,
+                    label=f"Training the {job.name}",
+                    stage=(job.name, job.seed),
+                    hardware=self.hardware,
+                    checkpoint=checkpoint,
+                )
+                report = {"n_images": len(job.images), "steps": job.steps, "curve": curve}
+                report["seconds"] = round(time.monotonic() - began, 1)
+                state = {name: t.cpu() for name, t in trainer.product.state_dict().items()}
+                tensors.save(model, state, report)
+                checkpoint.unlink(missing_ok=True)
+                loaded = state, report
+        self._reports[self.key(job)] = loaded[1]
+        return loaded[0]
+
+    def synthesise(
+        self, job: Job, keys: Sequence[Sequence[object]], draw: Callable[[int], Tensor]
+    ) -> list[Path]:
+        folder = self.cache.path("synthetic", self.key(job))
+        paths = [folder / f"{digest(key)[:32]}.png" for key in keys]
+        with progress.bar("Drawing images", len(keys)) as advance:
+            for index, path in enumerate(paths):
+                if not _decodes(path):
+                    with self.hardware.seeded(job.name, job.seed, keys[index]):
+                        pixels = draw(index).permute(1, 2, 0).cpu().numpy()
+                    with replacing(path) as temporary:
+                        Image.fromarray(pixels).save(temporary, "PNG")
+                advance(1)
+        return paths
+
+    # The rest is for the harness alone.
+
+    def digest(self, image: Path) -> str:
+        """The dataset's files are hashed once; a plugin may rewrite its own."""
+        return self._digests.get(image) or content_digest(image)
+
+    def key(self, job: Job) -> str:
+        data = [self.digest(image) for image in job.images], list(job.labels)
+        recipe = job.name, job.version, dict(job.settings), job.steps, job.seed
+        return digest(recipe, data, self.hardware.key, image_files.VERSION)
+
+    def report(self, job: Job | None) -> dict[str, Any] | None:
+        """The size, time and curve of a job that `train` has seen."""
+        return self._reports.get(self.key(job)) if job else None
+
+    def status(self, job: Job) -> str:
+        model, checkpoint = self._files(job)
+        if model.exists():
+            return "cached"
+        loaded = tensors.load(checkpoint)
+        return f"resumes at step {loaded[1]['done']}" if loaded else "to do"
+
+    def _files(self, job: Job) -> tuple[Path, Path]:
+        folder = self.cache.path("models", self.key(job))
+        return folder / "model.safetensors", folder / "checkpoint.safetensors"
+
+
+def _decodes(path: Path) -> bool:
+    with suppress(image_files.UnreadableImage):
+        return bool(image_files.decode(path))
+    return False

@@ -1,0 +1,63 @@
+"""Lists what a run would do, without training, downloading or writing a result."""
+
+from dataclasses import dataclass
+
+from fbpbench import results
+from fbpbench.api import Job
+from fbpbench.encoders import Encoders
+from fbpbench.experiment import Experiment, Fold
+from fbpbench.features import count_cached
+from fbpbench.recipe import Recipe
+from fbpbench.runfolder import RunFolder
+
+
+@dataclass(frozen=True)
+class Stage:
+    fold: int | None
+    stage: str
+    size: str
+    status: str
+
+
+def stages(experiment: Experiment) -> list[Stage]:
+    """Weights are not loaded, so a status holds as long as they have not changed."""
+    config, samples = experiment.config, experiment.audit.data.samples
+    encoders = Encoders(config.backbone, experiment.context)
+    folder = RunFolder(experiment)
+    current = experiment.sources.items() <= (folder.stamp() or {}).items()
+    finished = current and (folder.path / results.RESULT).exists()
+
+    def training(fold: Fold, job: Job) -> Stage:
+        size = f"{job.steps:,} steps on {len(job.images):,} images"
+        return Stage(fold.split.fold, f"train the {job.name}", size, experiment.context.status(job))
+
+    def features(number: int | None, job: Job | None) -> Stage:
+        keys = [experiment.audit.digests[s.id] for s in samples if s.id in experiment.splits.folds]
+        status = _status(count_cached(encoders.feature_folder(job), keys), len(keys), "cached")
+        return Stage(number, f"features of {config.backbone.name}", f"{len(keys):,} images", status)
+
+    listed = [Stage(None, f"read {config.dataset.name}", f"{len(samples):,} samples", "checked")]
+    for fold in experiment.folds:
+        number, job = fold.split.fold, encoders.job(fold.part.samples)
+        done = sum(finished or (current and folder.has(number, s)) for s in experiment.seeds)
+        status = _status(done, len(experiment.seeds), "finished")
+        if job:
+            listed.append(training(fold, job))
+        if config.request.tune == "frozen" and (job or number == 1):
+            listed.append(features(number if job else None, job))
+        if fold.plan.job:
+            listed.append(training(fold, fold.plan.job))
+        if fold.plan.n_samples:
+            size = f"{fold.plan.n_samples:,} images a seed"
+            listed.append(Stage(number, f"augment by {config.augmenter.name}", size, status))
+        size = f"{len(fold.part.samples):,} train, {len(fold.split.test):,} test"
+        size += f", {len(experiment.seeds)} seed" + "s" * (len(experiment.seeds) > 1)
+        if isinstance(config.train, Recipe):
+            size += f", up to {config.train.epochs} epochs"
+        what = config.head.name + f" with {config.backbone.name}" * (config.request.tune == "full")
+        listed.append(Stage(number, f"fit {what}", size, status))
+    return listed
+
+
+def _status(done: int, total: int, word: str) -> str:
+    return word if done == total else f"{done:,} of {total:,} {word}" if done else "to do"

@@ -1,0 +1,125 @@
+"""A configuration met with its data: splits, seeds and id. Every refusal happens here."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fbpbench import progress
+from fbpbench.api import Part, Plan, UserError
+from fbpbench.audit import Audit, audit, insist
+from fbpbench.cache import Cache
+from fbpbench.config import Config, path_of, source_digest
+from fbpbench.context import RunContext
+from fbpbench.hardware import Hardware
+from fbpbench.protocols import Split, Splits, make_splits, training_part
+from fbpbench.storage import digest
+
+
+@dataclass(frozen=True)
+class Fold:
+    split: Split
+    part: Part
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class Experiment:
+    config: Config
+    audit: Audit
+    splits: Splits
+    folds: list[Fold]
+    seeds: range
+    context: RunContext
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.splits.fingerprint(self.config.request.task, self.audit.data.scale)
+
+    @cached_property
+    def config_record(self) -> dict[str, Any]:
+        record = self.config.record() | {"seeds": len(self.seeds)}
+        if split_file := path_of(self.config.request.split_file):
+            record["split_file"] = split_file.name
+        return record
+
+    @cached_property
+    def id(self) -> str:
+        """Readable, and ending in a hash of the configuration, the images and all their labels."""
+        samples = [
+            (s.id, self.audit.digests[s.id], s.score, s.label, s.histogram, dict(s.subgroups))
+            for s in self.audit.data.samples
+        ]
+        data = samples, dict(self.audit.similar), repr(self.audit.data.scale), self.fingerprint
+        names = [choice.name for choice in self.config.choices.values()]
+        words = [*names, self.config.request.task[:3], self.config.protocol.replace(":", "to")]
+        readable = "_".join(re.sub(r"[^a-z0-9]+", "-", word.lower()) for word in words)
+        return f"{readable}_{digest(self.config_record, data)[:8]}"
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        plugins = {kind: choice.source for kind, choice in self.config.choices.items()}
+        return {k: v[:16] for k, v in (plugins | {"harness": source_digest("fbpbench")}).items()}
+
+    def data_record(self) -> dict[str, Any]:
+        data = self.audit.data
+        return {
+            "n_samples": len(data.samples),
+            "split_source": self.splits.source,
+            "score_range": data.scale.score_range,
+            "class_names": data.scale.class_names,
+            "credit": data.credit,
+            "synthetic": data.synthetic,
+            "near_identical_pairs_across_splits": sum(map(self.splits.crosses, self.audit.near)),
+            "skipped": [
+                {"image": None if data.anonymise else p.image, "row": p.row, "kind": p.kind}
+                | {"known": p.known}
+                for p in data.problems
+                if not (p.known and p.image in self.audit.digests)
+            ],
+        }
+
+
+def prepare(config: Config) -> Experiment:
+    request, cache = config.request, Cache.default()
+    hardware = Hardware.choose(request.device, config.train.precision)
+    dataset = config.dataset
+    checked = audit(dataset.name, dataset.plugin, path_of(request.data_dir), config.wanted, cache)
+    insist(checked.data, dataset.plugin.skip_bad)
+    _require_target(checked, config)
+
+    splits = make_splits(checked, config.protocol, path_of(request.split_file))
+    if dropped := sum(split.n_dropped for split in splits.splits):
+        progress.note(
+            f"{dropped} images are left out of training where a copy of them, or the same person, "
+            "is tested."
+        )
+    if crossing := sum(map(splits.crosses, checked.near)):
+        progress.note(
+            f"{crossing} pairs of near-identical images cross the {splits.source} split, which is "
+            "used as it is. `fbpbench data check` lists them."
+        )
+
+    folds = []
+    for split in splits.splits:
+        part = training_part(split, checked.data.scale, request.task)
+        config.head.plugin.check(part)
+        folds.append(Fold(split, part, config.augmenter.plugin.plan(part)))
+    seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
+    digests = {sample.image: checked.digests[sample.id] for sample in checked.data.samples}
+    return Experiment(config, checked, splits, folds, seeds, RunContext(hardware, cache, digests))
+
+
+def _require_target(checked: Audit, config: Config) -> None:
+    name, samples = config.dataset.name, checked.data.samples
+    if config.request.task == "regression" and any(s.score is None for s in samples):
+        raise UserError(
+            f"The dataset {name!r} has no scores, so it cannot be used for regression. "
+            "Use --task classification."
+        )
+    if config.request.task == "classification" and any(s.label is None for s in samples):
+        edges = hasattr(config.dataset.plugin, "class_edges")
+        raise UserError(
+            f"The dataset {name!r} has no classes, so it cannot be used for classification."
+            + " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say." * edges
+        )

@@ -1,0 +1,91 @@
+"""Frozen features, cached for each image."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fbpbench import images, progress, tensors
+from fbpbench.api import Encoder
+from fbpbench.cache import locked
+from fbpbench.context import RunContext
+from fbpbench.outputs import checked
+from fbpbench.rowstore import RowStore
+from fbpbench.storage import digest
+
+BATCH = 32
+_SHARD = 16 * BATCH
+
+
+class Extractor:
+    """`folder` stands for the backbone's options and source. In it, each set of weights has its
+    own rows, and so has each answer to a probe image, which catches changes in a library."""
+
+    def __init__(self, encoder: Encoder, name: str, folder: Path, context: RunContext) -> None:
+        self.encoder, self.name, self.context = encoder, name, context
+        self.weights = tensors.state_digest(encoder.module.state_dict())
+        encoder.module.eval().to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        variant = digest(self.weights, asdict(encoder.preprocess))[:16]
+        self._store = RowStore(_matching(folder, variant, probe(encoder, name, context.device)))
+
+    def __call__(self, paths: Sequence[Path]) -> Tensor:
+        keys = [self.context.digest(path) for path in paths]
+        if self._store.missing(keys):
+            with locked(self._store.folder / ".lock", "these features"):
+                self._extract(self._store.missing(keys), dict(zip(keys, paths, strict=True)))
+        return self._store.rows(keys)
+
+    def _extract(self, keys: Sequence[str], files: Mapping[str, Path]) -> None:
+        with progress.bar("Extracting features", len(keys)) as advance:
+            for shard in images.chunks(keys, _SHARD):
+                rows = []
+                groups = images.chunks([files[key] for key in shard], BATCH)
+                preprocess = self.encoder.preprocess
+                for pixels in images.batches(groups, preprocess.size, preprocess.interpolation):
+                    rows.append(self._forward(pixels))
+                    advance(len(pixels))
+                self._store.add(shard, torch.cat(rows))
+
+    @torch.no_grad()
+    def _forward(self, pixels: Tensor) -> Tensor:
+        # Kernels round differently at each batch size. With one size, an image's features do not
+        # depend on which other images happened to be missing from the cache.
+        full = pixels[torch.arange(BATCH) % len(pixels)].to(self.context.device)
+        batch = images.normalise(full, self.encoder.preprocess)
+        with self.context.autocast():
+            output = self.encoder.module(batch.contiguous(memory_format=torch.channels_last))
+        return checked(output, (BATCH, None), f"The backbone {self.name!r}")[: len(pixels)]
+
+
+@torch.no_grad()
+def probe(encoder: Encoder, name: str, device: torch.device) -> Tensor:
+    """The features of two fixed images of noise, in float32."""
+    size = encoder.preprocess.size
+    pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
+    output = encoder.module.eval()(images.normalise(pixels.to(device), encoder.preprocess))
+    return checked(output, (2, None), f"The backbone {name!r}")
+
+
+def count_cached(folder: Path, keys: Sequence[str]) -> int:
+    """How many images have features, if the weights are still those that were last used."""
+    probes = sorted(folder.glob("*/probe.safetensors"), key=lambda path: path.stat().st_mtime)
+    missing = set(RowStore(probes[-1].parent).missing(keys)) if probes else set(keys)
+    return sum(key not in missing for key in keys)
+
+
+def _matching(folder: Path, variant: str, answer: Tensor) -> Path:
+    with locked(folder / ".lock", "these features"):
+        for path in sorted(folder.glob(f"{variant}-*/probe.safetensors")):
+            loaded = tensors.load(path)
+            if loaded and _close(loaded[0]["probe"], answer):
+                path.touch()
+                return path.parent
+        home = folder / f"{variant}-{tensors.state_digest({'probe': answer})[:16]}"
+        tensors.save(home / "probe.safetensors", {"probe": answer})
+        return home
+
+
+def _close(stored: Tensor, answer: Tensor) -> bool:
+    return stored.shape == answer.shape and bool((stored - answer).norm() <= 1e-4 * stored.norm())

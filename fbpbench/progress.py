@@ -1,0 +1,54 @@
+"""Notes and progress on stderr: bars in a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+LOG_SECONDS = 30
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    MofNCompleteColumn(),
+    TimeRemainingColumn(),
+    TextColumn("left"),
+    console=_console,
+    transient=True,
+    redirect_stdout=False,
+    refresh_per_second=2,
+    speed_estimate_period=24 * 3600,  # a step may be a whole fold
+)
+
+
+def note(message: str) -> None:
+    _console.print(message)
+
+
+@contextmanager
+def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Show one piece of work. Yields a function that advances it. Bars nest."""
+    logged = time.monotonic()
+    outermost = not _bars.tasks
+    identity = _bars.add_task(label, total=total, completed=done)
+    task = _bars.tasks[-1]
+    _bars.advance(identity, 0)
+
+    def advance(amount: int) -> None:
+        nonlocal logged
+        _bars.advance(identity, amount)
+        if not _console.is_terminal and time.monotonic() - logged > LOG_SECONDS:
+            logged = time.monotonic()
+            pace = (task.elapsed or 0) / (task.completed - done)
+            left = timedelta(seconds=round(pace * (total - task.completed)))
+            note(f"{label}: {task.completed:.0f}/{total}, {left} left")
+
+    try:
+        with _bars if outermost and _console.is_terminal else nullcontext():
+            yield advance
+    finally:
+        _bars.remove_task(identity)

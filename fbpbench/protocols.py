@@ -1,0 +1,157 @@
+"""The splits of each protocol, and the fingerprint that says two runs used the same ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fbpbench import partition
+from fbpbench.api import Part, Row, Sample, Scale, TableFormat, Task, UserError
+from fbpbench.audit import Audit
+from fbpbench.lookup import NameIndex
+from fbpbench.names import some
+from fbpbench.storage import digest
+from fbpbench.tables import read_table
+
+MIN_TRAIN, MIN_TEST = 8, 2
+_TRAIN_ONLY = 0  # the fold of a sample that is never tested
+
+_SPLIT_FILE = TableFormat(
+    {
+        "image": ("image", "image name", "image path", "file", "file name", "path", "name"),
+        "split": ("split", "set", "subset"),
+        "fold": ("fold",),
+    }
+)
+_SIDES = {"test": 1, "testing": 1} | dict.fromkeys(
+    ("train", "training", "val", "valid", "validation"), _TRAIN_ONLY
+)
+
+
+@dataclass(frozen=True)
+class Split:
+    fold: int
+    train: Sequence[Sample]
+    test: Sequence[Sample]
+    n_dropped: int
+    """Left out of training as a copy of a test image, or as the same person."""
+
+
+@dataclass(frozen=True)
+class Splits:
+    splits: Sequence[Split]
+    source: str
+    """`official`, `generated` or `file`."""
+    folds: Mapping[str, int]
+
+    def crosses(self, ids: Sequence[str]) -> bool:
+        """Whether the split as given parts these samples."""
+        return len({self.folds[name] for name in ids if name in self.folds}) > 1
+
+    def fingerprint(self, task: Task, scale: Scale) -> str:
+        """A hash of the ids, the task's target and the split, and nothing else."""
+
+        def rows(samples: Sequence[Sample]) -> list[tuple[str, str]]:
+            if task == "regression":
+                return [(s.id, f"{s.score:.6f}") for s in samples]
+            return [(s.id, scale.class_names[s.label or 0]) for s in samples]
+
+        return digest([(rows(split.train), rows(split.test)) for split in self.splits])[:16]
+
+
+def make_splits(audit: Audit, protocol: str, split_file: Path | None = None) -> Splits:
+    samples = audit.data.samples
+    if split_file is not None:
+        folds, source = _from_file(split_file, audit), "file"
+    elif protocol == "official":
+        if any(sample.split is None for sample in samples):
+            raise UserError(
+                "This copy of the dataset has no official train/test split. "
+                "Use --protocol 5fold or 8:2, or give one with --split-file."
+            )
+        folds, source = {s.id: int(s.split == "test") for s in samples}, "official"
+    elif protocol == "5fold" and all(sample.fold is not None for sample in samples):
+        folds, source = _numbered({s.id: s.fold or 0 for s in samples}), "official"
+        if (count := max(folds.values())) != 5:
+            raise UserError(
+                f"The dataset lists {count} folds, and --protocol 5fold needs five. "
+                "Give its table as --split-file to use them as they are."
+            )
+    else:
+        strata = partition.strata(samples, all(s.label is not None for s in samples))
+        folds, source = partition.deal(strata, audit.similar, 5, protocol), "generated"
+        if protocol == "8:2":
+            folds = {name: int(fold == 1) for name, fold in folds.items()}
+    count = 5 if (source, protocol) == ("generated", "5fold") else max(1, *folds.values())
+    return Splits([_split(audit, folds, fold) for fold in range(1, count + 1)], source, folds)
+
+
+def training_part(split: Split, scale: Scale, task: Task) -> Part:
+    """What plugins see of a split. Whatever the dataset did not declare comes from these rows."""
+    samples = split.train
+    scores = [sample.score for sample in samples if sample.score is not None]
+    if scale.score_range is None and scores:
+        scale = replace(scale, score_range=(min(scores), max(scores)))
+    if not scale.classes_declared:
+        seen = sorted({sample.label for sample in samples if sample.label is not None})
+        scale = replace(scale, class_names=tuple(scale.class_names[label] for label in seen))
+        samples = [s if s.label is None else replace(s, label=seen.index(s.label)) for s in samples]
+    return Part(tuple(samples), scale, task)
+
+
+def _split(audit: Audit, folds: Mapping[str, int], fold: int) -> Split:
+    test = [s for s in audit.data.samples if folds.get(s.id) == fold]
+    others = [s for s in audit.data.samples if folds.get(s.id, fold) != fold]
+    tested = {audit.same[sample.id] for sample in test}
+    train = [sample for sample in others if audit.same[sample.id] not in tested]
+    n_groups = len({audit.similar[sample.id] for sample in train})
+    if len(train) < MIN_TRAIN or len(test) < MIN_TEST or n_groups < 2:
+        raise UserError(
+            f"Split {fold} has {len(train)} training and {len(test)} test samples, and needs at "
+            f"least {MIN_TRAIN} and {MIN_TEST}, with two distinct faces to train on. Copies of an "
+            "image, and one person's images, stay on one side."
+        )
+    return Split(fold, train, test, len(others) - len(train))
+
+
+def _numbered(folds: Mapping[str, float]) -> dict[str, int]:
+    order = sorted(set(folds.values()))
+    return {name: order.index(fold) + 1 for name, fold in folds.items()}
+
+
+def _from_file(path: Path, audit: Audit) -> dict[str, int]:
+    rows = read_table(path, _SPLIT_FILE)
+    if {"split", "fold"} <= rows[0].cells.keys():
+        raise UserError(f"{path} has both a split and a fold column. Keep one.")
+    skipped = {problem.image for problem in audit.data.problems if problem.image.strip("./\\")}
+    index = NameIndex({*audit.digests, *skipped})
+    places: dict[str, float | None] = {}
+    faults = []
+    for row in rows:
+        try:
+            name, place = index.find(row.cells["image"]), _place(row)
+            if places.setdefault(name, place) != place:
+                raise ValueError("an earlier row puts it elsewhere")
+        except (LookupError, ValueError) as error:
+            faults.append(f"{row.place}: {row.cells['image']}: {error}")
+    if faults:
+        raise UserError(f"{path} does not fit the dataset:{some(faults)}")
+    if absent := [name for name in audit.digests if name not in places]:
+        raise UserError(
+            f"{path} leaves out {len(absent)} of the dataset's images. "
+            f"List them as 'unused' if that is meant:{some(absent)}"
+        )
+    used = {name: at for name in audit.digests if (at := places[name]) is not None}
+    if not used:
+        raise UserError(f"{path} marks every image as unused.")
+    return _numbered(used) if "fold" in rows[0].cells else {n: int(at) for n, at in used.items()}
+
+
+def _place(row: Row) -> float | None:
+    value = row.cells.get("split", row.cells.get("fold", "")).lower()
+    if value == "unused":
+        return None
+    if "fold" in row.cells:
+        return row.number("fold")
+    if value not in _SIDES:
+        raise ValueError(f"the split {value!r} is not train, val, test or unused")
+    return _SIDES[value]

@@ -1,0 +1,155 @@
+"""A run's folder as it fills. `result.json` is written last, so only a finished run has one."""
+
+import csv
+import io
+import json
+import platform
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from fbpbench import progress, results, tensors
+from fbpbench.api import Fit, Scale
+from fbpbench.cache import locked
+from fbpbench.experiment import Experiment
+from fbpbench.features import Extractor
+from fbpbench.results import Result
+from fbpbench.storage import write_bytes, write_json
+
+_LIBRARIES = ("fbpbench", "torch", "torchmetrics", "timm", "open-clip-torch", "numpy", "pillow")
+_IGNORED = b"/.*\n/models/\n/unfinished/\n/superseded/\n"
+
+
+class RunFolder:
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.path = Path(experiment.config.request.out).expanduser() / experiment.id
+        self._unfinished = self.path / "unfinished"
+        self._stamp: dict[str, str] = {}
+
+    @contextmanager
+    def opened(self, weights: str) -> Iterator[None]:
+        """Take the folder, and set aside whatever other code or other weights made in it."""
+        self._stamp = self.experiment.sources | {"weights": weights}
+        with locked(self.path / ".lock", "this run"):
+            write_bytes(self.path / ".gitignore", _IGNORED)
+            found = self.stamp()
+            if found != self._stamp:
+                if found:
+                    changed = ", ".join(k for k, v in self._stamp.items() if found.get(k) != v)
+                    progress.note(f"Changed since this run was made: {changed}. Running it again.")
+                self._set_aside()
+                write_json(self._unfinished / "stamp.json", self._stamp)
+            yield
+
+    def stamp(self) -> dict[str, str] | None:
+        """Hashes of the code and weights behind what the folder holds."""
+        if (self.path / results.RESULT).exists():
+            with suppress(results.DamagedResult):
+                whole = (self.path / results.PREDICTIONS).exists()
+                return dict(results.read(self.path).record["stamp"]) if whole else None
+            return None
+        return _json(self._unfinished / "stamp.json")
+
+    def finished(self) -> Result | None:
+        if not (self.path / results.RESULT).exists():
+            return None
+        result, name = results.read(self.path), self.experiment.config.request.name
+        if name is None or name == result.record["name"]:
+            return result
+        write_json(self.path / results.RESULT, {**result.record, "name": name})
+        return results.read(self.path)
+
+    def has(self, fold: int, seed: int) -> bool:
+        return _json(self._split_file(fold, seed)) is not None
+
+    def checkpoint(self, fold: int, seed: int) -> Path:
+        return self._split_file(fold, seed).with_suffix(".safetensors")
+
+    def keep_backbone(self, extractor: Extractor) -> str:
+        path = self.path / "models" / f"backbone-{extractor.weights[:16]}.safetensors"
+        if not path.exists():
+            tensors.save(path, extractor.encoder.module.state_dict())
+        return path.name
+
+    def keep_model(
+        self, fold: int, seed: int, fit: Fit, scale: Scale, backbone_file: str | None
+    ) -> None:
+        note = {"schema": results.SCHEMA, "chosen": dict(fit.chosen), "scale": asdict(scale)}
+        path = results.model_file(self.path, fold, seed)
+        tensors.save(path, fit.arrays, note | {"backbone": backbone_file})
+
+    def keep_split(
+        self,
+        record: Mapping[str, Any],
+        backbone: Mapping[str, Any],
+        predictions: Sequence[float | str],
+    ) -> None:
+        fold, seed = record["fold"], record["seed"]
+        content = {"record": record, "backbone": backbone, "predictions": predictions}
+        write_json(self._split_file(fold, seed), content)
+        self.checkpoint(fold, seed).unlink(missing_ok=True)
+
+    def finish(self) -> Result:
+        experiment, config = self.experiment, self.experiment.config
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(("seed", "fold", "image", "prediction"))
+        splits = []
+        for seed in experiment.seeds:
+            for split in experiment.splits.splits:
+                kept = json.loads(self._split_file(split.fold, seed).read_bytes())
+                splits.append(kept["record"])
+                for sample, prediction in zip(split.test, kept["predictions"], strict=True):
+                    name = experiment.audit.public(sample.id)
+                    writer.writerow((seed, split.fold, name, prediction))
+        versions = {name: metadata.version(name) for name in _LIBRARIES}
+        versions |= {c.offer.package: c.offer.version for c in config.choices.values()}
+        record = {
+            "schema": results.SCHEMA,
+            "id": experiment.id,
+            "name": config.request.name,
+            "config": experiment.config_record,
+            "departures": config.departures,
+            "fingerprint": experiment.fingerprint,
+            "metrics": results.summarise(splits),
+            "data": experiment.data_record(),
+            "backbone": kept["backbone"],
+            "seconds": round(sum(split["seconds"] for split in splits), 1),
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": versions | {"python": platform.python_version()},
+            "stamp": self._stamp,
+            "splits": splits,
+        }
+        write_bytes(self.path / results.PREDICTIONS, text.getvalue().encode())
+        write_json(self.path / results.RESULT, record)
+        shutil.rmtree(self._unfinished)
+        return results.read(self.path)
+
+    def _split_file(self, fold: int, seed: int) -> Path:
+        return self._unfinished / f"seed{seed}-fold{fold}.json"
+
+    def _set_aside(self) -> None:
+        """A finished run moves under `superseded`. Half a run is of no use, and is deleted."""
+        if (self.path / results.RESULT).exists():
+            earlier = len(list(self.path.glob("superseded/*")))
+            home = self.path / "superseded" / f"{earlier + 1}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+            home.mkdir(parents=True)
+            for name in (results.RESULT, results.PREDICTIONS, "models"):
+                with suppress(FileNotFoundError):
+                    (self.path / name).rename(home / name)
+            progress.note(f"The earlier result is kept in {home}.")
+        for stale in (self._unfinished, self.path / "models"):
+            if stale.exists():
+                shutil.rmtree(stale)
+
+
+def _json(path: Path) -> Any:
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(path.read_bytes())
+    return None

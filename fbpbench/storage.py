@@ -1,0 +1,64 @@
+"""Content hashes, and files that are either whole or absent."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "__pycache__")
+
+
+def digest(*parts: Any) -> str:
+    """A hash of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def content_digest(path: Path) -> str:
+    """A hash of a file's bytes, or of the names and bytes of a folder's files."""
+    if path.is_dir():
+        return digest([(f.relative_to(path).as_posix(), content_digest(f)) for f in walk(path)])
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def walk(folder: Path) -> list[Path]:
+    """The files under a folder, less hidden ones and what other programs leave behind."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        above = {path.resolve() for path in (here, *here.parents)}
+        folders[:] = [f for f in folders if _is_content(f) and (here / f).resolve() not in above]
+        found += [here / name for name in names if _is_content(name)]
+    return sorted(found)
+
+
+def _is_content(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name.lower() not in _LITTER
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` in one step if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    write_bytes(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())

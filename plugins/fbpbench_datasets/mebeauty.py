@@ -1,0 +1,79 @@
+"""MEBeauty, from a clone or a zip of its repository."""
+
+import hashlib
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+from statistics import fmean
+
+from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError
+from fbpbench_datasets.lists import named, read_list, scored_rows
+
+_CLASS_EDGES = (3.5, 6.5)
+_CREDIT = "MEBeauty (Lebedeva et al., 2022); the faces were rated by about 300 people."
+
+# The release lists 30 images that it lacks, and one with two scores. These are hashes of their
+# names, so that any other gap still stops a run.
+_KNOWN_MISSING = """
+07ed2bf5 0e4a2444 0e9dd7d7 0ed24216 106e348f 1ce9194c 1eff120a 2164803f 21d1e782 4de0e609
+51d47a4b 5f21cdb1 6a948f6f 89f0a53e 8c18b3a8 90df05f0 9203026b a794be01 ac3ac7fb b1b5f613
+ba33db6b bed906ec bf6de222 cac319af d8ca4868 dd2f2078 f13ddf73 f4613aae fa43c838 ffc751ea
+"""
+_KNOWN_CONFLICT = "67fc7fd4"
+
+
+@dataclass(frozen=True)
+class MEBeauty(Dataset):
+    usual_names = tuple(f"MEBeauty-database{end}" for end in ("", "-main", "-main.zip", ".zip"))
+    instructions = """\
+MEBeauty is free for non-commercial research. Clone https://github.com/fbplab/MEBeauty-database
+or download its zip, and give the zip or the folder:
+  MEBeauty-database/
+    original_images/{female,male}/ETHNICITY/*.jpg
+    scores/{train,val,test}_2022.txt"""
+
+    def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
+        root = files.unpack(path)
+        found = files.walk(root)
+        problems: list[Problem] = []
+        samples = []
+        for side in ("train", "val", "test"):
+            listing = named(found, f"{side}_2022.txt")
+            if listing is None:
+                raise UserError(f"{path} has no scores/{side}_2022.txt.\n{self.instructions}")
+            if side == "train":
+                # The lists point to face crops, which lack nearly all of one subgroup.
+                originals = listing.parent.parent / "original_images"
+                if not originals.is_dir():
+                    raise UserError(f"{path} has no original_images.\n{self.instructions}")
+                find = files.finder(originals)
+            rows = map(_shortened, read_list(listing, files))
+            for row, image, score in scored_rows(rows, find, problems):
+                name = row.cells["image"]
+                sample = Sample(name, image, score, row=row.place)
+                subgroups = dict(zip(("gender", "ethnicity"), name.split("/")[:-1], strict=False))
+                split = replace(sample, split="test" if side == "test" else "train")
+                samples.append(replace(split, subgroups=subgroups))
+
+        gaps = _KNOWN_MISSING.split()
+        problems = [
+            replace(p, known=p.kind == "missing" and _hash(p.image) in gaps) for p in problems
+        ]
+        if repeated := [sample for sample in samples if _hash(sample.id) == _KNOWN_CONFLICT]:
+            mean = fmean({sample.score or 0 for sample in repeated})
+            samples = [s for s in samples if s not in repeated] + [replace(repeated[0], score=mean)]
+            places = ", ".join(sample.row for sample in repeated)
+            reason = "its rows disagree; the mean of their scores is used"
+            problems.append(Problem("conflict", repeated[0].id, places, reason, known=True))
+        samples = [replace(s, label=bisect_right(_CLASS_EDGES, s.score or 0)) for s in samples]
+        return Data(samples, Scale((1, 10), tuple("012")), problems, _CREDIT)
+
+
+def _shortened(row: Row) -> Row:
+    """To gender/ethnicity/name."""
+    name = "/".join(PureWindowsPath(row.cells["image"]).parts[-3:])
+    return replace(row, cells={**row.cells, "image": name})
+
+
+def _hash(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:8]

@@ -1,0 +1,151 @@
+"""SCUT-FBP5500: the official release, and its Kaggle and Hugging Face re-packagings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PureWindowsPath
+from typing import Literal
+
+from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError, option
+from fbpbench_datasets.lists import named, read_list, scored_rows
+from fbpbench_datasets.scut_ratings import rating_counts
+
+_OLD_PREFIXES = {"fty": "AF", "mty": "AM", "ftw": "CF", "mtw": "CM"}
+_ETHNICITIES, _GENDERS = {"A": "asian", "C": "caucasian"}, {"F": "female", "M": "male"}
+_CREDIT = (
+    "SCUT-FBP5500 (Liang, Lin, Jin, Xie and Li, ICPR 2018); each face was rated by 60 volunteers."
+)
+
+
+@dataclass(frozen=True)
+class Scut(Dataset):
+    usual_names = ("SCUT-FBP5500_v2", "SCUT-FBP5500_v2.1", "SCUT-FBP5500_v2.1.zip", "SCUT-FBP5500")
+    instructions = """\
+SCUT-FBP5500 is free for non-commercial research. Download SCUT-FBP5500_v2.1.zip through
+https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its folder:
+  SCUT-FBP5500_v2/
+    Images/AF1.jpg ...
+    All_Ratings.xlsx
+    train_test_files/ (or train_test_files.zip), with All_labels.txt and the folds"""
+
+    classes: Literal["mode", "rounded"] = option(
+        "mode", "The commonest rating, as published; or the rounded score, without the workbook."
+    )
+
+    def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
+        root = files.unpack(path)
+        found = files.walk(root)
+        workbook = named(found, "All_Ratings.xlsx")
+        unzipped = any(file.name.lower() == "all_labels.txt" for file in found)
+        if not unzipped and (zipped := named(found, "train_test_files.zip")):
+            found += files.walk(files.unpack(zipped))
+        if parquet := [file for file in found if file.suffix == ".parquet"]:
+            from fbpbench_datasets.scut_parquet import unpack_parquet  # pyarrow is slow to import
+
+            root, rows = unpack_parquet(parquet, files)
+        else:
+            rows = self._rows(path, found, files)
+
+        problems: list[Problem] = []
+        find = files.finder(root)
+        samples = [
+            Sample(image.name, image, round(score, 6), subgroups=_subgroups(image), row=row.place)
+            for row, image, score in scored_rows(map(_renamed, rows), find, problems)
+        ]
+        if not samples:
+            raise UserError(f"{path} has none of the images that it lists.\n{self.instructions}")
+        listed = {_key(row.cells["image"]) for row in rows}
+        samples = _with_splits(samples, listed, found, files)
+
+        generated = samples[0].fold is None
+        if generated:
+            files.note("This copy has no official folds, so 5fold is generated and stands apart.")
+        if workbook and (generated or wanted):
+            samples = _with_ratings(samples, workbook, problems)
+        elif "classes" in wanted and self.classes == "mode":
+            raise UserError(
+                f"SCUT-FBP5500's classes come from All_Ratings.xlsx, which is not under {path}. "
+                "Copy it there from the official zip, or add --set dataset.classes=rounded "
+                "(other classes, so not comparable with published figures)."
+            )
+        if self.classes == "rounded":
+            samples = [replace(s, label=_rounded(s.score or 0)) for s in samples]
+        classes = tuple("01234") if samples and samples[0].label is not None else ()
+        return Data(samples, Scale((1, 5), classes), problems, _CREDIT)
+
+    def _rows(self, path: Path, found: Sequence[Path], files: Files) -> list[Row]:
+        if labels := named(found, "All_labels.txt") or named(found, "labels.txt"):
+            return read_list(labels, files)
+        if folds := _fold_lists(found):
+            return [row for _, test in folds for row in read_list(test, files)]
+        raise UserError(f"{path} has no All_labels.txt or labels.txt.\n{self.instructions}")
+
+
+def _renamed(row: Row) -> Row:
+    """The lists on GitHub use prefixes that the download does not have."""
+    name = PureWindowsPath(row.cells["image"]).name
+    return replace(row, cells={**row.cells, "image": _new_name(name)})
+
+
+def _new_name(name: str) -> str:
+    return _OLD_PREFIXES.get(name[:3].lower(), name[:3]) + name[3:]
+
+
+def _key(name: str) -> str:
+    return _new_name(PureWindowsPath(name).stem).upper()
+
+
+def _subgroups(image: Path) -> dict[str, str]:
+    if match := re.match("([AC])([FM])", image.name.upper()):
+        return {"ethnicity": _ETHNICITIES[match[1]], "gender": _GENDERS[match[2]]}
+    return {}
+
+
+def _rounded(score: float) -> int:
+    return min(max(round(score) - 1, 0), 4)
+
+
+def _fold_lists(found: Sequence[Path]) -> list[tuple[Path | None, Path]]:
+    pairs = {k: (named(found, f"train_{k}.txt"), named(found, f"test_{k}.txt")) for k in "12345"}
+    lacking = [f"test_{k}.txt" for k, (_, test) in pairs.items() if test is None]
+    if lacking and any(path for pair in pairs.values() for path in pair):
+        raise UserError(f"The official folds are incomplete: there is no {', '.join(lacking)}.")
+    return [(train, test) for train, test in pairs.values() if test]
+
+
+def _with_splits(
+    samples: list[Sample], listed: set[str], found: Sequence[Path], files: Files
+) -> list[Sample]:
+    def tested(train: Path | None, test: Path) -> set[str]:
+        sides = [{_key(r.cells["image"]) for r in read_list(p, files)} for p in (test, train) if p]
+        odd = sides[0] - listed | (sides[1] ^ (listed - sides[0]) if train else set())
+        if odd:
+            raise UserError(
+                f"{test} and its training list do not divide the {len(listed)} labelled images "
+                f"between them (see {min(odd)}). Restore the lists from the official zip."
+            )
+        return sides[0]
+
+    if folds := [tested(*pair) for pair in _fold_lists(found)]:
+        for key in sorted(listed):
+            if (count := sum(key in fold for fold in folds)) != 1:
+                raise UserError(f"{key} is in {count} of test_1.txt to test_5.txt, not in one.")
+        numbers = {key: number for number, fold in enumerate(folds, 1) for key in fold}
+        samples = [replace(sample, fold=numbers[_key(sample.id)]) for sample in samples]
+    if test := named(found, "test.txt"):
+        keys = tested(named(found, "train.txt"), test)
+        samples = [replace(s, split="test" if _key(s.id) in keys else "train") for s in samples]
+    return samples
+
+
+def _with_ratings(samples: list[Sample], workbook: Path, problems: list[Problem]) -> list[Sample]:
+    by_key = {_key(name): counts for name, counts in rating_counts(workbook).items()}
+    rated = []
+    for sample in samples:
+        if counts := by_key.get(_key(sample.id)):
+            label = counts.index(max(counts))  # a tie goes to the lowest rating
+            histogram = tuple(count / sum(counts) for count in counts)
+            rated.append(replace(sample, label=label, histogram=histogram))
+        else:
+            problems.append(Problem("label", sample.id, sample.row, f"not in {workbook.name}"))
+    return rated

@@ -1,0 +1,12 @@
+"""FBP-GAN: augmentation with a conditional StyleGAN2-ADA."""
+
+from fbpbench.api import Entry, hookimpl
+
+
+@hookimpl
+def fbpbench_augmenters() -> list[Entry]:
+    module = f"{__name__}.augmenters"
+    return [
+        Entry("gan", "StyleGAN2-ADA faces in proportion to a class distribution", f"{module}:Gan"),
+        Entry("omega", "StyleGAN2-ADA faces for the two outer classes", f"{module}:Omega"),
+    ]

@@ -1,0 +1,129 @@
+"""The conditional StyleGAN2 generator and discriminator. Shapes: B images, L styled layers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from fbpbench_gan.layers import Conv, Dense, StyledConv, ToRgb, activate, unit_moment
+
+
+@dataclass(frozen=True)
+class Shape:
+    size: int
+    channel_base: int
+    channel_max: int
+    latent: int
+    mapping_depth: int
+    n_classes: int
+
+    @property
+    def resolutions(self) -> list[int]:
+        return [2**power for power in range(2, self.size.bit_length())]
+
+    def channels(self, resolution: int) -> int:
+        return min(self.channel_base // resolution, self.channel_max)
+
+
+class Mapping(nn.Module):
+    """From z and a class to w."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(shape.n_classes, shape.latent)
+        widths = [2 * shape.latent] + [shape.latent] * shape.mapping_depth
+        self.layers = nn.ModuleList(Dense(a, b, rate=0.01) for a, b in pairwise(widths))
+
+    def forward(self, z: Tensor, classes: Tensor) -> Tensor:
+        x = torch.cat([unit_moment(z), unit_moment(self.embedding(classes))], 1)
+        for layer in self.layers:
+            x = activate(layer(x))
+        return x
+
+
+class Generator(nn.Module):
+    """A skip generator: each resolution adds its own RGB image to the enlarged sum so far."""
+
+    w_mean: Tensor
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape, self.mapping = shape, Mapping(shape)
+        self.register_buffer("w_mean", torch.zeros(shape.latent))
+        width = shape.channels(4)
+        self.start = nn.Parameter(torch.randn(width, 4, 4))
+        convs = [StyledConv(width, width, shape.latent, 4, up=False)]
+        for size in shape.resolutions[1:]:
+            before, width = width, shape.channels(size)
+            convs.append(StyledConv(before, width, shape.latent, size, up=True))
+            convs.append(StyledConv(width, width, shape.latent, size, up=False))
+        self.convs, self.noise_sizes = nn.ModuleList(convs), [conv.size for conv in convs]
+        self.rgbs = nn.ModuleList(ToRgb(shape.channels(r), shape.latent) for r in shape.resolutions)
+        self.n_styles = len(convs) + 1
+
+    def noise(self, count: int) -> list[Tensor]:
+        return [torch.randn(count, 1, n, n, device=self.start.device) for n in self.noise_sizes]
+
+    def synthesise(self, ws: Tensor, noise: Sequence[Tensor]) -> Tensor:
+        """ws (B, L, latent) to images (B, 3, size, size), in about −1..1."""
+        x = self.start.expand(len(ws), -1, -1, -1).contiguous(memory_format=torch.channels_last)
+        image: Tensor | None = None
+        for index, conv in enumerate(self.convs):
+            x = conv(x, ws[:, index], noise[index])
+            if index % 2 == 0:
+                rgb = self.rgbs[index // 2](x, ws[:, index + 1])
+                # Doubling bilinearly is the [1, 3, 3, 1] filter.
+                image = rgb if image is None else rgb + interpolate(image, None, 2, "bilinear")
+        assert image is not None
+        return image
+
+    def forward(self, z: Tensor, classes: Tensor) -> Tensor:
+        ws = self.mapping(z, classes)[:, None].expand(-1, self.n_styles, -1)
+        return self.synthesise(ws, self.noise(len(z)))
+
+
+class _Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.first, self.second = Conv(inputs, inputs, 3), Conv(inputs, outputs, 3, down=True)
+        self.skip = Conv(inputs, outputs, 1, down=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        total: Tensor = activate(self.second(activate(self.first(x)))) + self.skip(x)
+        return total / math.sqrt(2)
+
+
+def minibatch_deviation(x: Tensor, group: int = 4) -> Tensor:
+    """Adds a channel with the spread within each group of images, which exposes mode collapse."""
+    group = math.gcd(group, len(x))
+    spread = (x.float().unflatten(0, (group, -1)).var(0, correction=0) + 1e-8).sqrt()
+    channel = spread.mean((1, 2, 3)).repeat(group).view(-1, 1, 1, 1).expand(-1, 1, *x.shape[2:])
+    return torch.cat([x, channel.to(x.dtype)], 1)
+
+
+class Discriminator(nn.Module):
+    """Residual, and conditioned by projection onto an embedding of the class."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        widths = [shape.channels(size) for size in reversed(shape.resolutions)]
+        self.from_rgb = Conv(3, widths[0], 1)
+        self.blocks = nn.Sequential(*(_Residual(a, b) for a, b in pairwise(widths)))
+        width = widths[-1]
+        self.last = Conv(width + 1, width, 3)
+        self.hidden, self.out = Dense(16 * width, width), Dense(width, 1)
+        # Zero at first, so that a rare class starts from what all classes have taught.
+        self.embedding = nn.Embedding.from_pretrained(torch.zeros(shape.n_classes, width), False)
+
+    def forward(self, images: Tensor, classes: Tensor) -> Tensor:
+        """Logits (B,), high for real."""
+        x = activate(self.from_rgb(images.contiguous(memory_format=torch.channels_last)))
+        x = activate(self.last(minibatch_deviation(self.blocks(x))))
+        x = activate(self.hidden(x.flatten(1)))
+        projection = (x * self.embedding(classes)).sum(1) / math.sqrt(x.shape[1])
+        logits: Tensor = self.out(x)[:, 0] + projection
+        return logits

@@ -1,0 +1,152 @@
+"""StyleGAN2-ADA's training step."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from fbpbench.api import Context, Trainer
+from fbpbench_gan.ada import Ada
+from fbpbench_gan.networks import Discriminator, Generator, Shape
+
+VERSION = 1
+_R1_INTERVAL, _PATH_INTERVAL = 16, 4
+_PATH_WEIGHT, _PATH_DECAY = 2, 0.01
+_MIXING = 0.9
+_W_DECAY = 0.995
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kimg: float
+    batch_size: int
+    lr: float
+    r1: float
+
+    @property
+    def steps(self) -> int:
+        return max(1, round(1000 * self.kimg / self.batch_size))
+
+    @property
+    def ada_pace(self) -> float:
+        """500 kimg as published, or half of a shorter run."""
+        return 1000 * min(500, self.kimg / 2)
+
+    def average_decay(self, step: int) -> float:
+        """A half-life of 5 kimg, and at most 5% of the images seen."""
+        half_life = min(5000, 0.05 * (step + 1) * self.batch_size)
+        return float(0.5 ** (self.batch_size / half_life))
+
+
+class Adversarial(Trainer):
+    def __init__(
+        self,
+        shape: Shape,
+        schedule: Schedule,
+        images: Sequence[Path],
+        classes: Sequence[int],
+        context: Context,
+    ) -> None:
+        self.schedule, self.context = schedule, context
+        self.generator = Generator(shape).to(context.device)
+        self.discriminator = Discriminator(shape).to(context.device)
+        self.product = deepcopy(self.generator).requires_grad_(False)
+        self.ada = Ada(schedule.ada_pace)
+        self.path_mean = torch.zeros((), device=context.device)
+        running = nn.Module()
+        running.register_buffer("path_mean", self.path_mean)
+        self.g_optimiser = _adam(self.generator, schedule.lr, _PATH_INTERVAL)
+        self.d_optimiser = _adam(self.discriminator, schedule.lr, _R1_INTERVAL)
+        self.pixels = context.pixels(images, shape.size, "lanczos")
+        self.classes = torch.tensor(classes, device=context.device)
+        self.parts = {
+            "generator": self.generator,
+            "discriminator": self.discriminator,
+            "average": self.product,
+            "ada": self.ada,
+            "running": running,
+            "g_optimiser": self.g_optimiser,
+            "d_optimiser": self.d_optimiser,
+        }
+
+    def step(self, index: int) -> Mapping[str, float]:
+        count = self.schedule.batch_size
+        rows = torch.randint(len(self.pixels), (count,))
+        real, classes = self.pixels[rows].to(self.context.device) / 127.5 - 1, self.classes[rows]
+        losses = {}
+
+        self.discriminator.requires_grad_(False)
+        fake = self._generate(classes)[0]
+        losses["g_loss"] = softplus(-self._judge(fake, classes)).mean()
+        _descend(self.g_optimiser, losses["g_loss"])
+        if index % _PATH_INTERVAL == 0:
+            losses["path_length"] = self._path_penalty(classes[: max(1, count // 2)])
+            _descend(self.g_optimiser, losses["path_length"] * _PATH_WEIGHT * _PATH_INTERVAL)
+
+        self.discriminator.requires_grad_(True)
+        with torch.no_grad():
+            fake = self._generate(classes)[0]
+        real_logits = self._judge(real, classes)
+        losses["d_loss"] = (softplus(self._judge(fake, classes)) + softplus(-real_logits)).mean()
+        _descend(self.d_optimiser, losses["d_loss"])
+        if index % _R1_INTERVAL == 0:
+            losses["r1"] = self.r1_penalty(real, classes)
+            _descend(self.d_optimiser, losses["r1"] * self.schedule.r1 / 2 * _R1_INTERVAL)
+
+        self.ada.observe(real_logits, index)
+        self._average(index)
+        return {name: loss.item() for name, loss in losses.items()} | {"p": float(self.ada.p)}
+
+    def r1_penalty(self, real: Tensor, classes: Tensor) -> Tensor:
+        """The squared gradient of the logits at real images, through the augmentations."""
+        real = real.detach().requires_grad_()
+        (gradient,) = torch.autograd.grad(self._judge(real, classes).sum(), real, create_graph=True)
+        return gradient.square().sum((1, 2, 3)).mean()
+
+    def _path_penalty(self, classes: Tensor) -> Tensor:
+        """Asks that a step in w changes the image by the same amount everywhere."""
+        images, ws = self._generate(classes)
+        direction = torch.randn_like(images) / images.shape[-1]
+        (gradient,) = torch.autograd.grad((images * direction).sum(), ws, create_graph=True)
+        lengths = (gradient.square().sum(2).mean(1) + 1e-12).sqrt()
+        self.path_mean.lerp_(lengths.mean().detach(), _PATH_DECAY)
+        return (lengths - self.path_mean).square().mean()
+
+    def _generate(self, classes: Tensor) -> tuple[Tensor, Tensor]:
+        """Images and their styles (B, L, latent), with later layers often styled by a second z."""
+        generator, count, layers = self.generator, len(classes), self.generator.n_styles
+        z = torch.randn(2 * count, generator.shape.latent, device=classes.device)
+        first, second = generator.mapping(z, classes.repeat(2))[:, None].chunk(2)
+        generator.w_mean.lerp_(first.detach().mean((0, 1)), 1 - _W_DECAY)
+        cut = int(torch.randint(1, layers, ())) if torch.rand(()) < _MIXING else layers
+        ws = torch.cat([first.expand(-1, cut, -1), second.expand(-1, layers - cut, -1)], 1)
+        with self.context.autocast():
+            return generator.synthesise(ws, generator.noise(count)).float(), ws
+
+    def _judge(self, images: Tensor, classes: Tensor) -> Tensor:
+        images = self.ada(images)
+        with self.context.autocast():
+            logits: Tensor = self.discriminator(images, classes)
+        return logits
+
+    def _average(self, index: int) -> None:
+        weight = 1 - self.schedule.average_decay(index)
+        for mean, value in zip(self.product.parameters(), self.generator.parameters(), strict=True):
+            mean.lerp_(value.detach(), weight)
+        self.product.get_buffer("w_mean").copy_(self.generator.w_mean)
+
+
+def _adam(network: nn.Module, lr: float, interval: int) -> torch.optim.Adam:
+    # A lazy regulariser adds a step to every `interval`; the rate and decay make up for it.
+    share = interval / (interval + 1)
+    return torch.optim.Adam(network.parameters(), lr * share, (0.0, 0.99**share), fused=True)
+
+
+def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()

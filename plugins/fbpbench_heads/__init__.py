@@ -1,0 +1,13 @@
+"""The first-party heads."""
+
+from fbpbench.api import Entry, hookimpl
+
+
+@hookimpl
+def fbpbench_heads() -> list[Entry]:
+    return [
+        Entry("mlp", "Two linear layers with a ReLU", f"{__name__}.neural:Mlp"),
+        Entry("linear", "One linear layer, trained by gradient", f"{__name__}.neural:Linear"),
+        Entry("ridge", "Ridge regression, tuned by leave-one-out", f"{__name__}.ridge:Ridge"),
+        Entry("constant", "The mean score or the largest class", f"{__name__}.constant:Constant"),
+    ]

@@ -1,0 +1,84 @@
+"""Heads that learn by gradient: mean squared error for scores, cross-entropy for classes."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss
+
+from fbpbench.api import Labels, Preset, Scale, Task, TrainableHead, Tune, option
+
+
+class _Output(nn.Linear):
+    """The last layer. It starts at the training mean or the class shares, and works in units of
+    the scores' deviation, so one learning rate suits every rating scale."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, width: int, task: Task, scale: Scale) -> None:
+        super().__init__(width, 1 if task == "regression" else len(scale.class_names))
+        self.scores = task == "regression"
+        self.register_buffer("centre", torch.zeros(self.out_features))
+        self.register_buffer("spread", torch.ones(()))
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        outputs = super().forward(input) * self.spread + self.centre
+        return outputs[:, 0] if self.scores else outputs
+
+
+@dataclass(frozen=True)
+class _Neural(TrainableHead):
+    @abstractmethod
+    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential: ...
+
+    def prepare(self, module: nn.Module, labels: Labels) -> None:
+        (output,) = (layer for layer in module.modules() if isinstance(layer, _Output))
+        if labels.task == "regression":
+            output.centre.fill_(labels.target.mean())
+            output.spread.fill_(labels.target.std())
+        else:
+            counts = labels.target.bincount(minlength=output.out_features) + 0.5
+            output.centre.copy_((counts / counts.sum()).log())
+
+    def loss(self, outputs: Tensor, labels: Labels) -> Tensor:
+        return (mse_loss if labels.task == "regression" else cross_entropy)(outputs, labels.target)
+
+
+@dataclass(frozen=True)
+class Mlp(_Neural):
+    hidden: int = option(256, "The width of the hidden layer.", least=1)
+    dropout: float = option(0.3, "On the hidden layer.", least=0, most=0.95)
+    input_dropout: float = option(0.1, "On the features.", least=0, most=0.95)
+
+    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
+        return nn.Sequential(
+            nn.Dropout(self.input_dropout),
+            nn.Linear(n_features, self.hidden),
+            nn.ReLU(),
+            nn.Dropout(self.dropout),
+            _Output(self.hidden, task, scale),
+        )
+
+
+@dataclass(frozen=True)
+class Linear(_Neural):
+    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
+        return nn.Sequential(_Output(n_features, task, scale))
+
+    def recipe(self, preset: Preset, tune: Tune) -> Mapping[str, Any]:
+        if (preset, tune) != ("paper", "full"):
+            return {}
+        return {  # FBP-GAN's classifier (§4.2)
+            "optimiser": "sgd",
+            "lr": 0.0125,
+            "weight_decay": 1e-4,
+            "epochs": 45,
+            "patience": None,
+            "scale_inputs": False,
+        }

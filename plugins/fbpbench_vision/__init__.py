@@ -1,0 +1,20 @@
+"""Backbones from timm and open_clip, and the thumbnail that they must beat."""
+
+from fbpbench.api import Entry, hookimpl
+
+_TIMM, _CLIP = f"{__name__}.timm_models", f"{__name__}.clip"
+
+
+@hookimpl
+def fbpbench_backbones() -> list[Entry]:
+    return [
+        Entry("vit", "ViT-B/16 from ImageNet", f"{_TIMM}:Vit"),
+        Entry("resnext", "ResNeXt-50 from ImageNet", f"{_TIMM}:ResNeXt"),
+        Entry("mobilevit", "MobileViT-S from ImageNet", f"{_TIMM}:MobileVit"),
+        Entry("resnet18", "ResNet-18 from ImageNet", f"{_TIMM}:ResNet18"),
+        Entry("dinov2", "DINOv2 ViT-S/14", f"{_TIMM}:DinoV2"),
+        Entry("timm", "Any timm model, named by backbone.model", f"{_TIMM}:Timm"),
+        Entry("clip", "OpenAI CLIP ViT-B/32", f"{_CLIP}:Clip"),
+        Entry("open-clip", "Any open_clip model, named by backbone.model", f"{_CLIP}:OpenClip"),
+        Entry("pixels", "A thumbnail: the floor for learnt features", f"{__name__}.pixels:Pixels"),
+    ]

@@ -1,0 +1,76 @@
+"""Backbones from timm: the pooled features that come before the classifier."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import timm
+
+from fbpbench.api import Encoder, Preprocess, UserError, option
+from fbpbench_vision.weights import Published, require
+
+_HELP = "timm's name for the model, with its weights' tag after a dot."
+_CORPORA = {  # by the tag of the weights
+    "a1_in1k": "ImageNet-1k",
+    "a1h_in1k": "ImageNet-1k",
+    "cvnets_in1k": "ImageNet-1k",
+    "tv_in1k": "ImageNet-1k",
+    "augreg2_in21k_ft_in1k": "ImageNet-21k, ImageNet-1k",
+    "lvd142m": "LVD-142M",
+}
+
+
+@dataclass(frozen=True)
+class Timm(Published):
+    model: str = option("", _HELP)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.model:
+            raise UserError("Name the timm model, as in --set backbone.model=convnext_tiny.")
+        require("timm model", self.model, timm.list_models() + timm.list_models(include_tags=True))
+
+    def build(self) -> Encoder:
+        found = timm.get_pretrained_cfg(self.model)
+        config: dict[str, Any] = found.to_dict() if found else {}
+        arguments: dict[str, Any] = (
+            {"img_size": self.size} if config.get("fixed_input_size") else {}
+        )
+        with self.loading():
+            if self.weights:
+                state = timm.models.load_state_dict(str(self.weights))
+                arguments["pretrained_cfg_overlay"] = {"state_dict": dict(state)}
+            module = timm.create_model(self.model, self.pretrained, num_classes=0, **arguments)
+            # Without a classifier timm loads leniently, and would keep random weights in silence.
+            names = (name for name, _ in module.named_parameters())
+            if self.weights and (lacking := [name for name in names if name not in state]):
+                raise ValueError(f"it lacks {len(lacking)} of the weights, such as {lacking[0]}.")
+        data = timm.data.resolve_model_data_config(module)
+        preprocess = Preprocess(self.size, data["mean"], data["std"], data["interpolation"])
+        tag = config.get("tag") or "default"
+        trained_on = self.trained_on(_CORPORA.get(tag, f"timm's {tag} weights"))
+        return Encoder(module, preprocess, trained_on, self.downloads)
+
+
+@dataclass(frozen=True)
+class Vit(Timm):
+    model: str = option("vit_base_patch16_224.augreg2_in21k_ft_in1k", _HELP)
+
+
+@dataclass(frozen=True)
+class ResNeXt(Timm):
+    model: str = option("resnext50_32x4d.a1h_in1k", _HELP)
+
+
+@dataclass(frozen=True)
+class MobileVit(Timm):
+    model: str = option("mobilevit_s.cvnets_in1k", _HELP)
+
+
+@dataclass(frozen=True)
+class ResNet18(Timm):
+    model: str = option("resnet18.a1_in1k", _HELP)
+
+
+@dataclass(frozen=True)
+class DinoV2(Timm):
+    model: str = option("vit_small_patch14_dinov2.lvd142m", _HELP)
