@@ -24,7 +24,7 @@ def stages(experiment: Experiment) -> list[Stage]:
     config, samples = experiment.config, experiment.audit.data.samples
     encoders = Encoders(config.backbone, experiment.context)
     folder = RunFolder(experiment)
-    current = experiment.sources.items() <= (folder.stamp() or {}).items()
+    current = experiment.sources.items() <= folder.stamp().items()
     finished = current and (folder.path / results.RESULT).exists()
 
     def training(fold: Fold, job: Job) -> Stage:

@@ -47,14 +47,14 @@ class RunFolder:
                 write_json(self._unfinished / "stamp.json", self._stamp)
             yield
 
-    def stamp(self) -> dict[str, str] | None:
+    def stamp(self) -> dict[str, str]:
         """Hashes of the code and weights behind what the folder holds."""
         if (self.path / results.RESULT).exists():
             with suppress(results.DamagedResult):
                 whole = (self.path / results.PREDICTIONS).exists()
-                return dict(results.read(self.path).record["stamp"]) if whole else None
-            return None
-        return _json(self._unfinished / "stamp.json")
+                return dict(results.read(self.path).record["stamp"]) if whole else {}
+            return {}
+        return dict(_json(self._unfinished / "stamp.json") or {})
 
     def finished(self) -> Result | None:
         if not (self.path / results.RESULT).exists():

@@ -66,7 +66,7 @@ def _add(sums: dict[str, list[float]], values: Mapping[str, float], failure: str
 
 
 def _capture(trainer: Trainer) -> tensors.State:
-    state = {}
+    state: tensors.State = {}
     for name, part in trainer.parts.items():
         if isinstance(part, nn.Module):
             state |= tensors.prefixed(name, part.state_dict())

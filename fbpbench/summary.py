@@ -11,7 +11,7 @@ from fbpbench.results import Result, unit
 def method(result: Result) -> str:
     config = result.config
     names = [config[kind]["name"] for kind in ("backbone", "augmenter", "head")]
-    tuned = ", tuned whole" * (config["tune"] == "full")
+    tuned = ", tuned whole" if config["tune"] == "full" else ""
     return " + ".join(name for name in names if name != "none") + tuned
 
 

@@ -56,8 +56,8 @@ def run(dry_run: bool, as_json: bool, **options: Any) -> None:
     if dry_run:
         stages = dryrun.stages(prepared)
         table = tabulate(map(astuple, stages), ("fold", "stage", "size", "status"))
-        plan = {"id": prepared.id, "config": prepared.config_record}
-        plan["stages"] = [asdict(stage) for stage in stages]
+        listed = [asdict(stage) for stage in stages]
+        plan = {"id": prepared.id, "config": prepared.config_record, "stages": listed}
         click.echo(json.dumps(plan, indent=1) if as_json else f"{prepared.id}\n\n{table}")
         return
     try:

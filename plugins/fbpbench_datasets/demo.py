@@ -45,7 +45,7 @@ class Demo(Dataset):
                 _draw(face).save(folder / name)
 
         folder = files.derived([Path(__file__), self.n_samples, self.seed], draw_all)
-        samples = []
+        samples: list[Sample] = []
         for name, face in faces.items():
             ratings = (face.appeal + random.normal(0, 0.6, _RATERS)).round().clip(1, 5)
             counts = np.bincount(ratings.astype(int) - 1, minlength=5)

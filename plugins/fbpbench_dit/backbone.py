@@ -31,7 +31,7 @@ class Dit(Backbone):
     heads: int = option(4, "Attention heads.", least=1)
     pretrained: bool = option(True, "false skips the pre-training.")
     corpus: Literal["train"] | None = option("train", "train: each split's training images.")
-    steps: int = option(1500, "Pre-training steps.", least=1)
+    steps: int = option(1000, "Pre-training steps.", least=1)
     batch_size: int = option(32, "Images in a step.", least=1)
     lr: float = option(1e-3, "AdamW's learning rate.", least=0)
     warmup: int = option(100, "Steps over which the rate rises.", least=0)
@@ -52,7 +52,7 @@ class Dit(Backbone):
         if self.pretrained and self.corpus is None:
             raise UserError(
                 "Diff-FBP pre-trains on a separate corpus of faces (FFHQ), and none is given. To "
-                "pre-train on each split's training images instead, add --set backbone.corpus=train."
+                "use each split's training images instead, add --set backbone.corpus=train."
             )
 
     def build(self) -> Encoder:

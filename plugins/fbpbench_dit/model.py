@@ -28,7 +28,8 @@ class Shape:
 
 def patchify(images: Tensor, patch: int) -> Tensor:
     """(B, 3, H, W) to (B, N, P·P·3)."""
-    cells = images.unflatten(3, (-1, patch)).unflatten(2, (-1, patch))  # (B, 3, rows, P, cols, P)
+    grid = images.shape[-1] // patch
+    cells = images.reshape(len(images), 3, grid, patch, grid, patch)
     return cells.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)
 
 
@@ -72,8 +73,13 @@ class Attention(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         q, k, v = self.qkv(h).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed: Tensor = self.out(scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
-        return mixed
+        if q.requires_grad and q.is_cpu and q.dtype == torch.bfloat16:
+            # Here the fused kernel's backward pass is slower than the plain formula's.
+            mixed = (q / math.sqrt(q.shape[3]) @ k.mT).softmax(3) @ v
+        else:
+            mixed = scaled_dot_product_attention(q, k, v)
+        output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        return output
 
 
 class Block(nn.Module):
@@ -88,9 +94,8 @@ class Block(nn.Module):
     def forward(self, h: Tensor, c: Tensor) -> Tensor:
         """h (B, N, D), c (B, 1, D)."""
         shift1, scale1, gate1, shift2, scale2, gate2 = self.modulation(silu(c)).chunk(6, 2)  # Eq. 5
-        h = h + gate1 * self.attention(ada_ln(h, shift1, scale1))  # Eq. 7
-        h = h + gate2 * self.mlp(ada_ln(h, shift2, scale2))  # Eq. 8
-        return h  # noqa: RET504
+        h = h.addcmul(gate1, self.attention(ada_ln(h, shift1, scale1)))  # Eq. 7
+        return h.addcmul(gate2, self.mlp(ada_ln(h, shift2, scale2)))  # Eq. 8
 
 
 class DiT(nn.Module):

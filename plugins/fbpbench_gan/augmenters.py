@@ -30,7 +30,7 @@ from fbpbench_gan.training import VERSION, Adversarial, Schedule
 @dataclass(frozen=True)
 class _Planned(Augmenter):
     presets: ClassVar[Presets] = {
-        "demo": {"channel_base": 256, "channel_max": 32, "latent": 32, "kimg": 1.6},
+        "demo": {"channel_base": 256, "channel_max": 32, "latent": 32, "kimg": 1},
         "paper": {
             **{"size": 256, "channel_base": 4096, "channel_max": 512, "latent": 512},
             **{"kimg": 3500, "source": None},
@@ -45,7 +45,7 @@ class _Planned(Augmenter):
     channel_max: int = option(64, "The most channels in a layer.", least=1)
     latent: int = option(128, "The size of z and w.", least=1)
     mapping_depth: int = option(2, "Layers from z to w.", least=1)
-    kimg: float = option(24, "Thousands of real images shown in training.", least=0.001)
+    kimg: float = option(16, "Thousands of real images shown in training.", least=0.001)
     batch_size: int = option(16, "Images in a step.", least=2)
     lr: float = option(0.0025, "Adam's learning rate.", least=0)
     r1: float | None = option(None, "R1's γ; none is 0.0002 × size² / batch_size.", least=0)

@@ -45,7 +45,7 @@ class Published(Backbone, ABC):
                 raise UserError(f"Cannot build {self.model}{source}: {cause}") from error
             raise UserError(
                 f"Cannot get the weights of {self.model}: {cause}\n"
-                "Without a connection to Hugging Face, give a file with --set backbone.weights=PATH."
+                "Without access to Hugging Face, give a file with --set backbone.weights=PATH."
             ) from error
 
 
