@@ -27,6 +27,9 @@ Presets = Mapping[Preset, Mapping[str, Any]]
 Extra = Literal["classes", "histograms"]
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "box"]
 
+API_VERSION = 1
+"""Raised when a plugin written for the previous number would no longer work."""
+
 hookimpl = pluggy.HookimplMarker("fbpbench")
 
 
@@ -41,6 +44,8 @@ class Entry:
     name: str
     summary: str
     target: str
+    api: int = 1
+    """The `API_VERSION` that the plugin is written for."""
 
 
 def option(default: T, help: str, *, least: float | None = None, most: float | None = None) -> T:
@@ -92,6 +97,8 @@ class Scale:
     """Whether the classes run from the lowest rating to the highest."""
     classes_declared: bool = True
     """False if they were collected from the labels: a method then sees only its training part's."""
+    ratings: tuple[float, ...] = ()
+    """The rating that each bin of a histogram stands for."""
 
 
 @dataclass(frozen=True)
@@ -302,6 +309,10 @@ class Backbone(Plugin, ABC):
     @abstractmethod
     def build(self) -> Encoder:
         """A new encoder. torch's global generator is already seeded."""
+
+    def blank(self) -> Encoder:
+        """An encoder to load saved weights into. Override it to skip a download or a file."""
+        return self.build()
 
     def pretraining(self, images: Sequence[Path]) -> Job | None:
         """A job on a split's training images, whose product is loaded into the encoder's module."""

@@ -12,6 +12,7 @@ from fbpbench.api import Data, Dataset, Extra, Problem, Sample, Scale, UserError
 from fbpbench.cache import Cache
 from fbpbench.datafiles import DataFiles
 from fbpbench.names import some
+from fbpbench.outputs import blaming
 from fbpbench.storage import content_digest, digest
 
 
@@ -21,6 +22,7 @@ class Audit:
     """Its samples are usable and sorted by id; its problems account for every other row."""
     digests: Mapping[str, str]
     """Each sample's file, by id."""
+    signatures: Mapping[str, bytes]
     identical: Sequence[Sequence[str]]
     near: Sequence[tuple[str, str]]
     same: Mapping[str, str]
@@ -37,7 +39,8 @@ class Audit:
 def audit(
     name: str, dataset: Dataset, data_dir: Path | None, wanted: frozenset[Extra], cache: Cache
 ) -> Audit:
-    data = dataset.load(_locate(name, dataset, data_dir), wanted, DataFiles(cache))
+    with blaming(f"The dataset {name!r}"):
+        data = dataset.load(_locate(name, dataset, data_dir), wanted, DataFiles(cache))
     problems = list(data.problems)
     usable, digests = [], {}
     for sample in _once_each(data.samples, problems):
@@ -64,6 +67,7 @@ def audit(
     return Audit(
         replace(data, samples=samples, problems=problems),
         {sample.id: digests[sample.id] for sample in samples},
+        signatures,
         identical,
         near,
         same=duplicates.connect(signatures, [*identical, *people]),
@@ -140,3 +144,5 @@ def _check_labels(sample: Sample, scale: Scale) -> None:
             raise ValueError(f"the score {sample.score:g} is outside {low:g} to {high:g}")
     if sample.label is not None and not 0 <= sample.label < len(scale.class_names):
         raise ValueError(f"the class {sample.label} is not one of {len(scale.class_names)}")
+    if sample.histogram is not None and len(sample.histogram) != len(scale.ratings):
+        raise ValueError(f"its histogram does not have the scale's {len(scale.ratings)} ratings")

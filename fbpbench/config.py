@@ -1,8 +1,7 @@
 """Resolves what the user asked for into plugins with typed options, or refuses it."""
 
 import inspect
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -14,7 +13,8 @@ from fbpbench.api import UserError
 from fbpbench.names import unknown
 from fbpbench.recipe import Arithmetic, FullRecipe, Recipe, preset_recipe
 from fbpbench.registry import Offer, Registry, discover
-from fbpbench.storage import content_digest, digest
+from fbpbench.sources import class_digest
+from fbpbench.storage import digest
 
 PROTOCOLS = ("5fold", "8:2", "official")
 CONTRACTS: Mapping[str, tuple[type, ...]] = {
@@ -66,23 +66,59 @@ class Choice(Generic[P]):
     def name(self) -> str:
         return self.offer.entry.name
 
+    @property
+    def title(self) -> str:
+        return f"The {self.offer.kind} {self.name!r}"
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return options.paths(self.plugin)
+
     @cached_property
     def record(self) -> dict[str, Any]:
         return {"name": self.name, **options.record(self.plugin)}
 
     @cached_property
     def source(self) -> str:
-        """A hash of the packages that the plugin and its base classes are written in."""
-        packages = {cls.__module__.partition(".")[0] for cls in type(self.plugin).__mro__}
-        ours = packages - sys.stdlib_module_names - {"fbpbench"}
-        return digest([source_digest(package) for package in sorted(ours)])
+        return class_digest(type(self.plugin))
+
+
+@dataclass(frozen=True)
+class Backbones:
+    """One backbone, or several that are joined. Then an option's name begins with its owner's."""
+
+    members: Sequence[Choice[api.Backbone]]
+
+    @property
+    def name(self) -> str:
+        return "+".join(member.name for member in self.members)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        named = ((m, key, value) for m in self.members for key, value in m.record.items())
+        return {"name": self.name} | {self._key(m, k): v for m, k, v in named if k != "name"}
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {self._key(m, key): path for m in self.members for key, path in m.paths.items()}
+
+    @property
+    def departures(self) -> list[str]:
+        return [self._key(member, key) for member in self.members for key in member.departures]
+
+    @property
+    def source(self) -> str:
+        return digest([member.source for member in self.members])
+
+    def _key(self, member: Choice[api.Backbone], option: str) -> str:
+        return f"{member.name}.{option}" if len(self.members) > 1 else option
 
 
 @dataclass(frozen=True)
 class Config:
     request: Request
     dataset: Choice[api.Dataset]
-    backbone: Choice[api.Backbone]
+    backbone: Backbones
     augmenter: Choice[api.Augmenter]
     head: Choice[api.Head]
     train: Arithmetic
@@ -91,12 +127,22 @@ class Config:
     preset: api.Preset
 
     @property
-    def choices(self) -> dict[str, Choice[api.Plugin]]:
+    def choices(self) -> dict[str, Choice[api.Plugin] | Backbones]:
         return {kind: getattr(self, kind) for kind in CONTRACTS}
 
     @property
+    def plugins(self) -> list[Choice[api.Plugin]]:
+        return [self.dataset, *self.backbone.members, self.augmenter, self.head]
+
+    @property
+    def paths(self) -> dict[str, str]:
+        """The options that are files, by `kind.option`."""
+        owned = self.choices.items()
+        return {f"{kind}.{k}": path for kind, choice in owned for k, path in choice.paths.items()}
+
+    @property
     def wanted(self) -> frozenset[api.Extra]:
-        wanted = {extra for choice in self.choices.values() for extra in choice.plugin.wants()}
+        wanted = {extra for choice in self.plugins for extra in choice.plugin.wants()}
         if self.request.task == "classification" or self.protocol == "8:2":
             wanted.add("classes")
         return frozenset(wanted)
@@ -135,22 +181,29 @@ def resolve(request: Request) -> Config:
         raise UserError(f"--seeds is how many to run, from 1, not {request.seeds!r}.")
     protocol = "split-file" if request.split_file is not None else request.protocol or "5fold"
 
-    given, registry = by_kind(request.set), discover()
-    dataset, backbone, augmenter, head = (
-        choose(registry, kind, getattr(request, kind), preset, given[kind]) for kind in CONTRACTS
+    names = [name.strip() for name in request.backbone.split("+")]
+    if len(set(names)) < len(names):
+        raise UserError(f"--backbone {request.backbone} names a backbone twice.")
+    given, registry = by_kind(request.set, names), discover()
+    dataset, augmenter, head = (
+        choose(registry, kind, getattr(request, kind), preset, given[kind])
+        for kind in ("dataset", "augmenter", "head")
+    )
+    backbone = Backbones(
+        [choose(registry, "backbone", n, preset, given["backbone"] | given[n]) for n in names]
     )
     train, changed = _recipe(head, request.tune, preset, given["train"])
     return Config(request, dataset, backbone, augmenter, head, train, changed, protocol, preset)
 
 
-def by_kind(settings: Settings) -> dict[str, dict[str, Any]]:
-    """Sorts `KIND.OPTION=VALUE` texts, or a mapping from `KIND.OPTION`, by kind."""
+def by_kind(settings: Settings, backbones: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
+    """Sorts `KIND.OPTION=VALUE` texts, or a mapping from `KIND.OPTION`, by kind or backbone."""
     if not isinstance(settings, Mapping):
         texts = [settings] if isinstance(settings, str) else list(settings)
         for text in (text for text in texts if "=" not in text):
             raise UserError(f"--set takes KIND.OPTION=VALUE, such as head.hidden=64, not {text!r}.")
         settings = {key.strip(): value for key, _, value in (t.partition("=") for t in texts)}
-    given: dict[str, dict[str, Any]] = {kind: {} for kind in (*CONTRACTS, "train")}
+    given: dict[str, dict[str, Any]] = {kind: {} for kind in (*CONTRACTS, "train", *backbones)}
     for key, value in settings.items():
         kind, _, name = key.partition(".")
         if kind not in given or not name:
@@ -179,13 +232,6 @@ def plugin_class(offer: Offer) -> type[api.Plugin]:
     if "name" in cls.__dataclass_fields__:
         raise UserError(f"{who} has an option called 'name', which results use for its own.")
     return cls
-
-
-def source_digest(package: str) -> str:
-    module = sys.modules[package]
-    roots = [Path(folder) for folder in getattr(module, "__path__", ())]
-    files = [file for root in roots for file in sorted(root.rglob("*.py"))]
-    return digest([content_digest(file) for file in files or [Path(inspect.getfile(module))]])
 
 
 def path_of(given: PathArgument | None) -> Path | None:

@@ -22,29 +22,31 @@ class Stage:
 def stages(experiment: Experiment) -> list[Stage]:
     """Weights are not loaded, so a status holds as long as they have not changed."""
     config, samples = experiment.config, experiment.audit.data.samples
-    encoders = Encoders(config.backbone, experiment.context)
+    backbones = [Encoders(member, experiment.context) for member in config.backbone.members]
     folder = RunFolder(experiment)
-    current = experiment.sources.items() <= folder.stamp().items()
+    current = all(folder.stamp().get(key) == value for key, value in experiment.sources.items())
     finished = current and (folder.path / results.RESULT).exists()
 
     def training(fold: Fold, job: Job) -> Stage:
         size = f"{job.steps:,} steps on {len(job.images):,} images"
         return Stage(fold.split.fold, f"train the {job.name}", size, experiment.context.status(job))
 
-    def features(number: int | None, job: Job | None) -> Stage:
+    def features(number: int | None, encoders: Encoders, fold: Fold) -> Stage:
         keys = [experiment.audit.digests[s.id] for s in samples if s.id in experiment.splits.folds]
-        status = _status(count_cached(encoders.feature_folder(job), keys), len(keys), "cached")
-        return Stage(number, f"features of {config.backbone.name}", f"{len(keys):,} images", status)
+        cached = count_cached(encoders.feature_folder(fold.part.samples), keys)
+        size, status = f"{len(keys):,} images", _status(cached, len(keys), "cached")
+        return Stage(number, f"features of {encoders.backbone.name}", size, status)
 
     listed = [Stage(None, f"read {config.dataset.name}", f"{len(samples):,} samples", "checked")]
     for fold in experiment.folds:
-        number, job = fold.split.fold, encoders.job(fold.part.samples)
+        number = fold.split.fold
         done = sum(finished or (current and folder.has(number, s)) for s in experiment.seeds)
         status = _status(done, len(experiment.seeds), "finished")
-        if job:
-            listed.append(training(fold, job))
-        if config.request.tune == "frozen" and (job or number == 1):
-            listed.append(features(number if job else None, job))
+        for encoders in backbones:
+            if job := encoders.job(fold.part.samples):
+                listed.append(training(fold, job))
+            if config.request.tune == "frozen" and (job or number == 1):
+                listed.append(features(number if job else None, encoders, fold))
         if fold.plan.job:
             listed.append(training(fold, fold.plan.job))
         if fold.plan.n_samples:

@@ -9,10 +9,12 @@ from fbpbench import progress
 from fbpbench.api import Part, Plan, UserError
 from fbpbench.audit import Audit, audit, insist
 from fbpbench.cache import Cache
-from fbpbench.config import Config, path_of, source_digest
+from fbpbench.config import Config, path_of
 from fbpbench.context import RunContext
 from fbpbench.hardware import Hardware
+from fbpbench.outputs import blaming
 from fbpbench.protocols import Split, Splits, make_splits, training_part
+from fbpbench.sources import package_digest
 from fbpbench.storage import digest
 
 
@@ -59,13 +61,14 @@ class Experiment:
     @cached_property
     def sources(self) -> dict[str, str]:
         plugins = {kind: choice.source for kind, choice in self.config.choices.items()}
-        return {k: v[:16] for k, v in (plugins | {"harness": source_digest("fbpbench")}).items()}
+        return {k: v[:16] for k, v in (plugins | {"harness": package_digest("fbpbench")}).items()}
 
     def data_record(self) -> dict[str, Any]:
         data = self.audit.data
         return {
             "n_samples": len(data.samples),
             "split_source": self.splits.source,
+            "labels_read": sorted(self.config.wanted),
             "score_range": data.scale.score_range,
             "class_names": data.scale.class_names,
             "credit": data.credit,
@@ -103,8 +106,10 @@ def prepare(config: Config) -> Experiment:
     folds = []
     for split in splits.splits:
         part = training_part(split, checked.data.scale, request.task)
-        config.head.plugin.check(part)
-        folds.append(Fold(split, part, config.augmenter.plugin.plan(part)))
+        with blaming(config.head.title):
+            config.head.plugin.check(part)
+        with blaming(config.augmenter.title):
+            folds.append(Fold(split, part, config.augmenter.plugin.plan(part)))
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
     digests = {sample.image: checked.digests[sample.id] for sample in checked.data.samples}
     return Experiment(config, checked, splits, folds, seeds, RunContext(hardware, cache, digests))

@@ -11,8 +11,10 @@ from fbpbench import images, progress, tensors
 from fbpbench.api import Encoder
 from fbpbench.cache import locked
 from fbpbench.context import RunContext
-from fbpbench.outputs import checked
+from fbpbench.outputs import blaming, checked
+from fbpbench.probe import probe, sketch
 from fbpbench.rowstore import RowStore
+from fbpbench.stamp import TOLERANCE
 from fbpbench.storage import digest
 
 BATCH = 32
@@ -26,9 +28,11 @@ class Extractor:
     def __init__(self, encoder: Encoder, name: str, folder: Path, context: RunContext) -> None:
         self.encoder, self.name, self.context = encoder, name, context
         self.weights = tensors.state_digest(encoder.module.state_dict())
-        encoder.module.eval().to(context.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        answer = probe(encoder, name)
+        self.sketch = sketch(answer)
+        context.hardware.place(encoder.module)
         variant = digest(self.weights, asdict(encoder.preprocess))[:16]
-        self._store = RowStore(_matching(folder, variant, probe(encoder, name, context.device)))
+        self._store = RowStore(_matching(folder, variant, answer))
 
     def __call__(self, paths: Sequence[Path]) -> Tensor:
         keys = [self.context.digest(path) for path in paths]
@@ -54,18 +58,10 @@ class Extractor:
         # depend on which other images happened to be missing from the cache.
         full = pixels[torch.arange(BATCH) % len(pixels)].to(self.context.device)
         batch = images.normalise(full, self.encoder.preprocess)
-        with self.context.autocast():
+        who = f"The backbone {self.name!r}"
+        with self.context.autocast(), blaming(who):
             output = self.encoder.module(batch.contiguous(memory_format=torch.channels_last))
-        return checked(output, (BATCH, None), f"The backbone {self.name!r}")[: len(pixels)]
-
-
-@torch.no_grad()
-def probe(encoder: Encoder, name: str, device: torch.device) -> Tensor:
-    """The features of two fixed images of noise, in float32."""
-    size = encoder.preprocess.size
-    pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
-    output = encoder.module.eval()(images.normalise(pixels.to(device), encoder.preprocess))
-    return checked(output, (2, None), f"The backbone {name!r}")
+        return checked(output, (BATCH, None), who)[: len(pixels)]
 
 
 def count_cached(folder: Path, keys: Sequence[str]) -> int:
@@ -88,4 +84,6 @@ def _matching(folder: Path, variant: str, answer: Tensor) -> Path:
 
 
 def _close(stored: Tensor, answer: Tensor) -> bool:
-    return stored.shape == answer.shape and bool((stored - answer).norm() <= 1e-4 * stored.norm())
+    return stored.shape == answer.shape and bool(
+        (stored - answer).norm() <= TOLERANCE * stored.norm()
+    )

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from fbpbench import images
 from fbpbench.api import Encoder, Fit, InnerSplit, Labels, Preprocess, Scale, Task, TrainableHead
-from fbpbench.features import probe
+from fbpbench.config import Config
 from fbpbench.hardware import Hardware
-from fbpbench.learner import Learner, Network
+from fbpbench.learner import Fitted, Learner, Network
+from fbpbench.probe import probe
 from fbpbench.recipe import Recipe
-from fbpbench.steps import Curve, take_steps
+from fbpbench.steps import take_steps
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,18 @@ class WholeModel:
     recipe: Recipe
     hardware: Hardware
 
+    @classmethod
+    def of(cls, encoder: Encoder, config: Config, scale: Scale, hardware: Hardware) -> "WholeModel":
+        head, recipe = config.head.plugin, config.train
+        assert isinstance(head, TrainableHead)
+        assert isinstance(recipe, Recipe)
+        return cls(
+            encoder, config.backbone.name, head, config.request.task, scale, recipe, hardware
+        )
+
     def fit(
         self, paths: Sequence[Path], labels: Labels, inner: InnerSplit, seed: int, checkpoint: Path
-    ) -> tuple[Fit, Curve]:
+    ) -> Fitted:
         """Keeps the epoch that validates best, or with no patience trains on every row."""
         everything = InnerSplit(torch.arange(len(paths)), torch.arange(0))
         rows = inner if self.recipe.patience else everything
@@ -73,7 +83,9 @@ class WholeModel:
             checkpoint=checkpoint,
             stop=learner.out_of_patience,
         )
-        return Fit(learner.product.cpu().state_dict(), {"epoch": int(learner.best.epoch)}), curve
+        fit, held_out = learner.fit(), [paths[row] for row in rows.validation.tolist()]
+        with self.hardware.seeded("predict"):
+            return Fitted(fit, curve, self.predict(fit, held_out) if held_out else None)
 
     @torch.no_grad()
     def predict(self, fit: Fit, paths: Sequence[Path]) -> Tensor:
@@ -88,9 +100,8 @@ class WholeModel:
         return self.head.predict(torch.cat(outputs)[: len(paths)].cpu(), self.task, self.scale)
 
     def _network(self) -> Network:
-        device = self.hardware.device
-        backbone = self.encoder.module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        width = probe(self.encoder, self.backbone_name, device).shape[1]
+        width = probe(self.encoder, self.backbone_name).shape[1]
+        backbone = self.hardware.place(self.encoder.module)
         # The features move as the backbone learns, so their scaler has to follow them.
         scaler = nn.BatchNorm1d(width, affine=False) if self.recipe.scale_inputs else nn.Identity()
         return Network(backbone, scaler, self.head.module(width, self.task, self.scale))

@@ -1,13 +1,14 @@
 """Fits a head to frozen features, and predicts with it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from fbpbench.api import Fit, FittedHead, Head, InnerSplit, Labels, Scale, Task, TrainableHead
 from fbpbench.hardware import Hardware
-from fbpbench.learner import Learner, Network
+from fbpbench.learner import Fitted, Learner, Network
 from fbpbench.recipe import Arithmetic, Recipe
 from fbpbench.steps import Curve, take_steps
 
@@ -26,50 +27,65 @@ class Standardise(nn.Module):
         return (features - self.mean) / self.std
 
 
-def fit_head(
-    head: Head,
-    name: str,
-    features: Tensor,
-    labels: Labels,
-    inner: InnerSplit,
-    recipe: Arithmetic,
-    seed: int,
-    hardware: Hardware,
-) -> tuple[Fit, Curve]:
-    if isinstance(head, FittedHead):
-        with hardware.seeded("head", seed):
-            return head.fit(features, labels, inner, seed), {}
-    assert isinstance(head, TrainableHead)
-    assert isinstance(recipe, Recipe)
-    on_device = features.to(hardware.device)
+@dataclass(frozen=True)
+class Fitter:
+    head: Head
+    name: str
+    recipe: Arithmetic
+    seed: int
+    hardware: Hardware
 
-    def inputs(batches: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
-        return (on_device[rows] for rows in batches)
+    def fit(
+        self, features: Tensor, labels: Labels, inner: InnerSplit, nested: InnerSplit
+    ) -> Fitted:
+        """Fits twice: without the validation rows, to score them, and then on the whole part.
 
-    def train(rows: InnerSplit, epochs: int) -> tuple[Learner, Curve]:
-        with hardware.seeded("head", seed):
+        `nested` is the inner split of `inner.fit`.
+        """
+        if isinstance(self.head, FittedHead):
+            with self.hardware.seeded("head", self.seed):
+                fewer = labels.map(lambda tensor: tensor[inner.fit])
+                trial = self.head.fit(features[inner.fit], fewer, nested, self.seed)
+            with self.hardware.seeded("head", self.seed):
+                fit, curve = self.head.fit(features, labels, inner, self.seed), Curve()
+        else:
+            assert isinstance(self.recipe, Recipe)
+            trial, curve = self._train(features, labels, inner, self.recipe.epochs)
+            everything = InnerSplit(torch.arange(len(features)), torch.arange(0))
+            fit, _ = self._train(features, labels, everything, trial.chosen["epoch"])
+        with self.hardware.seeded("predict"):
+            held_out = features[inner.validation]
+            return Fitted(
+                fit, curve, predict(self.head, trial, held_out, labels.task, labels.scale)
+            )
+
+    def _train(
+        self, features: Tensor, labels: Labels, rows: InnerSplit, epochs: int
+    ) -> tuple[Fit, Curve]:
+        head, recipe, hardware = self.head, self.recipe, self.hardware
+        assert isinstance(head, TrainableHead)
+        assert isinstance(recipe, Recipe)
+        on_device = features.to(hardware.device)
+
+        def inputs(batches: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
+            return (on_device[batch] for batch in batches)
+
+        with hardware.seeded("head", self.seed):
             module = head.module(features.shape[1], labels.task, labels.scale)
             head.prepare(module, labels.map(lambda tensor: tensor[rows.fit]))
         scaler = Standardise(features[rows.fit]) if recipe.scale_inputs else nn.Identity()
         network = Network(nn.Identity(), scaler, module)
         learner = Learner(network, head, inputs, labels, rows, recipe, hardware)
-        return learner, take_steps(
+        curve = take_steps(
             learner,
             epochs,
-            label=f"Training the head {name!r}",
-            stage=("head", seed),
+            label=f"Training the head {self.name!r}",
+            stage=("head", self.seed),
             hardware=hardware,
             checkpoint=None,
             stop=learner.out_of_patience,
         )
-
-    # Validation chooses the epoch; then the head starts again on the whole training part.
-    epochs, search = recipe.epochs, None
-    if recipe.patience:
-        learner, search = train(inner, epochs)
-        epochs = int(learner.best.epoch)
-    learner, curve = train(InnerSplit(torch.arange(len(features)), torch.arange(0)), epochs)
-    return Fit(learner.product.cpu().state_dict(), {"epoch": epochs}), search or curve
+        return learner.fit(), curve
 
 
 @torch.no_grad()

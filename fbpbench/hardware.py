@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import nn
 
 from fbpbench.api import UserError
 from fbpbench.names import unknown
@@ -30,6 +31,12 @@ class Hardware:
     def key(self) -> tuple[str, str]:
         """What makes cached numbers differ."""
         return self.device.type, self.precision
+
+    def place(self, module: nn.Module) -> nn.Module:
+        """Move a backbone to the device, in the layout that convolutions run fastest in."""
+        flat = all(parameter.dim() <= 4 for parameter in module.parameters())
+        layout = torch.channels_last if flat else torch.preserve_format
+        return module.to(self.device, memory_format=layout)  # type: ignore[call-overload,no-any-return]
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "fp32":

@@ -30,13 +30,25 @@ def label_tensors(part: Part, extra: Sequence[Sample], similar: Mapping[str, str
     )
 
 
-def inner_split(part: Part, labels: Labels, similar: Mapping[str, str], seed: int) -> InnerSplit:
-    """The validation rows depend on the real samples alone, so an augmented twin has the same."""
+def inner_splits(
+    part: Part, labels: Labels, similar: Mapping[str, str], seed: int
+) -> tuple[InnerSplit, InnerSplit]:
+    """The inner split, and one of its `fit` rows in turn.
+
+    The validation rows depend on the real samples alone, so an augmented twin has the same.
+    """
     strata = partition.strata(part.samples, part.task == "classification")
     folds = partition.deal(strata, similar, INNER_FOLDS, ("inner", seed))
-    # The first fold gets the largest group, so the second validates.
-    validation = torch.tensor([n for n, sample in enumerate(part.samples) if folds[sample.id] == 2])
-    held_out = torch.isin(labels.groups, labels.groups[validation])
+    dealt = torch.zeros_like(labels.groups)
+    dealt[: len(part.samples)] = torch.tensor([folds[sample.id] for sample in part.samples])
+    # The first fold gets the largest group, so the second and third validate.
+    inner = _holding_out(dealt == 2, labels.groups)
+    return inner, _holding_out(dealt[inner.fit] == 3, labels.groups[inner.fit])
+
+
+def _holding_out(chosen: Tensor, groups: Tensor) -> InnerSplit:
+    validation = chosen.nonzero()[:, 0]
+    held_out = torch.isin(groups, groups[validation])
     return InnerSplit((~held_out).nonzero()[:, 0], validation)
 
 

@@ -4,17 +4,27 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from fbpbench import progress
-from fbpbench.api import InnerSplit, Labels, TrainableHead, Trainer
+from fbpbench.api import Fit, InnerSplit, Labels, TrainableHead, Trainer
 from fbpbench.hardware import Hardware
 from fbpbench.recipe import FullRecipe, Recipe
+from fbpbench.steps import Curve
 
 _MIN_BATCHES = 16  # on few frozen features, batches shrink so that an epoch still learns something
+
+
+@dataclass(frozen=True)
+class Fitted:
+    fit: Fit
+    curve: Curve
+    validation: Tensor | None
+    """Predictions for the inner validation rows, by a model that did not learn from them."""
 
 
 class Inputs(Protocol):
@@ -51,7 +61,7 @@ class _Record(nn.Module):
 
 
 class Learner(Trainer):
-    """A step is an epoch. With no validation rows, the best epoch is the last."""
+    """A step is an epoch. With no validation rows or no patience, the best epoch is the last."""
 
     def __init__(
         self,
@@ -78,13 +88,17 @@ class Learner(Trainer):
     def out_of_patience(self) -> bool:
         return int(self.best.latest - self.best.epoch) >= (self.recipe.patience or math.inf)
 
+    def fit(self) -> Fit:
+        return Fit(self.product.cpu().state_dict(), {"epoch": int(self.best.epoch)})
+
     def step(self, index: int) -> Mapping[str, float]:
         values = {"loss": self._epoch(index)}
         if len(self.rows.validation):
             values["validation_loss"] = self._validate()
         self.best.latest.fill_(index + 1)
-        if values.get("validation_loss", -math.inf) <= self.best.loss:
-            self.best.loss.fill_(values.get("validation_loss", math.inf))
+        loss = values.get("validation_loss", math.inf) if self.recipe.patience else math.inf
+        if loss <= self.best.loss:
+            self.best.loss.fill_(loss)
             self.best.epoch.fill_(index + 1)
             self.best.network.load_state_dict(self.kept.state_dict())
         return values

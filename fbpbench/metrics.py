@@ -39,25 +39,25 @@ def classification_metrics(predicted: Tensor, rated: Tensor, n_classes: int) -> 
     }
 
 
+def overall(
+    predictions: Sequence[float | str], samples: Sequence[Sample], task: Task, scale: Scale
+) -> Metrics:
+    return _measure(*_paired(predictions, samples, task, scale), task, scale)
+
+
 def score(
     predictions: Sequence[float | str], test: Sequence[Sample], task: Task, scale: Scale
 ) -> dict[str, Any]:
     """A split's metrics, overall and by subgroup, from scores or class names."""
-    n_classes = len(scale.class_names)
+    predicted, rated = _paired(predictions, test, task, scale)
     scored: dict[str, Any] = {}
-    if task == "regression":
-        predicted = torch.tensor(predictions, dtype=torch.float64)
-        rated = torch.tensor([sample.score for sample in test], dtype=torch.float64)
-    else:
-        predicted = torch.tensor([scale.class_names.index(str(name)) for name in predictions])
-        rated = torch.tensor([sample.label for sample in test])
-        matrix = classification.multiclass_confusion_matrix(predicted, rated, max(n_classes, 2))
+    if task == "classification":
+        size = max(len(scale.class_names), 2)
+        matrix = classification.multiclass_confusion_matrix(predicted, rated, size)
         scored["confusion"] = matrix.tolist()
 
     def measure(rows: list[int]) -> Metrics:
-        if task == "regression":
-            return regression_metrics(predicted[rows], rated[rows])
-        return classification_metrics(predicted[rows], rated[rows], n_classes)
+        return _measure(predicted[rows], rated[rows], task, scale)
 
     subgroups: dict[str, dict[str, Any]] = {}
     for attribute, value in sorted({pair for s in test for pair in s.subgroups.items()}):
@@ -66,6 +66,24 @@ def score(
         entry = {"n": len(rows), **measure(rows), "bias": round(bias, 7)}
         subgroups.setdefault(attribute, {})[value] = entry
     return {"metrics": measure(list(range(len(test)))), "subgroups": subgroups, **scored}
+
+
+def _paired(
+    predictions: Sequence[float | str], samples: Sequence[Sample], task: Task, scale: Scale
+) -> tuple[Tensor, Tensor]:
+    if task == "regression":
+        scores = [sample.score for sample in samples]
+        return torch.tensor(predictions, dtype=torch.float64), torch.tensor(
+            scores, dtype=torch.float64
+        )
+    labels = [scale.class_names.index(str(name)) for name in predictions]
+    return torch.tensor(labels), torch.tensor([sample.label for sample in samples])
+
+
+def _measure(predicted: Tensor, rated: Tensor, task: Task, scale: Scale) -> Metrics:
+    if task == "regression":
+        return regression_metrics(predicted, rated)
+    return classification_metrics(predicted, rated, len(scale.class_names))
 
 
 def _number(value: Tensor) -> float | None:

@@ -14,6 +14,10 @@ from fbpbench.storage import content_digest
 T = TypeVar("T")
 
 
+class Remembered(str):
+    """A path that a finished run was given. The file need not be there any more."""
+
+
 def build(cls: type[T], kind: str, preset: Mapping[str, Any], given: Mapping[str, Any]) -> T:
     """An instance with the preset's values over the defaults, and the given values over both."""
     declared = {f"{kind}.{field.name}": field for field in _fields(cls)}
@@ -30,6 +34,11 @@ def build(cls: type[T], kind: str, preset: Mapping[str, Any], given: Mapping[str
 def record(options: object) -> dict[str, Any]:
     """The options as JSON. A path is recorded by its last name and its content."""
     return {field.name: _plain(getattr(options, field.name)) for field in _fields(options)}
+
+
+def paths(options: object) -> dict[str, str]:
+    values = {field.name: getattr(options, field.name) for field in _fields(options)}
+    return {name: str(value) for name, value in values.items() if isinstance(value, Path)}
 
 
 def departures(options: object, preset: Mapping[str, Any]) -> list[str]:
@@ -59,7 +68,7 @@ def _parse(key: str, value: Any, hint: Any, field: Field[Any]) -> Any:
             raise UserError(f"{key} must be at least {least}, not {item}.")
         if isinstance(item, int | float) and most is not None and item > most:
             raise UserError(f"{key} must be at most {most}, not {item}.")
-    if isinstance(parsed, Path):
+    if isinstance(parsed, Path) and not isinstance(value, Remembered):
         parsed = parsed.expanduser().absolute()
         if not parsed.exists():
             raise UserError(f"{key}: {parsed} does not exist.")

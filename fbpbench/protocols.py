@@ -104,11 +104,11 @@ def _split(audit: Audit, folds: Mapping[str, int], fold: int) -> Split:
     tested = {audit.same[sample.id] for sample in test}
     train = [sample for sample in others if audit.same[sample.id] not in tested]
     n_groups = len({audit.similar[sample.id] for sample in train})
-    if len(train) < MIN_TRAIN or len(test) < MIN_TEST or n_groups < 2:
+    if len(train) < MIN_TRAIN or len(test) < MIN_TEST or n_groups < 3:
         raise UserError(
             f"Split {fold} has {len(train)} training and {len(test)} test samples, and needs at "
-            f"least {MIN_TRAIN} and {MIN_TEST}, with two distinct faces to train on. Copies of an "
-            "image, and one person's images, stay on one side."
+            f"least {MIN_TRAIN} and {MIN_TEST}, with three distinct faces to train on. Copies of "
+            "an image, and one person's images, stay on one side."
         )
     return Split(fold, train, test, len(others) - len(train))
 

@@ -14,6 +14,7 @@ from fbpbench.api import UserError
 
 SCHEMA = 1
 RESULT, PREDICTIONS = "result.json", "predictions.csv"
+PREDICTION_COLUMNS = ("seed", "fold", "image", "prediction")
 METRICS = {
     "regression": {"pcc": "PCC", "srcc": "SRCC", "mae": "MAE", "rmse": "RMSE"},
     "classification": {
@@ -62,10 +63,6 @@ class Result:
         return next(iter(self.headings))
 
 
-def model_file(folder: Path, fold: int, seed: int) -> Path:
-    return folder / "models" / f"seed{seed}-fold{fold}.safetensors"
-
-
 def unit(splits: Sequence[Mapping[str, Any]]) -> Literal["fold", "seed"]:
     """What means, deviations and tests run over: the folds, or on one fixed split the seeds."""
     return "fold" if len({split["fold"] for split in splits}) > 1 else "seed"
@@ -92,6 +89,13 @@ def summarise(splits: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float 
     return summary
 
 
+def validation(splits: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]] | None:
+    """The summary of the inner-validation scores; None if the recipe holds nothing out."""
+    if any(split["validation"] is None for split in splits):
+        return None
+    return summarise([{**split, "metrics": split["validation"]} for split in splits])
+
+
 def read(folder: Path) -> Result:
     path = folder / RESULT
     if not path.exists():
@@ -107,7 +111,7 @@ def read(folder: Path) -> Result:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise DamagedResult(f"{path} is damaged: {place}: {first['msg']}.") from error
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, KeyError) as error:
         raise DamagedResult(f"{path} is damaged: {error}.") from error
     return Result(folder, record)
 
@@ -145,6 +149,8 @@ def _check_agreement(record: Mapping[str, Any]) -> None:
         raise ValueError("a split is missing or repeated")
     if record["metrics"] != summarise(splits):
         raise ValueError("its metrics are not the mean and deviation of its splits")
+    if record["validation"] != validation(splits):
+        raise ValueError("its validation scores are not the mean and deviation of its splits")
     for departure in record["departures"]:
         kind, _, name = departure.partition(".")
         if name not in config.get(kind, ()):
@@ -175,6 +181,7 @@ class _Split(BaseModel):
     n_test: PositiveInt
     n_synthetic: int
     metrics: dict[str, FiniteFloat | None]
+    validation: dict[str, FiniteFloat | None] | None
     subgroups: dict[str, dict[str, dict[str, FiniteFloat | None]]]
     augmenter: dict[str, Any]
 
@@ -204,5 +211,6 @@ class _Record(BaseModel):
     metrics: dict[str, dict[str, FiniteFloat | None]]
     data: _Data
     backbone: _Backbone
-    stamp: dict[str, str]
+    validation: dict[str, dict[str, FiniteFloat | None]] | None
+    stamp: dict[str, str | list[FiniteFloat]]
     splits: list[_Split] = Field(min_length=1)

@@ -1,24 +1,22 @@
 """A run's folder as it fills. `result.json` is written last, so only a finished run has one."""
 
-import csv
-import io
 import json
 import platform
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fbpbench import progress, results, tensors
-from fbpbench.api import Fit, Scale
+from fbpbench import models, progress, results
 from fbpbench.cache import locked
+from fbpbench.csvtext import csv_text
 from fbpbench.experiment import Experiment
 from fbpbench.features import Extractor
 from fbpbench.results import Result
+from fbpbench.stamp import Stamp, changes
 from fbpbench.storage import write_bytes, write_json
 
 _LIBRARIES = ("fbpbench", "torch", "torchmetrics", "timm", "open-clip-torch", "numpy", "pillow")
@@ -30,25 +28,24 @@ class RunFolder:
         self.experiment = experiment
         self.path = Path(experiment.config.request.out).expanduser() / experiment.id
         self._unfinished = self.path / "unfinished"
-        self._stamp: dict[str, str] = {}
+        self._stamp: Stamp = {}
 
     @contextmanager
-    def opened(self, weights: str) -> Iterator[None]:
+    def opened(self, stamp: Stamp) -> Iterator[None]:
         """Take the folder, and set aside whatever other code or other weights made in it."""
-        self._stamp = self.experiment.sources | {"weights": weights}
+        self._stamp = stamp
         with locked(self.path / ".lock", "this run"):
             write_bytes(self.path / ".gitignore", _IGNORED)
             found = self.stamp()
-            if found != self._stamp:
+            if changed := ", ".join(changes(found, stamp)):
                 if found:
-                    changed = ", ".join(k for k, v in self._stamp.items() if found.get(k) != v)
                     progress.note(f"Changed since this run was made: {changed}. Running it again.")
                 self._set_aside()
                 write_json(self._unfinished / "stamp.json", self._stamp)
             yield
 
-    def stamp(self) -> dict[str, str]:
-        """Hashes of the code and weights behind what the folder holds."""
+    def stamp(self) -> Stamp:
+        """Of what the folder holds."""
         if (self.path / results.RESULT).exists():
             with suppress(results.DamagedResult):
                 whole = (self.path / results.PREDICTIONS).exists()
@@ -71,18 +68,14 @@ class RunFolder:
     def checkpoint(self, fold: int, seed: int) -> Path:
         return self._split_file(fold, seed).with_suffix(".safetensors")
 
-    def keep_backbone(self, extractor: Extractor) -> str:
-        path = self.path / "models" / f"backbone-{extractor.weights[:16]}.safetensors"
-        if not path.exists():
-            tensors.save(path, extractor.encoder.module.state_dict())
-        return path.name
+    def keep_backbone(self, extractor: Extractor) -> models.FrozenBackbone:
+        encoder, file = extractor.encoder, None
+        if not encoder.downloaded:
+            file = models.save_backbone(self.path, extractor.weights, encoder.module.state_dict())
+        return models.FrozenBackbone(file, extractor.sketch)
 
-    def keep_model(
-        self, fold: int, seed: int, fit: Fit, scale: Scale, backbone_file: str | None
-    ) -> None:
-        note = {"schema": results.SCHEMA, "chosen": dict(fit.chosen), "scale": asdict(scale)}
-        path = results.model_file(self.path, fold, seed)
-        tensors.save(path, fit.arrays, note | {"backbone": backbone_file})
+    def keep_model(self, fold: int, seed: int, model: models.Model) -> None:
+        models.save(self.path, fold, seed, model)
 
     def keep_split(
         self,
@@ -97,9 +90,7 @@ class RunFolder:
 
     def finish(self) -> Result:
         experiment, config = self.experiment, self.experiment.config
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(("seed", "fold", "image", "prediction"))
+        rows: list[Sequence[object]] = [results.PREDICTION_COLUMNS]
         splits = []
         for seed in experiment.seeds:
             for split in experiment.splits.splits:
@@ -107,9 +98,9 @@ class RunFolder:
                 splits.append(kept["record"])
                 for sample, prediction in zip(split.test, kept["predictions"], strict=True):
                     name = experiment.audit.public(sample.id)
-                    writer.writerow((seed, split.fold, name, prediction))
+                    rows.append((seed, split.fold, name, prediction))
         versions = {name: metadata.version(name) for name in _LIBRARIES}
-        versions |= {c.offer.package: c.offer.version for c in config.choices.values()}
+        versions |= {c.offer.package: c.offer.version for c in config.plugins}
         record = {
             "schema": results.SCHEMA,
             "id": experiment.id,
@@ -118,6 +109,7 @@ class RunFolder:
             "departures": config.departures,
             "fingerprint": experiment.fingerprint,
             "metrics": results.summarise(splits),
+            "validation": results.validation(splits),
             "data": experiment.data_record(),
             "backbone": kept["backbone"],
             "seconds": round(sum(split["seconds"] for split in splits), 1),
@@ -126,7 +118,9 @@ class RunFolder:
             "stamp": self._stamp,
             "splits": splits,
         }
-        write_bytes(self.path / results.PREDICTIONS, text.getvalue().encode())
+        seen = {sample.id for split in experiment.splits.splits for sample in split.train}
+        models.save_seen(self.path, [experiment.audit.signatures[name] for name in sorted(seen)])
+        write_bytes(self.path / results.PREDICTIONS, csv_text(rows).encode())
         write_json(self.path / results.RESULT, record)
         shutil.rmtree(self._unfinished)
         return results.read(self.path)

@@ -4,23 +4,23 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
 
-from fbpbench import frozen, metrics, progress
-from fbpbench.api import Part, Sample, TrainableHead
+from fbpbench import frozen, joined, metrics, progress
+from fbpbench.api import Part, Sample
 from fbpbench.augmentation import extra_samples
 from fbpbench.config import Request, resolve
 from fbpbench.encoders import Encoders
 from fbpbench.experiment import Experiment, Fold, prepare
 from fbpbench.finetune import WholeModel
-from fbpbench.labels import inner_split, label_tensors
-from fbpbench.outputs import checked, prediction_shape
-from fbpbench.recipe import Recipe
+from fbpbench.labels import inner_splits, label_tensors
+from fbpbench.models import Model
+from fbpbench.outputs import answers, blaming
 from fbpbench.results import Result
 from fbpbench.runfolder import RunFolder
+from fbpbench.storage import digest
 
 
 def run(**options: Any) -> Result:
@@ -34,13 +34,17 @@ def run(**options: Any) -> Result:
 
 
 def execute(experiment: Experiment) -> Result:
-    config = experiment.config
-    encoders = Encoders(config.backbone, experiment.context)
-    first_job = encoders.job(experiment.folds[0].part.samples)
-    weights = encoders.starting_weights(first_job, config.request.tune == "frozen")
+    config, first = experiment.config, experiment.folds[0].part.samples
+    backbones = [Encoders(member, experiment.context) for member in config.backbone.members]
+    starts = [b.starting_point(first, config.request.tune == "frozen") for b in backbones]
+    stamp = {
+        **experiment.sources,
+        "weights": digest([weights for weights, _ in starts])[:16],
+        "probe": [value for _, sketch in starts for value in sketch],
+    }
 
     folder = RunFolder(experiment)
-    with folder.opened(weights):
+    with folder.opened(stamp):
         if result := folder.finished():
             progress.note("Nothing has changed since this run finished, so it is not run again.")
             return result
@@ -50,53 +54,59 @@ def execute(experiment: Experiment) -> Result:
             progress.note(f"Resuming: {done} of {len(every)} splits are finished.")
         with progress.bar("Splits", len(every), done) as advance:
             for fold, seed in left:
-                _run_split(experiment, fold, seed, encoders, folder)
+                _run_split(experiment, fold, seed, backbones, folder)
                 advance(1)
         return folder.finish()
 
 
 def _run_split(
-    experiment: Experiment, fold: Fold, seed: int, encoders: Encoders, folder: RunFolder
+    experiment: Experiment, fold: Fold, seed: int, backbones: Sequence[Encoders], folder: RunFolder
 ) -> None:
     config, context, similar = experiment.config, experiment.context, experiment.audit.similar
     part, number, hardware = fold.part, fold.split.fold, experiment.context.hardware
-    head, began = config.head.plugin, time.monotonic()
+    head, began = config.head, time.monotonic()
     split_seed = 1000 * seed + number
 
-    with hardware.seeded("augmenter", split_seed):
-        augmenter = config.augmenter
-        extra = extra_samples(augmenter.plugin, augmenter.name, part, split_seed, context)
+    with hardware.seeded("augmenter", split_seed), blaming(config.augmenter.title):
+        extra = extra_samples(
+            config.augmenter.plugin, config.augmenter.name, part, split_seed, context
+        )
     labels = label_tensors(part, extra, similar)
-    inner = inner_split(part, labels, similar, split_seed)
+    inner, nested = inner_splits(part, labels, similar, split_seed)
     train_images = [sample.image for sample in (*part.samples, *extra)]
-    test_images: list[Path] = [sample.image for sample in fold.split.test]
+    test_images = [sample.image for sample in fold.split.test]
 
-    job = encoders.job(part.samples)
     if config.request.tune == "frozen":
-        extract = encoders.frozen(job)
-        encoder, features = extract.encoder, extract(train_images)
-        fit, curve = frozen.fit_head(
-            head, config.head.name, features, labels, inner, config.train, split_seed, hardware
-        )
-        with hardware.seeded("predict"):
-            output = frozen.predict(head, fit, extract(test_images), part.task, part.scale)
-        backbone_file = None if encoder.downloaded else folder.keep_backbone(extract)
+        extractors = [backbone.frozen(part.samples) for backbone in backbones]
+        encoders = [extract.encoder for extract in extractors]
+        features = torch.cat([extract(train_images) for extract in extractors], 1)
+        test_features = torch.cat([extract(test_images) for extract in extractors], 1)
+        with blaming(head.title):
+            fitter = frozen.Fitter(head.plugin, head.name, config.train, split_seed, hardware)
+            fitted = fitter.fit(features, labels, inner, nested)
+            with hardware.seeded("predict"):
+                output = frozen.predict(
+                    head.plugin, fitted.fit, test_features, part.task, part.scale
+                )
+        kept = [folder.keep_backbone(extract) for extract in extractors]
     else:
-        assert isinstance(head, TrainableHead)
-        assert isinstance(config.train, Recipe)
-        encoder, backbone_file = encoders.fresh(job, split_seed), None
-        model = WholeModel(
-            encoder, config.backbone.name, head, part.task, part.scale, config.train, hardware
-        )
+        encoders, kept = [backbone.fresh(part.samples, split_seed) for backbone in backbones], []
+        model = WholeModel.of(joined.join(encoders), config, part.scale, hardware)
         checkpoint = folder.checkpoint(number, seed)
-        fit, curve = model.fit(train_images, labels, inner, split_seed, checkpoint)
-        with hardware.seeded("predict"):
-            output = model.predict(fit, test_images)
+        with blaming(f"{head.title}, or the backbone {config.backbone.name!r} under it,"):
+            fitted = model.fit(train_images, labels, inner, split_seed, checkpoint)
+            with hardware.seeded("predict"):
+                output = model.predict(fitted.fit, test_images)
 
     # Only now, with every plugin done, are the test labels read.
-    shape = prediction_shape(len(test_images), part.task, part.scale)
-    predictions = _answers(checked(output, shape, f"The head {config.head.name!r}"), part)
+    predictions = answers(output, len(test_images), part, head.title)
     scored = metrics.score(predictions, fold.split.test, part.task, experiment.audit.data.scale)
+    validation = None
+    if fitted.validation is not None:
+        held_out = [part.samples[row] for row in inner.validation.tolist()]
+        guesses = answers(fitted.validation, len(held_out), part, head.title)
+        validation = metrics.overall(guesses, held_out, part.task, part.scale)
+    jobs = {b.backbone.name: job for b in backbones if (job := b.job(part.samples))}
     record = {
         "seed": seed,
         "fold": number,
@@ -105,28 +115,22 @@ def _run_split(
         "n_synthetic": len(extra),
         "n_dropped": fold.split.n_dropped,
         **scored,
-        "chosen": dict(fit.chosen),
+        "validation": validation,
+        "chosen": dict(fitted.fit.chosen),
         "class_counts": {"real": _counts(part.samples, part), "synthetic": _counts(extra, part)},
         "augmenter": {**fold.plan.details, "training": context.report(fold.plan.job)},
-        "pretraining": context.report(job),
-        "curve": curve,
+        "pretraining": {name: context.report(job) for name, job in jobs.items()},
+        "curve": fitted.curve,
         "seconds": round(time.monotonic() - began, 1),
         "hardware": hardware.record(),
     }
     backbone = {
-        "trained_on": encoder.trained_on,
-        "parameters": sum(parameter.numel() for parameter in encoder.module.parameters()),
-        "preprocess": asdict(encoder.preprocess),
+        "trained_on": joined.trained_on(encoders),
+        "parameters": sum(p.numel() for encoder in encoders for p in encoder.module.parameters()),
+        "preprocess": [asdict(encoder.preprocess) for encoder in encoders],
     }
-    folder.keep_model(number, seed, fit, part.scale, backbone_file)
+    folder.keep_model(number, seed, Model(fitted.fit, part.scale, kept, config.paths))
     folder.keep_split(record, backbone, predictions)
-
-
-def _answers(output: Tensor, part: Part) -> Sequence[float | str]:
-    """Scores or class names, exactly as predictions.csv will hold them."""
-    if part.task == "regression":
-        return [float(f"{score:.7g}") for score in output.tolist()]
-    return [part.scale.class_names[label] for label in output.argmax(1).tolist()]
 
 
 def _counts(samples: Sequence[Sample], part: Part) -> dict[str, int]:

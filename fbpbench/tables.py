@@ -65,7 +65,9 @@ def _workbook(path: Path, form: TableFormat) -> list[Row]:
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for name in book.sheet_names
                 if form.sheet in (None, name)
             }

@@ -61,7 +61,8 @@ class Demo(Dataset):
                 )
             )
         credit = "Synthetic: drawn faces and simulated raters. It says nothing about real faces."
-        return Data(samples, Scale((1, 5), tuple("01234")), credit=credit, synthetic=True)
+        scale = Scale((1, 5), tuple("01234"), ratings=(1, 2, 3, 4, 5))
+        return Data(samples, scale, credit=credit, synthetic=True)
 
 
 def _draw(face: _Face) -> Image.Image:

@@ -71,7 +71,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         if self.classes == "rounded":
             samples = [replace(s, label=_rounded(s.score or 0)) for s in samples]
         classes = tuple("01234") if samples and samples[0].label is not None else ()
-        return Data(samples, Scale((1, 5), classes), problems, _CREDIT)
+        return Data(samples, Scale((1, 5), classes, ratings=(1, 2, 3, 4, 5)), problems, _CREDIT)
 
     def _rows(self, path: Path, found: Sequence[Path], files: Files) -> list[Row]:
         if labels := named(found, "All_labels.txt") or named(found, "labels.txt"):

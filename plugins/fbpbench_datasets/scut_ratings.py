@@ -14,7 +14,7 @@ def rating_counts(workbook: Path) -> dict[str, list[int]]:
     """For each file name, how many raters gave 1, 2, 3, 4 and 5."""
     try:
         with CalamineWorkbook.from_path(workbook) as book:
-            rows = book.get_sheet_by_index(0).to_python()
+            rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     except CalamineError as error:
         raise UserError(f"{workbook} is not a readable workbook: {error}.") from error
     header = [str(cell).strip().lower() for cell in (rows[0] if rows else ())]

@@ -1,32 +1,56 @@
-"""Closed-form leave-one-out for penalised least squares."""
+"""Closed-form leave-one-out for penalised least squares. Shapes: N samples, C columns, R rank."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from fbpbench.api import Labels
 
+@dataclass(frozen=True)
+class Spectrum:
+    """The eigenvectors (N, R) and eigenvalues (R,) of a centred Gram matrix."""
 
-def leave_out_errors(
-    basis: Tensor, spectrum: Tensor, y: Tensor, penalties: Tensor, labels: Labels
-) -> Tensor:
-    """For each penalty, the mean squared error on real samples, each left out with its group.
+    vectors: Tensor
+    values: Tensor
 
-    `basis` (N, R) and `spectrum` (R,) decompose the centred Gram matrix; `y` (N, C) is centred.
-    With the hat matrix H and the residuals r, a group g left out has errors (I − H_gg)⁻¹ r_g.
-    A sample's copies leave with it, so they cannot flatter a small penalty.
-    """
-    n = len(y)
-    _, group, counts = labels.groups.unique(return_inverse=True, return_counts=True)
-    order, sizes = group.argsort(stable=True), counts[group]
-    blocks = [order[sizes[order] == size].view(-1, size) for size in counts.unique().tolist()]
-    grouped = [basis[rows] for rows in blocks]  # (groups, size, R) for each size of group
-    projected = basis.T @ y
-    errors = torch.zeros_like(penalties)
-    for index, penalty in enumerate(penalties):
-        shrink = spectrum / (spectrum + penalty)
-        residuals = y - basis @ (shrink[:, None] * projected)
-        for rows, vectors in zip(blocks, grouped, strict=True):
-            hat = (vectors * shrink) @ vectors.mT + 1 / n  # 1/n is the intercept's share
-            left_out = torch.linalg.solve(torch.eye(rows.shape[1]) - hat, residuals[rows])
-            errors[index] += left_out[~labels.synthetic[rows]].square().sum()
-    return errors / (~labels.synthetic).sum()
+    @classmethod
+    def of_gram(cls, gram: Tensor) -> "Spectrum":
+        values, vectors = torch.linalg.eigh(gram)
+        kept = values > 1e-10 * values.max().clamp(min=0)
+        return cls(vectors[:, kept], values[kept])
+
+    @classmethod
+    def of_features(cls, x: Tensor) -> "Spectrum":
+        """Of x xᵀ for centred x, through the smaller Gram matrix."""
+        if len(x) <= x.shape[1]:
+            return cls.of_gram(x @ x.T)
+        small = cls.of_gram(x.T @ x)
+        return cls(x @ (small.vectors / small.values.sqrt()), small.values)
+
+    def solve(self, y: Tensor, penalty: float) -> Tensor:
+        """The weight (N, C) of each sample, for a centred y."""
+        return self.vectors @ (self.vectors.T @ y / (self.values + penalty)[:, None])
+
+    def leave_out(self, y: Tensor, penalties: Tensor, groups: Tensor) -> Tensor:
+        """For each penalty, the errors (N, C) of a centred y, each sample left out with its group.
+
+        With the hat matrix H and the residuals r, a group g left out has errors (I − H_gg)⁻¹ r_g.
+        A sample's copies leave with it, so they cannot flatter a small penalty.
+        """
+        shrinks = self.values / (self.values + penalties[:, None])  # (penalties, R)
+        fitted = torch.einsum(
+            "nr,prc->pnc", self.vectors, shrinks[..., None] * (self.vectors.T @ y)
+        )
+        residuals, intercept = y - fitted, 1 / len(y)
+        errors = residuals / (1 - intercept - shrinks @ self.vectors.square().T)[..., None]
+        _, group, counts = groups.unique(return_inverse=True, return_counts=True)
+        order = group.argsort(stable=True)
+        for size in counts[counts > 1].unique().tolist():
+            rows = order[counts[group][order] == size].view(-1, size)
+            vectors = self.vectors[rows]  # (groups, size, R)
+            for index, shrink in enumerate(shrinks):
+                hat = (vectors * shrink) @ vectors.mT + intercept
+                errors[index, rows] = torch.linalg.solve(
+                    torch.eye(size) - hat, residuals[index, rows]
+                )
+        return errors

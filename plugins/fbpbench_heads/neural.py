@@ -12,20 +12,28 @@ from torch.nn.functional import cross_entropy, mse_loss
 from fbpbench.api import Labels, Preset, Scale, Task, TrainableHead, Tune, option
 
 
-class _Output(nn.Linear):
+class Output(nn.Linear):
     """The last layer. It starts at the training mean or the class shares, and works in units of
     the scores' deviation, so one learning rate suits every rating scale."""
 
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, width: int, task: Task, scale: Scale) -> None:
-        super().__init__(width, 1 if task == "regression" else len(scale.class_names))
-        self.scores = task == "regression"
+    def __init__(self, width: int, n_classes: int | None) -> None:
+        super().__init__(width, n_classes or 1)
+        self.scores = n_classes is None
         self.register_buffer("centre", torch.zeros(self.out_features))
         self.register_buffer("spread", torch.ones(()))
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
+
+    @classmethod
+    def for_task(cls, width: int, task: Task, scale: Scale) -> "Output":
+        return cls(width, None if task == "regression" else len(scale.class_names))
+
+    @classmethod
+    def of(cls, head: nn.Module) -> "Output":
+        return next(layer for layer in head.modules() if isinstance(layer, cls))
 
     def forward(self, input: Tensor) -> Tensor:
         outputs = super().forward(input) * self.spread + self.centre
@@ -38,7 +46,7 @@ class _Neural(TrainableHead):
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential: ...
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
-        (output,) = (layer for layer in module.modules() if isinstance(layer, _Output))
+        output = Output.of(module)
         if labels.task == "regression":
             output.centre.fill_(labels.target.mean())
             output.spread.fill_(labels.target.std())
@@ -57,19 +65,22 @@ class Mlp(_Neural):
     input_dropout: float = option(0.1, "On the features.", least=0, most=0.95)
 
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
+        return self.layers(n_features, Output.for_task(self.hidden, task, scale))
+
+    def layers(self, n_features: int, output: Output) -> nn.Sequential:
         return nn.Sequential(
             nn.Dropout(self.input_dropout),
             nn.Linear(n_features, self.hidden),
             nn.ReLU(),
             nn.Dropout(self.dropout),
-            _Output(self.hidden, task, scale),
+            output,
         )
 
 
 @dataclass(frozen=True)
 class Linear(_Neural):
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
-        return nn.Sequential(_Output(n_features, task, scale))
+        return nn.Sequential(Output.for_task(n_features, task, scale))
 
     def recipe(self, preset: Preset, tune: Tune) -> Mapping[str, Any]:
         if (preset, tune) != ("paper", "full"):

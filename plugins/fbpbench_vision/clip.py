@@ -1,12 +1,17 @@
 """Backbones from open_clip: the image tower's embedding."""
 
 import logging
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import open_clip
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from fbpbench.api import Encoder, Preprocess, UserError, option
-from fbpbench_vision.weights import Published, require
+from fbpbench_vision.published import Published, require
 
 _TAG = "open_clip's name for the weights, which also sets the normalisation."
 
@@ -30,7 +35,7 @@ class OpenClip(Published):
         published = open_clip.get_pretrained_cfg(self.model, self.tag) if self.tag else {}
         source = str(self.weights or self.tag) if self.pretrained else None
         logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # it logs what it then raises
-        with self.loading():
+        with self.loading(), _NoRandomStart() if self.pretrained else nullcontext():
             model = open_clip.create_model(
                 self.model,
                 source,
@@ -45,7 +50,28 @@ class OpenClip(Published):
         corpus = (
             "OpenAI's web images" if self.tag == "openai" else f"open_clip's {self.tag} weights"
         )
-        return Encoder(model.visual, preprocess, self.trained_on(corpus), self.downloads)
+        tower = model.visual
+        plain = isinstance(tower, open_clip.transformer.VisionTransformer)
+        module = self.read_out(tower, len(tower.transformer.resblocks) if plain else 0, _tokens)
+        return Encoder(module, preprocess, self.trained_on(corpus), self.downloads)
+
+
+class _NoRandomStart(TorchFunctionMode):
+    """Drawing weights that a strict load then replaces takes longer than the load."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if getattr(func, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+def _tokens(tower: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+    found = tower.forward_intermediates(
+        images, count, intermediates_only=True, output_fmt="NLC", output_extra_tokens=True
+    )
+    return list(zip(found["image_intermediates"], found["image_intermediates_prefix"], strict=True))
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import timm
+from torch import Tensor
 
 from fbpbench.api import Encoder, Preprocess, UserError, option
-from fbpbench_vision.weights import Published, require
+from fbpbench_vision.published import Published, require
 
 _HELP = "timm's name for the model, with its weights' tag after a dot."
 _CORPORA = {  # by the tag of the weights
@@ -48,7 +49,18 @@ class Timm(Published):
         preprocess = Preprocess(self.size, data["mean"], data["std"], data["interpolation"])
         tag = config.get("tag") or "default"
         trained_on = self.trained_on(_CORPORA.get(tag, f"timm's {tag} weights"))
+        plain = isinstance(module, timm.models.VisionTransformer)
+        if plain and self.blocks and "cls" in self.pooling and module.cls_token is None:
+            raise UserError(f"{self.model} has no class token: set backbone.pooling=mean.")
+        module = self.read_out(module, len(module.blocks) if plain else 0, _tokens)
         return Encoder(module, preprocess, trained_on, self.downloads)
+
+
+def _tokens(model: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+    found = model.forward_intermediates(
+        images, count, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
+    )
+    return found if model.num_prefix_tokens else [(patches, patches[:, :0]) for patches in found]
 
 
 @dataclass(frozen=True)

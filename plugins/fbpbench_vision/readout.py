@@ -1,0 +1,49 @@
+"""Other features than a model's own output. Shapes: B images, N patches, D width."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
+
+Pooling = Literal["cls", "mean", "grid"]
+Tokens = Callable[[nn.Module, Tensor, int], Sequence[tuple[Tensor, Tensor]]]
+"""For a model, images and a count of last blocks: each block's patch and prefix tokens."""
+
+
+class Blocks(nn.Module):
+    """The last blocks of a vision transformer, each pooled in one or more ways."""
+
+    def __init__(
+        self, model: nn.Module, tokens: Tokens, count: int, pooling: Sequence[Pooling]
+    ) -> None:
+        super().__init__()
+        self.model, self.tokens, self.count, self.pooling = model, tokens, count, pooling
+
+    def forward(self, images: Tensor) -> Tensor:
+        blocks = self.tokens(self.model, images, self.count)
+        return torch.cat([_pool(*block, way) for block in blocks for way in self.pooling], 1)
+
+
+class FlipAverage(nn.Module):
+    """The mean over an image and its mirror. Training flips at random, so it takes one pass."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> Tensor:
+        features: Tensor = self.model(images).float()
+        return features if self.training else (features + self.model(images.flip(3))) / 2
+
+
+def _pool(patches: Tensor, prefix: Tensor, way: Pooling) -> Tensor:
+    """patches (B, N, D) and prefix (B, tokens, D), the class token first."""
+    if way == "cls":
+        return prefix[:, 0].float()
+    if way == "mean":
+        return patches.float().mean(1)
+    maps = patches.float().mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
+    return adaptive_avg_pool2d(maps, 2).flatten(1)
