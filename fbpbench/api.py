@@ -6,8 +6,10 @@ nothing learnt on one split can reach another. Importing this module does not im
 
 from __future__ import annotations
 
+import json
+import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,12 +22,16 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 T = TypeVar("T")
+P = TypeVar("P", bound="Plugin")
 Task = Literal["regression", "classification"]
 Tune = Literal["frozen", "full"]
 Preset = Literal["demo", "small", "paper"]
 Presets = Mapping[Preset, Mapping[str, Any]]
 Extra = Literal["classes", "histograms"]
 Interpolation = Literal["bilinear", "bicubic", "lanczos", "box"]
+ImageFile = Path | zipfile.Path
+
+MODEL_FILE = "model.safetensors"
 
 API_VERSION = 1
 """Raised when a plugin written for the previous number would no longer work."""
@@ -57,6 +63,11 @@ def option(default: T, help: str, *, least: float | None = None, most: float | N
 class Plugin:
     presets: ClassVar[Presets] = {}
     """Option values that replace the defaults under each preset."""
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Option values that follow from those the user gave. They replace the preset's."""
+        return {}
 
     def wants(self) -> frozenset[Extra]:
         """The labels, beyond the task's own, that the dataset should read if it has them."""
@@ -220,15 +231,23 @@ class Job:
     version: int
     """Raise it whenever the same settings would train a different model."""
     settings: Mapping[str, Any]
-    images: Sequence[Path]
+    images: Sequence[ImageFile]
     steps: int
     seed: int
     start: Callable[[Context], Trainer]
     labels: Sequence[int] = ()
 
 
+class Pixels(Protocol):
+    """Resized images, kept on disk. Row numbers give uint8 (N, 3, size, size) on the CPU."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Tensor) -> Tensor: ...
+
+
 class Context(Protocol):
-    """What the harness lends augmenters and trainers."""
+    """What the harness lends augmenters, backbones and trainers."""
 
     @property
     def device(self) -> torch.device: ...
@@ -238,8 +257,10 @@ class Context(Protocol):
 
     def note(self, message: str) -> None: ...
 
-    def pixels(self, images: Sequence[Path], size: int, interpolation: Interpolation) -> Tensor:
-        """Whole images as uint8 (N, 3, size, size), on the CPU."""
+    def pixels(self, images: Sequence[ImageFile], size: int, method: Interpolation) -> Pixels: ...
+
+    def corpus(self, path: Path) -> Sequence[ImageFile]:
+        """The readable images of a folder or zip, less any that the evaluated dataset has."""
 
     def train(self, job: Job) -> dict[str, Tensor]:
         """The state of the job's product: from the cache, resumed, or trained now."""
@@ -248,6 +269,39 @@ class Context(Protocol):
         self, job: Job, keys: Sequence[Sequence[object]], draw: Callable[[int], Tensor]
     ) -> list[Path]:
         """A cached PNG for each key. `draw(i)` gives uint8 (3, H, W), seeded by job and key."""
+
+
+class Workshop(Context, Protocol):
+    """What the harness lends a plugin's commands. click's `ctx.obj` is an `OpenWorkshop`."""
+
+    def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
+        """A plugin with a preset's options and `KIND.OPTION=VALUE` texts."""
+
+    def train_into(
+        self, job: Job, folder: Path, lead: bool = True, watch: Callable[[Trainer, int], None] = ...
+    ) -> None:
+        """Train or resume in a user's folder. Of several processes, only the `lead` writes."""
+
+    def load(self, path: Path) -> dict[str, Tensor]:
+        """The product that `train_into` saved."""
+
+
+class OpenWorkshop(Protocol):
+    def __call__(self, device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
+        """`corpus` will leave out the images of the folders or zips in `exclude`."""
+
+
+def saved_settings(path: Path, job: str) -> dict[str, Any]:
+    """The settings of the job, of that name, whose product `train_into` saved."""
+    from safetensors import SafetensorError, safe_open
+
+    file = path / MODEL_FILE if path.is_dir() else path
+    try:
+        with safe_open(file, "np") as opened:
+            note = json.loads((opened.metadata() or {})["note"])
+        return dict({note["job"]: note["settings"]}[job])
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise UserError(f"{file} is missing, damaged, or not a finished {job}.") from error
 
 
 # Augmenters
@@ -314,8 +368,12 @@ class Backbone(Plugin, ABC):
         """An encoder to load saved weights into. Override it to skip a download or a file."""
         return self.build()
 
-    def pretraining(self, images: Sequence[Path]) -> Job | None:
-        """A job on a split's training images, whose product is loaded into the encoder's module."""
+    def saved_weights(self) -> Path | None:
+        """A model from `Workshop.train_into` to load. One that saw a test image is refused."""
+        return None
+
+    def pretraining(self, images: Sequence[Path], context: Context) -> Job | None:
+        """A job on a split's training images or a corpus. Its product is loaded into the module."""
         return None
 
 

@@ -189,9 +189,12 @@ def resolve(request: Request) -> Config:
         choose(registry, kind, getattr(request, kind), preset, given[kind])
         for kind in ("dataset", "augmenter", "head")
     )
-    backbone = Backbones(
-        [choose(registry, "backbone", n, preset, given["backbone"] | given[n]) for n in names]
-    )
+    members: list[Choice[Any]] = []
+    for name in names:
+        offer, prefix = registry.find("backbone", name), name if len(names) > 1 else "backbone"
+        own = given["backbone"] | given[name]
+        members.append(Choice(offer, *configure(plugin_class(offer), prefix, preset, own)))
+    backbone = Backbones(members)
     train, changed = _recipe(head, request.tune, preset, given["train"])
     return Config(request, dataset, backbone, augmenter, head, train, changed, protocol, preset)
 
@@ -216,10 +219,18 @@ def choose(
     registry: Registry, kind: str, name: str, preset: api.Preset, given: Mapping[str, Any]
 ) -> Choice[Any]:
     offer = registry.find(kind, name)
-    cls = plugin_class(offer)
-    values = cls.presets.get(preset, {})
-    plugin = options.build(cls, kind, values, given)
-    return Choice(offer, plugin, options.departures(plugin, values))
+    return Choice(offer, *configure(plugin_class(offer), kind, preset, given))
+
+
+def configure(
+    cls: type[P], kind: str, preset: api.Preset, given: Mapping[str, Any]
+) -> tuple[P, list[str]]:
+    """A plugin, and the options in which it departs from the preset."""
+    values, parsed = cls.presets.get(preset, {}), options.parse(cls, kind, given)
+    complete = parsed.keys() == cls.__dataclass_fields__.keys()  # as a finished run records them
+    implied = {} if complete else cls.implied(parsed)
+    plugin = cls(**options.parse(cls, kind, {**values, **implied}) | parsed)
+    return plugin, options.departures(plugin, values)
 
 
 def plugin_class(offer: Offer) -> type[api.Plugin]:
@@ -235,7 +246,7 @@ def plugin_class(offer: Offer) -> type[api.Plugin]:
 
 
 def path_of(given: PathArgument | None) -> Path | None:
-    return None if given is None else Path(given).expanduser().absolute()
+    return None if given is None else options.located(Path(given))
 
 
 def _recipe(
@@ -255,5 +266,5 @@ def _recipe(
         if name in FullRecipe.__dataclass_fields__ and name not in cls.__dataclass_fields__:
             needs = "--tune full" if cls is Recipe else f"a trainable head, not {head.name!r}"
             raise UserError(f"train.{name} would have no effect: it needs {needs}.")
-    recipe = options.build(cls, "train", values, given)
+    recipe = cls(**options.parse(cls, "train", {**values, **given}))
     return recipe, options.departures(recipe, values)

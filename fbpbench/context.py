@@ -1,4 +1,4 @@
-"""What the harness lends to augmenters and trainers: `api.Context`."""
+"""What the harness lends to augmenters, backbones and trainers: `api.Context`."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,18 +12,30 @@ from torch import Tensor
 
 from fbpbench import images as image_files
 from fbpbench import progress, tensors
-from fbpbench.api import Interpolation, Job
+from fbpbench.api import ImageFile, Interpolation, Job, Pixels, Trainer
 from fbpbench.cache import Cache, locked
+from fbpbench.corpus import Corpus, read_corpus
 from fbpbench.hardware import Hardware
+from fbpbench.outputs import blaming
+from fbpbench.pixelstore import stored_pixels
 from fbpbench.steps import take_steps
 from fbpbench.storage import content_digest, digest, replacing
 
 
 class RunContext:
-    def __init__(self, hardware: Hardware, cache: Cache, digests: Mapping[Path, str]) -> None:
+    def __init__(
+        self,
+        hardware: Hardware,
+        cache: Cache,
+        digests: Mapping[Path, str],
+        guarded: Sequence[bytes] = (),
+    ) -> None:
+        """`guarded` are the signatures of the evaluated dataset, which no corpus may hold."""
         self.hardware = hardware
         self.cache = cache
-        self._digests = dict(digests)
+        self.corpora: dict[Path, Corpus] = {}
+        self._guarded = guarded
+        self._digests: dict[ImageFile, str] = dict(digests.items())
         self._noted: set[str] = set()
         self._reports: dict[str, dict[str, Any]] = {}
 
@@ -39,37 +51,24 @@ class RunContext:
             self._noted.add(message)
             progress.note(message)
 
-    def pixels(self, images: Sequence[Path], size: int, interpolation: Interpolation) -> Tensor:
-        pixels = torch.empty(len(images), 3, size, size, dtype=torch.uint8)
-        decoded = image_files.batches(image_files.chunks(images, 64), size, interpolation)
-        with progress.bar("Reading images", len(images)) as advance:
-            for rows, batch in zip(pixels.split(64), decoded, strict=True):
-                rows.copy_(batch)
-                advance(len(batch))
-        return pixels
+    def pixels(self, images: Sequence[ImageFile], size: int, method: Interpolation) -> Pixels:
+        keys = [self.digest(image) for image in images]
+        return stored_pixels(images, keys, size, method, self.cache)
+
+    def corpus(self, path: Path) -> Sequence[ImageFile]:
+        if path not in self.corpora:
+            corpus = self.corpora[path] = read_corpus(path, self._guarded, self.cache)
+            self._digests.update(zip(corpus.images, corpus.digests, strict=True))
+        return self.corpora[path].images
 
     def train(self, job: Job) -> dict[str, Tensor]:
         model, checkpoint = self._files(job)
         with locked(model.with_name(".lock"), f"the {job.name}"):
             loaded = tensors.load(model)
             if loaded is None:
-                began = time.monotonic()
-                with self.hardware.seeded(job.name, job.seed):
-                    trainer = job.start(self)
-                curve = take_steps(
-                    trainer,
-                    job.steps,
-                    label=f"Training the {job.name}",
-                    stage=(job.name, job.seed),
-                    hardware=self.hardware,
-                    checkpoint=checkpoint,
-                )
-                report = {"n_images": len(job.images), "steps": job.steps, "curve": curve}
-                report["seconds"] = round(time.monotonic() - began, 1)
-                state = {name: t.cpu() for name, t in trainer.product.state_dict().items()}
-                tensors.save(model, state, report)
+                loaded = self.carry_out(job, checkpoint)
+                tensors.save(model, *loaded)
                 checkpoint.unlink(missing_ok=True)
-                loaded = state, report
         self._reports[self.key(job)] = loaded[1]
         return loaded[0]
 
@@ -90,14 +89,42 @@ class RunContext:
 
     # The rest is for the harness alone.
 
-    def digest(self, image: Path) -> str:
+    def digest(self, image: ImageFile) -> str:
         """The dataset's files are hashed once; a plugin may rewrite its own."""
         return self._digests.get(image) or content_digest(image)
 
     def key(self, job: Job) -> str:
+        return digest(self.identity(job), self.hardware.key, image_files.VERSION)
+
+    def identity(self, job: Job) -> str:
         data = [self.digest(image) for image in job.images], list(job.labels)
-        recipe = job.name, job.version, dict(job.settings), job.steps, job.seed
-        return digest(recipe, data, self.hardware.key, image_files.VERSION)
+        return digest(job.name, job.version, dict(job.settings), job.steps, job.seed, data)
+
+    def carry_out(
+        self,
+        job: Job,
+        checkpoint: Path,
+        lead: bool = True,
+        watch: Callable[[Trainer, int], None] = lambda trainer, done: None,
+    ) -> tuple[tensors.State, dict[str, Any]]:
+        """The product's state, and a report of the training."""
+        began = time.monotonic()
+        with blaming(f"The training of the {job.name}"):
+            with self.hardware.seeded(job.name, job.seed):
+                trainer = job.start(self)
+            curve = take_steps(
+                trainer,
+                job.steps,
+                label=f"Training the {job.name}",
+                stage=(job.name, job.seed),
+                hardware=self.hardware,
+                checkpoint=checkpoint,
+                lead=lead,
+                watch=watch,
+            )
+        report = {"n_images": len(job.images), "steps": job.steps, "curve": curve}
+        report["seconds"] = round(time.monotonic() - began, 1)
+        return {name: t.cpu() for name, t in trainer.product.state_dict().items()}, report
 
     def report(self, job: Job | None) -> dict[str, Any] | None:
         """The size, time and curve of a job that `train` has seen."""

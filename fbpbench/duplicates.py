@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from pathlib import Path
 
 import imagehash
 import numpy as np
@@ -12,6 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
 from fbpbench import images, progress
+from fbpbench.api import ImageFile
 from fbpbench.cache import Cache
 from fbpbench.rowstore import RowStore
 from fbpbench.storage import digest
@@ -21,7 +21,7 @@ from fbpbench.storage import digest
 NEAR_BITS = 36
 
 
-def sign(files: Mapping[str, Path], cache: Cache) -> tuple[dict[str, bytes], dict[str, str]]:
+def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes], dict[str, str]]:
     """Signatures by content hash, and the reason for each file that does not decode.
 
     A signature is 32 bytes of SHA-256 over the pixels, then 32 bytes of perceptual hash.
@@ -45,7 +45,7 @@ def sign(files: Mapping[str, Path], cache: Cache) -> tuple[dict[str, bytes], dic
     return {key: store.rows([key]).numpy().tobytes() for key in readable}, unreadable
 
 
-def _signature(path: Path) -> Tensor | str:
+def _signature(path: ImageFile) -> Tensor | str:
     try:
         image = images.decode(path)
     except images.UnreadableImage as error:
@@ -67,15 +67,38 @@ def sharing(values: Mapping[str, Hashable]) -> list[list[str]]:
 def near_pairs(signatures: Mapping[str, bytes]) -> list[tuple[str, str]]:
     """Pairs of ids that look alike without being identical."""
     ids = sorted(signatures)
-    packed = np.frombuffer(b"".join(signatures[name][32:] for name in ids), np.uint8)
-    signs = torch.from_numpy(np.unpackbits(packed).reshape(-1, 256)).float() * 2 - 1
+    signs = _signs([signatures[name] for name in ids])
     pairs = []
     for start in range(0, len(ids), 512):
-        agreement = signs[start : start + 512] @ signs[start:].T  # 256 - 2 × differing bits
-        for a, b in ((agreement >= 256 - 2 * NEAR_BITS).triu(1).nonzero() + start).tolist():
+        near = _near(signs[start : start + 512], signs[start:])
+        for a, b in (near.triu(1).nonzero() + start).tolist():
             if signatures[ids[a]] != signatures[ids[b]]:
                 pairs.append((ids[a], ids[b]))
     return pairs
+
+
+def among(signatures: Sequence[bytes], others: Sequence[bytes]) -> list[bool]:
+    """For each signature, whether one of the others is identical or near-identical."""
+    theirs = _signs(others)
+    blocks = (_near(_signs(block), theirs).any(1) for block in images.chunks(signatures, 512))
+    return [found for block in blocks for found in block.tolist()]
+
+
+def as_rows(signatures: Sequence[bytes]) -> Tensor:
+    return torch.from_numpy(np.frombuffer(bytearray().join(signatures), np.uint8).reshape(-1, 64))
+
+
+def from_rows(rows: Tensor) -> list[bytes]:
+    return [row.tobytes() for row in rows.numpy()]
+
+
+def _signs(signatures: Sequence[bytes]) -> Tensor:
+    """The perceptual hashes as ±1, (N, 256)."""
+    return torch.from_numpy(np.unpackbits(as_rows(signatures).numpy()[:, 32:], 1)).float() * 2 - 1
+
+
+def _near(first: Tensor, second: Tensor) -> Tensor:
+    return first @ second.T >= 256 - 2 * NEAR_BITS  # the product is 256 − 2 × differing bits
 
 
 def connect(ids: Iterable[str], links: Iterable[Sequence[str]]) -> dict[str, str]:

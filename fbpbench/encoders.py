@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fbpbench import images, tensors
-from fbpbench.api import Backbone, Encoder, Job, Sample
+from fbpbench import checkpoints, images, tensors
+from fbpbench.api import Backbone, Encoder, Job, Sample, UserError
 from fbpbench.config import Choice
 from fbpbench.context import RunContext
 from fbpbench.features import Extractor
@@ -22,12 +22,13 @@ class Encoders:
         self._latest: tuple[Path, Extractor] | None = None
 
     def job(self, train: Sequence[Sample]) -> Job | None:
-        return self.backbone.plugin.pretraining([sample.image for sample in train])
+        with blaming(self.backbone.title):
+            return self.backbone.plugin.pretraining([s.image for s in train], self.context)
 
     def fresh(self, train: Sequence[Sample], seed: int) -> Encoder:
         encoder = self._built(seed)
         if job := self.job(train):
-            encoder.module.load_state_dict(self.context.train(job))
+            load_weights(encoder, self.context.train(job), f"The trained {job.name}")
         return encoder
 
     def frozen(self, train: Sequence[Sample]) -> Extractor:
@@ -54,4 +55,15 @@ class Encoders:
 
     def _built(self, seed: int) -> Encoder:
         with self.context.hardware.seeded("backbone", seed), blaming(self.backbone.title):
-            return self.backbone.plugin.build()
+            encoder = self.backbone.plugin.build()
+        if saved := self.backbone.plugin.saved_weights():
+            load_weights(encoder, checkpoints.load(saved).state, str(saved))
+        return encoder
+
+
+def load_weights(encoder: Encoder, state: tensors.State, source: str) -> None:
+    try:
+        encoder.module.load_state_dict(state)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"{source} does not fit the backbone: {cause}") from error

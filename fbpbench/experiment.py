@@ -3,15 +3,19 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from pathlib import Path
 from typing import Any
 
-from fbpbench import progress
+from fbpbench import checkpoints, duplicates, progress
 from fbpbench.api import Part, Plan, UserError
 from fbpbench.audit import Audit, audit, insist
 from fbpbench.cache import Cache
 from fbpbench.config import Config, path_of
 from fbpbench.context import RunContext
+from fbpbench.encoders import Encoders
 from fbpbench.hardware import Hardware
+from fbpbench.names import some
 from fbpbench.outputs import blaming
 from fbpbench.protocols import Split, Splits, make_splits, training_part
 from fbpbench.sources import package_digest
@@ -74,6 +78,7 @@ class Experiment:
             "credit": data.credit,
             "synthetic": data.synthetic,
             "near_identical_pairs_across_splits": sum(map(self.splits.crosses, self.audit.near)),
+            "corpora": {path.name: c.record() for path, c in self.context.corpora.items()},
             "skipped": [
                 {"image": None if data.anonymise else p.image, "row": p.row, "kind": p.kind}
                 | {"known": p.known}
@@ -112,7 +117,22 @@ def prepare(config: Config) -> Experiment:
             folds.append(Fold(split, part, config.augmenter.plugin.plan(part)))
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
     digests = {sample.image: checked.digests[sample.id] for sample in checked.data.samples}
-    return Experiment(config, checked, splits, folds, seeds, RunContext(hardware, cache, digests))
+    context = RunContext(hardware, cache, digests, list(checked.signatures.values()))
+    for member in config.backbone.members:
+        Encoders(member, context).job(folds[0].part.samples)  # reads its corpus, or refuses it
+        if saved := member.plugin.saved_weights():
+            _require_unseen(saved, checked, splits)
+    return Experiment(config, checked, splits, folds, seeds, context)
+
+
+def _require_unseen(saved: Path, checked: Audit, splits: Splits) -> None:
+    tested = [sample.id for split in splits.splits for sample in split.test]
+    seen = duplicates.among([checked.signatures[n] for n in tested], checkpoints.load(saved).seen)
+    if leaked := list(compress(tested, seen)):
+        raise UserError(
+            f"{saved} was trained on {len(leaked)} of the test images, or on near copies:"
+            f"{some(leaked, 5)}\nTrain it with --exclude and the dataset's folder."
+        )
 
 
 def _require_target(checked: Audit, config: Config) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fbpbench import images
 from fbpbench.api import Encoder, Fit, InnerSplit, Labels, Preprocess, Scale, Task, TrainableHead
 from fbpbench.config import Config
+from fbpbench.context import RunContext
 from fbpbench.hardware import Hardware
 from fbpbench.learner import Fitted, Learner, Network
 from fbpbench.probe import probe
@@ -17,31 +18,25 @@ from fbpbench.recipe import Recipe
 from fbpbench.steps import take_steps
 
 
-@dataclass(frozen=True)
-class Crops:
-    """Images resized to 8/7 of the input (256 for 224), then cropped: at random, or centrally."""
+def loaded_size(preprocess: Preprocess) -> int:
+    """Images are resized to 8/7 of the input (256 for 224), then cropped."""
+    return preprocess.size + round(preprocess.size / 7)
 
-    paths: Sequence[Path]
-    preprocess: Preprocess
-    device: torch.device
 
-    def __call__(self, batches: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
-        size = self.preprocess.size
-        margin = round(size / 7)
-        groups = ([self.paths[row] for row in rows.tolist()] for rows in batches)
-        for pixels in images.batches(groups, size + margin, self.preprocess.interpolation):
-            corners = torch.full((len(pixels), 2), margin // 2)
-            flips = torch.zeros(len(pixels), dtype=torch.bool)
-            if training:
-                corners, flips = (
-                    torch.randint_like(corners, margin + 1),
-                    torch.rand(len(flips)) < 0.5,
-                )
-            placed = zip(pixels, corners.tolist(), strict=True)
-            crops = torch.stack([image[:, y : y + size, x : x + size] for image, (y, x) in placed])
-            crops[flips] = crops[flips].flip(3)
-            batch = images.normalise(crops.to(self.device), self.preprocess)
-            yield batch.contiguous(memory_format=torch.channels_last)
+def crop(pixels: Tensor, preprocess: Preprocess, device: torch.device, training: bool) -> Tensor:
+    """The network's input: a random crop and flip in training, else the centre."""
+    size, count = preprocess.size, len(pixels)
+    margin = pixels.shape[3] - size
+    corners = (
+        torch.randint(margin + 1, (count, 2)) if training else torch.full((count, 2), margin // 2)
+    )
+    placed = zip(pixels, corners.tolist(), strict=True)
+    crops = torch.stack([image[:, y : y + size, x : x + size] for image, (y, x) in placed])
+    if training:
+        flips = torch.rand(count) < 0.5
+        crops[flips] = crops[flips].flip(3)
+    batch = images.normalise(crops.to(device), preprocess)
+    return batch.contiguous(memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True)
@@ -52,16 +47,20 @@ class WholeModel:
     task: Task
     scale: Scale
     recipe: Recipe
-    hardware: Hardware
+    context: RunContext
+
+    @property
+    def hardware(self) -> Hardware:
+        return self.context.hardware
 
     @classmethod
-    def of(cls, encoder: Encoder, config: Config, scale: Scale, hardware: Hardware) -> "WholeModel":
+    def of(
+        cls, encoder: Encoder, config: Config, scale: Scale, context: RunContext
+    ) -> "WholeModel":
         head, recipe = config.head.plugin, config.train
         assert isinstance(head, TrainableHead)
         assert isinstance(recipe, Recipe)
-        return cls(
-            encoder, config.backbone.name, head, config.request.task, scale, recipe, hardware
-        )
+        return cls(encoder, config.backbone.name, head, config.request.task, scale, recipe, context)
 
     def fit(
         self, paths: Sequence[Path], labels: Labels, inner: InnerSplit, seed: int, checkpoint: Path
@@ -72,7 +71,12 @@ class WholeModel:
         with self.hardware.seeded("head", seed):
             network = self._network()
             self.head.prepare(network.head, labels.map(lambda tensor: tensor[rows.fit]))
-        crops = Crops(paths, self.encoder.preprocess, self.hardware.device)
+        preprocess = self.encoder.preprocess
+        pixels = self.context.pixels(paths, loaded_size(preprocess), preprocess.interpolation)
+
+        def crops(batches: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
+            return (crop(pixels[b], preprocess, self.hardware.device, training) for b in batches)
+
         learner = Learner(network, self.head, crops, labels, rows, self.recipe, self.hardware)
         curve = take_steps(
             learner,
@@ -94,9 +98,12 @@ class WholeModel:
         network.eval().to(self.hardware.device)
         # Every batch is full, so that an image's prediction does not depend on its company.
         size = self.recipe.batch_size
-        rows = torch.arange(len(paths) + -len(paths) % size) % len(paths)
-        crops = Crops(paths, self.encoder.preprocess, self.hardware.device)
-        outputs = [network.run(x, self.hardware) for x in crops(rows.split(size), training=False)]
+        groups = images.chunks([*paths, *[paths[0]] * (-len(paths) % size)], size)
+        preprocess, device = self.encoder.preprocess, self.hardware.device
+        outputs = [
+            network.run(crop(pixels, preprocess, device, training=False), self.hardware)
+            for pixels in images.batches(groups, loaded_size(preprocess), preprocess.interpolation)
+        ]
         return self.head.predict(torch.cat(outputs)[: len(paths)].cpu(), self.task, self.scale)
 
     def _network(self) -> Network:

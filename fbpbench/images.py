@@ -1,10 +1,11 @@
 """Decodes images to upright 8-bit RGB, in threads."""
 
 import warnings
+import zipfile
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -12,11 +13,20 @@ import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from fbpbench.api import Interpolation, Preprocess, UserError
+from fbpbench.api import ImageFile, Interpolation, Preprocess, UserError
 
 VERSION = 1  # raise it when the same file would decode to other pixels
 MAX_PIXELS = 210_000_000  # just above the largest phone cameras
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+READ_ERRORS = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 # Pillow's own limit is lower than ours, and only warns.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -27,14 +37,14 @@ B = TypeVar("B")
 
 
 class UnreadableImage(UserError):
-    def __init__(self, path: Path, reason: str) -> None:
+    def __init__(self, path: ImageFile, reason: str) -> None:
         super().__init__(f"Cannot read {path}: {reason}.")
         self.reason = reason
 
 
-def decode(path: Path) -> Image.Image:
+def decode(path: ImageFile) -> Image.Image:
     try:
-        with Image.open(path, formats=_FORMATS) as file:
+        with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image = ImageOps.exif_transpose(file)
@@ -43,7 +53,7 @@ def decode(path: Path) -> Image.Image:
         raise UnreadableImage(path, reason) from error
     except UnidentifiedImageError as error:
         raise UnreadableImage(path, "it is not a JPEG, PNG, WebP, BMP or TIFF image") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except READ_ERRORS as error:
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -53,12 +63,12 @@ def decode(path: Path) -> Image.Image:
 
 
 def batches(
-    groups: Iterable[Sequence[Path]], size: int, interpolation: Interpolation
+    groups: Iterable[Sequence[ImageFile]], size: int, interpolation: Interpolation
 ) -> Iterator[Tensor]:
     """uint8 (N, 3, size, size) for each group of files, decoded ahead of the consumer."""
     resampling = Image.Resampling[interpolation.upper()]
 
-    def load(paths: Sequence[Path]) -> Tensor:
+    def load(paths: Sequence[ImageFile]) -> Tensor:
         arrays = [np.asarray(decode(path).resize((size, size), resampling)) for path in paths]
         return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2)
 

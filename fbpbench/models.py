@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from fbpbench import tensors
+from fbpbench import duplicates, tensors
 from fbpbench.api import Fit, Scale, UserError
 
 FORMAT = 1
@@ -67,14 +66,12 @@ def load_backbone(run: Path, file: str) -> tensors.State:
 
 def save_seen(run: Path, signatures: Sequence[bytes]) -> None:
     """The signatures of the images that any split trained on."""
-    rows = torch.frombuffer(bytearray(b"".join(signatures)), dtype=torch.uint8)
-    state = {"signatures": rows.view(len(signatures), -1)}
+    state = {"signatures": duplicates.as_rows(signatures)}
     tensors.save(run / "models" / "seen.safetensors", state, {"format": FORMAT})
 
 
 def load_seen(run: Path) -> list[bytes]:
-    rows = _read(run / "models" / "seen.safetensors")[0]["signatures"]
-    return [row.tobytes() for row in rows.numpy()]
+    return duplicates.from_rows(_read(run / "models" / "seen.safetensors")[0]["signatures"])
 
 
 def _read(path: Path) -> tuple[tensors.State, dict[str, Any]]:

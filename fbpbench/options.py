@@ -1,9 +1,10 @@
 """Turns text and Python values into a plugin's typed options, and options into JSON."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import Field, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -11,24 +12,30 @@ from fbpbench.api import UserError
 from fbpbench.names import unknown
 from fbpbench.storage import content_digest
 
-T = TypeVar("T")
-
 
 class Remembered(str):
     """A path that a finished run was given. The file need not be there any more."""
 
 
-def build(cls: type[T], kind: str, preset: Mapping[str, Any], given: Mapping[str, Any]) -> T:
-    """An instance with the preset's values over the defaults, and the given values over both."""
+def parse(cls: type, kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given options of a dataclass, as the types that it declares."""
     declared = {f"{kind}.{field.name}": field for field in _fields(cls)}
     hints = get_type_hints(cls)
     values = {}
-    for name, value in {**preset, **given}.items():
+    for name, value in given.items():
         key = f"{kind}.{name}"
         if key not in declared:
             raise unknown(f"{kind} option", key, declared)
         values[name] = _parse(key, value, hints[name], declared[key])
-    return cls(**values)
+    return values
+
+
+def located(path: Path) -> Path:
+    """A relative path that does not exist here is looked for under FBPBENCH_DATA."""
+    path, home = path.expanduser(), os.environ.get("FBPBENCH_DATA")
+    if home and not path.exists() and (Path(home).expanduser() / path).exists():
+        path = Path(home).expanduser() / path
+    return Path(os.path.normpath(path.absolute()))
 
 
 def record(options: object) -> dict[str, Any]:
@@ -69,7 +76,7 @@ def _parse(key: str, value: Any, hint: Any, field: Field[Any]) -> Any:
         if isinstance(item, int | float) and most is not None and item > most:
             raise UserError(f"{key} must be at most {most}, not {item}.")
     if isinstance(parsed, Path) and not isinstance(value, Remembered):
-        parsed = parsed.expanduser().absolute()
+        parsed = located(parsed)
         if not parsed.exists():
             raise UserError(f"{key}: {parsed} does not exist.")
     return parsed
@@ -77,7 +84,7 @@ def _parse(key: str, value: Any, hint: Any, field: Field[Any]) -> Any:
 
 def _convert(key: str, value: Any, hint: Any) -> Any:
     adapter: TypeAdapter[Any] = TypeAdapter(hint, config=ConfigDict(allow_inf_nan=False))
-    readings = [value]
+    readings = [value, [value]] if isinstance(value, int | float) else [value]
     if isinstance(value, str):
         if value.lower() in ("none", "null") and type(None) in get_args(hint):
             return None

@@ -91,7 +91,7 @@ def _run_split(
         kept = [folder.keep_backbone(extract) for extract in extractors]
     else:
         encoders, kept = [backbone.fresh(part.samples, split_seed) for backbone in backbones], []
-        model = WholeModel.of(joined.join(encoders), config, part.scale, hardware)
+        model = WholeModel.of(joined.join(encoders), config, part.scale, context)
         checkpoint = folder.checkpoint(number, seed)
         with blaming(f"{head.title}, or the backbone {config.backbone.name!r} under it,"):
             fitted = model.fit(train_images, labels, inner, split_seed, checkpoint)

@@ -27,8 +27,13 @@ def take_steps(
     hardware: Hardware,
     checkpoint: Path | None,
     stop: Callable[[], bool] = lambda: False,
+    lead: bool = True,
+    watch: Callable[[Trainer, int], None] = lambda trainer, done: None,
 ) -> Curve:
-    """Train to the end. Each step has its own seed, so a resumed run equals an unbroken one."""
+    """Train to the end. Each step has its own seed, so a resumed run equals an unbroken one.
+
+    Of several processes, all read the checkpoint and the `lead` writes it.
+    """
     done, windows = 0, list[dict[str, list[float]]]()
     if checkpoint and (loaded := tensors.load(checkpoint)):
         _restore(trainer, loaded[0])
@@ -45,7 +50,8 @@ def take_steps(
             done += 1
             _add(windows[-1], values, f"{label} diverged at {done} of {steps}")
             windows[-1]["step"] = [done, 1]
-            if checkpoint and (began := time.monotonic()) >= due:
+            watch(trainer, done)
+            if lead and checkpoint and (began := time.monotonic()) >= due:
                 tensors.save(checkpoint, _capture(trainer), {"done": done, "windows": windows})
                 # A large model is saved less often, so that saving takes at most 5% of the time.
                 due = began + CHECKPOINT_SECONDS * max(1, time.monotonic() - began)

@@ -1,13 +1,15 @@
 """Content hashes, and files that are either whole or absent."""
 
 import hashlib
+import io
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "__pycache__")
 
@@ -17,12 +19,12 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def content_digest(path: Path) -> str:
+def content_digest(path: Path | zipfile.Path) -> str:
     """A hash of a file's bytes, or of the names and bytes of a folder's files."""
-    if path.is_dir():
+    if isinstance(path, Path) and path.is_dir():
         return digest([(f.relative_to(path).as_posix(), content_digest(f)) for f in walk(path)])
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
 
 
 def walk(folder: Path) -> list[Path]:
@@ -31,12 +33,12 @@ def walk(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)
         above = {path.resolve() for path in (here, *here.parents)}
-        folders[:] = [f for f in folders if _is_content(f) and (here / f).resolve() not in above]
-        found += [here / name for name in names if _is_content(name)]
+        folders[:] = [f for f in folders if is_content(f) and (here / f).resolve() not in above]
+        found += [here / name for name in names if is_content(name)]
     return sorted(found)
 
 
-def _is_content(name: str) -> bool:
+def is_content(name: str) -> bool:
     return not name.startswith((".", "~$")) and name.lower() not in _LITTER
 
 

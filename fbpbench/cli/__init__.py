@@ -1,10 +1,12 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
-from fbpbench.api import UserError
+from fbpbench.api import UserError, Workshop
 from fbpbench.cli.cache import cache
 from fbpbench.cli.run import run
 from fbpbench.names import unknown
@@ -39,11 +41,19 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
+def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
+    from fbpbench import workshop
+
+    return workshop.Workshop(device, precision, exclude)
+
+
 @click.group(
     cls=_Commands,
     commands=[run, cache],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="fbpbench")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """A benchmark suite for facial beauty prediction research."""
+    ctx.obj = _open_workshop

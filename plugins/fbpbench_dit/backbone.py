@@ -1,81 +1,158 @@
 """The `dit` backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from fbpbench.api import Backbone, Encoder, Job, Preprocess, Presets, UserError, option
-from fbpbench_dit.diffusion import TIMESTEPS
+from fbpbench.api import (
+    Backbone,
+    Context,
+    Encoder,
+    ImageFile,
+    Job,
+    Preprocess,
+    Presets,
+    UserError,
+    option,
+    saved_settings,
+)
+from fbpbench_dit.diffusion import TIMESTEPS, Noise
 from fbpbench_dit.features import Features
 from fbpbench_dit.model import DiT, Shape
 from fbpbench_dit.pretraining import VERSION, Denoising, Schedule
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
+Variant = Literal["tiny", "mini", "XS", "S", "B", "L", "XL"]
+_VARIANTS: Mapping[Variant, tuple[int, int, int]] = {  # depth, width, heads
+    "tiny": (2, 64, 2),
+    "mini": (4, 128, 4),
+    "XS": (6, 256, 4),
+    "S": (12, 384, 6),
+    "B": (12, 768, 12),
+    "L": (24, 1024, 16),
+    "XL": (28, 1152, 16),
+}
+
+
+def _variant(name: Variant) -> dict[str, Any]:
+    return {"variant": name, **dict(zip(("depth", "width", "heads"), _VARIANTS[name], strict=True))}
 
 
 @dataclass(frozen=True)
 class Dit(Backbone):
     presets: ClassVar[Presets] = {
-        "demo": {"depth": 2, "width": 64, "heads": 2, "steps": 150, "warmup": 20, "lr": 2e-3},
+        "demo": _variant("tiny") | {"steps": 150, "warmup": 20, "lr": 2e-3},
         "paper": {
-            **{"size": 256, "patch": 16, "depth": 12, "width": 768, "heads": 12},
+            **_variant("B"),
+            **{"size": 256, "patch": 16, "corpus": None, "block": "last", "grid": 1},
             **{"steps": 200_000, "batch_size": 256, "lr": 1e-4, "warmup": 0},
-            **{"corpus": None, "block": "last", "grid": 1},
         },
     }
 
-    size: int = option(32, "The side of the input, in pixels.", least=4)
-    patch: int = option(4, "The side of a patch.", least=1)
+    variant: Variant = option("mini", "A standard depth, width and number of heads.")
     depth: int = option(4, "The number of blocks.", least=1)
     width: int = option(128, "The size of a token.", least=4)
     heads: int = option(4, "Attention heads.", least=1)
+    size: int = option(32, "The side of the input, in pixels.", least=4)
+    patch: int = option(4, "The side of a patch.", least=1)
+
     pretrained: bool = option(True, "false skips the pre-training.")
-    corpus: Literal["train"] | None = option("train", "train: each split's training images.")
+    corpus: Literal["train"] | Path | None = option(
+        "train", "A folder or zip of faces, or train for each split's training images."
+    )
+    checkpoint: Path | None = option(None, "A model from `fbpbench dit pretrain`, used as it is.")
     steps: int = option(1000, "Pre-training steps.", least=1)
     batch_size: int = option(32, "Images in a step.", least=1)
+    accumulate: int = option(1, "Take each step in this many pieces, to save memory.", least=1)
     lr: float = option(1e-3, "AdamW's learning rate.", least=0)
     warmup: int = option(100, "Steps over which the rate rises.", least=0)
+    noise: Noise = option("linear", "The noise schedule.")
+    timesteps: int = option(
+        TIMESTEPS, "Train on this many of the least noisy timesteps.", least=1, most=TIMESTEPS
+    )
     seed: int = option(0, "Of the pre-training, which all of a run's seeds share.")
-    block: int | Literal["middle", "last"] = option("middle", "The block to read, from 1.", least=1)
+
+    block: Literal["middle", "last", "all"] | tuple[int, ...] = option(
+        "middle", "The blocks to read, from 1.", least=1
+    )
     timestep: int = option(10, "The timestep to condition on.", least=0, most=TIMESTEPS - 1)
-    grid: int = option(4, "Average the tokens over this many cells a side; 1 is the mean.", least=1)
+    grid: int = option(4, "Pool the tokens over this many cells a side; 1 is the mean.", least=1)
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        values = _variant(given["variant"]) if "variant" in given else {}
+        if given.get("checkpoint"):
+            saved = saved_settings(given["checkpoint"], "DiT")
+            for name, value in (values | dict(given)).items():
+                if saved.get(name, value) != value:
+                    raise UserError(
+                        f"backbone.{name}={value} does not fit the checkpoint, which was trained "
+                        f"with {saved[name]}. Leave the option out."
+                    )
+            return {**saved, "corpus": None}
+        return values
 
     def __post_init__(self) -> None:
         if self.size % self.patch:
             raise UserError("backbone.size must be a multiple of backbone.patch.")
         if self.width % self.heads or self.width % 4:
             raise UserError("backbone.width must be a multiple of 4 and of backbone.heads.")
-        if self._block > self.depth:
-            raise UserError(f"backbone.block is {self.block}, but there are {self.depth} blocks.")
-        if self.grid > self._shape.grid:
-            raise UserError(f"backbone.grid is over the {self._shape.grid} patches of a side.")
-        if self.pretrained and self.corpus is None:
+        if not 0 < max(self._blocks, default=0) <= self.depth:
+            raise UserError(f"backbone.block must name some of the {self.depth} blocks.")
+        if self.grid > self.shape.grid:
+            raise UserError(f"backbone.grid is over the {self.shape.grid} patches of a side.")
+        if self.accumulate > self.batch_size:
+            raise UserError("backbone.accumulate is over backbone.batch_size.")
+        if self.checkpoint and self.corpus:
+            raise UserError("Give backbone.checkpoint or backbone.corpus, not both.")
+        if not self.pretrained and (self.checkpoint or isinstance(self.corpus, Path)):
+            raise UserError("backbone.pretrained=false would ignore the corpus or the checkpoint.")
+        if self.pretrained and not (self.corpus or self.checkpoint):
             raise UserError(
-                "Diff-FBP pre-trains on a separate corpus of faces (FFHQ), and none is given. To "
-                "use each split's training images instead, add --set backbone.corpus=train."
+                "Diff-FBP pre-trains on a separate corpus of faces. Give FFHQ with --set "
+                "backbone.corpus=PATH, or a model with backbone.checkpoint=PATH. To use each "
+                "split's training images instead, set backbone.corpus=train."
             )
 
     def build(self) -> Encoder:
-        module = Features(DiT(self._shape), self._block, self.timestep, self.grid)
-        trained_on = (
-            "each split's training images" if self.pretrained else "nothing (random weights)"
-        )
-        return Encoder(module, Preprocess(self.size), trained_on)
+        module = Features(DiT(self.shape), self._blocks, self.timestep, self.grid)
+        return Encoder(module, Preprocess(self.size), self._trained_on)
 
-    def pretraining(self, images: Sequence[Path]) -> Job | None:
-        if not self.pretrained:
+    def saved_weights(self) -> Path | None:
+        return self.checkpoint
+
+    def pretraining(self, images: Sequence[Path], context: Context) -> Job | None:
+        if self.checkpoint or not self.pretrained:
             return None
-        schedule = Schedule(self.lr, self.batch_size, self.warmup)
-        settings = asdict(self._shape) | asdict(schedule)
-        start = partial(Denoising, self._shape, schedule, images)
+        return self.job(context.corpus(self.corpus) if isinstance(self.corpus, Path) else images)
+
+    def job(self, images: Sequence[ImageFile], accelerator: "Accelerator | None" = None) -> Job:
+        schedule = Schedule(
+            self.steps, self.lr, self.batch_size, self.warmup, self.noise, self.timesteps
+        )
+        start = partial(Denoising, self.shape, schedule, images, self.accumulate, accelerator)
+        settings = asdict(self.shape) | asdict(schedule) | {"seed": self.seed}
         return Job("DiT", VERSION, settings, images, self.steps, self.seed, start)
 
     @property
-    def _shape(self) -> Shape:
+    def shape(self) -> Shape:
         return Shape(self.size, self.patch, self.depth, self.width, self.heads)
 
     @property
-    def _block(self) -> int:
-        if isinstance(self.block, int):
+    def _blocks(self) -> Sequence[int]:
+        if isinstance(self.block, tuple):
             return self.block
-        return self.depth if self.block == "last" else (self.depth + 1) // 2
+        middle, every = (self.depth + 1) // 2, range(1, self.depth + 1)
+        return {"middle": [middle], "last": [self.depth], "all": every}[self.block]
+
+    @property
+    def _trained_on(self) -> str:
+        if self.checkpoint:
+            return f"the corpus of {self.checkpoint.name}"
+        if not self.pretrained:
+            return "nothing (random weights)"
+        return self.corpus.name if isinstance(self.corpus, Path) else "each split's training images"

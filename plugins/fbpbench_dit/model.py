@@ -115,16 +115,16 @@ class DiT(nn.Module):
         self.modulation = _zero_linear(width, 2 * width)
         self.out = _zero_linear(width, values)
 
-    def encode(self, images: Tensor, t: Tensor, depth: int) -> tuple[Tensor, Tensor]:
-        """The tokens (B, N, D) after `depth` blocks, and the conditioning (B, 1, D)."""
+    def begin(self, images: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+        """The first block's tokens (B, N, D), and the conditioning (B, 1, D)."""
         c = self.time(sinusoids(t, _FREQUENCIES))[:, None]  # Eq. 4
         h = self.embed(patchify(images, self.shape.patch)) + self.positions  # Eq. 3
-        for block in list(self.blocks)[:depth]:
-            h = block(h, c)
         return h, c
 
     def forward(self, images: Tensor, t: Tensor) -> Tensor:
         """The predicted noise (B, 3, H, W)."""
-        h, c = self.encode(images, t, self.shape.depth)
+        h, c = self.begin(images, t)
+        for block in self.blocks:
+            h = block(h, c)
         shift, scale = self.modulation(silu(c)).chunk(2, 2)
         return unpatchify(self.out(ada_ln(h, shift, scale)), self.shape.patch)

@@ -1,26 +1,40 @@
 """Pre-training by denoising (Diff-FBP's Eq. 2)."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from fbpbench.api import Context, Trainer
-from fbpbench_dit.diffusion import TIMESTEPS, add_noise
+from fbpbench.api import Context, ImageFile, Trainer
+from fbpbench_dit.diffusion import Noise, add_noise, alpha_bars
 from fbpbench_dit.model import DiT, Shape
 
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
 VERSION = 1
+_HELD_OUT, _CHECKS = 128, 20  # at most this many images, scored this many times
 
 
 @dataclass(frozen=True)
 class Schedule:
+    steps: int
     lr: float
     batch_size: int
     warmup: int
+    noise: Noise
+    timesteps: int
+
+    @property
+    def levels(self) -> Tensor:
+        return alpha_bars(self.noise)[: self.timesteps]
 
 
 def average_decay(step: int) -> float:
@@ -29,33 +43,79 @@ def average_decay(step: int) -> float:
 
 
 class Denoising(Trainer):
+    """Every process draws the whole batch and learns from its own share, in `accumulate` pieces.
+    So neither number changes what is learnt, beyond rounding."""
+
     def __init__(
-        self, shape: Shape, schedule: Schedule, images: Sequence[Path], context: Context
+        self,
+        shape: Shape,
+        schedule: Schedule,
+        images: Sequence[ImageFile],
+        accumulate: int,
+        accelerator: Accelerator | None,
+        context: Context,
     ) -> None:
         self.schedule, self.context = schedule, context
-        self.model = DiT(shape).to(context.device)
-        self.average = deepcopy(self.model).requires_grad_(False)
-        self.optimiser = torch.optim.AdamW(self.model.parameters(), weight_decay=0, fused=True)
+        self.accumulate, self.accelerator = accumulate, accelerator
+        model = DiT(shape).to(context.device)
+        self.average = deepcopy(model).requires_grad_(False)
+        self.model = accelerator.prepare_model(model) if accelerator else model
+        self.optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True)
+        self.levels = schedule.levels.to(context.device)
         self.pixels = context.pixels(images, shape.size, "bicubic")
-        self.parts = {"model": self.model, "average": self.average, "optimiser": self.optimiser}
+        order, count = torch.randperm(len(images)), min(_HELD_OUT, len(images) // 20)
+        self.held_out, self.learnt = order[:count], order[count:]
+        self.parts = {"model": model, "average": self.average, "optimiser": self.optimiser}
         self.product = nn.ModuleDict({"dit": self.average})  # the keys that `Features` has
 
     def step(self, index: int) -> Mapping[str, float]:
-        count, device = self.schedule.batch_size, self.context.device
-        images = self.pixels[torch.randint(len(self.pixels), (count,))].to(device) / 127.5 - 1
-        images = torch.where(
-            torch.rand(count, 1, 1, 1, device=device) < 0.5, images.flip(3), images
-        )
-        t, noise = torch.randint(TIMESTEPS, (count,), device=device), torch.randn_like(images)
-        with self.context.autocast():
-            predicted = self.model(add_noise(images, t, noise), t)
-        loss = mse_loss(predicted.float(), noise)
-
         warmed = min(1, (index + 1) / (self.schedule.warmup + 1))
         self.optimiser.param_groups[0]["lr"] = self.schedule.lr * warmed
         self.optimiser.zero_grad()
-        loss.backward()
+        values = {"loss": self._backward()}
         self.optimiser.step()
         for mean, value in zip(self.average.parameters(), self.model.parameters(), strict=True):
             mean.lerp_(value.detach(), 1 - average_decay(index))
-        return {"loss": loss.item()}
+        left, interval = self.schedule.steps - 1 - index, -(-self.schedule.steps // _CHECKS)
+        if len(self.held_out) and left % interval == 0:
+            values["held_out_loss"] = self._held_out_loss()
+        return values
+
+    def _backward(self) -> float:
+        count, device, team = self.schedule.batch_size, self.context.device, self.accelerator
+        rows = self.learnt[torch.randint(len(self.learnt), (count,))]
+        flips = torch.rand(count, 1, 1, 1, device=device) < 0.5
+        t = torch.randint(len(self.levels), (count,), device=device)
+        noise = torch.randn(count, 3, *[self.average.shape.size] * 2, device=device)
+
+        rank, processes = (team.process_index, team.num_processes) if team else (0, 1)
+        pieces = torch.arange(count).tensor_split(processes)[rank].tensor_split(self.accumulate)
+        total = torch.zeros((), device=device)
+        for piece in pieces:
+            images = self._images(rows[piece])
+            images = torch.where(flips[piece], images.flip(3), images)
+            with team.no_sync(self.model) if team and piece is not pieces[-1] else nullcontext():
+                share = self._loss(self.model, images, t[piece], noise[piece]) * len(piece) / count
+                (share * processes).backward()  # the processes' gradients are averaged
+            total += share.detach()
+        return float(team.reduce(total, "sum") if team else total)
+
+    @torch.no_grad()
+    def _held_out_loss(self) -> float:
+        """Of the averaged weights, with the same noise every time."""
+        generator, device = torch.Generator().manual_seed(0), self.context.device
+        times = torch.linspace(0, len(self.levels) - 1, len(self.held_out)).long().to(device)
+        total = 0.0
+        for rows, t in zip(self.held_out.split(16), times.split(16), strict=True):
+            images = self._images(rows)
+            noise = torch.randn(images.shape, generator=generator).to(device)
+            total += float(self._loss(self.average, images, t, noise)) * len(rows)
+        return total / len(self.held_out)
+
+    def _images(self, rows: Tensor) -> Tensor:
+        return self.pixels[rows].to(self.context.device) / 127.5 - 1
+
+    def _loss(self, model: nn.Module, images: Tensor, t: Tensor, noise: Tensor) -> Tensor:
+        with self.context.autocast():
+            predicted = model(add_noise(images, self.levels[t], noise), t)
+        return mse_loss(predicted.float(), noise)

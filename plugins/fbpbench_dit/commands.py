@@ -1,0 +1,109 @@
+"""`fbpbench dit`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from fbpbench.api import OpenWorkshop, Preset, Trainer, UserError
+
+_EXISTING = click.Path(exists=True, path_type=Path)
+_device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
+_precision = click.option(
+    "--precision", type=click.Choice(["auto", "fp32", "bf16"]), default="auto"
+)
+
+
+@click.group(context_settings={"show_default": True})
+def dit() -> None:
+    """Pre-train Diff-FBP's Diffusion Transformer, and see what it learnt."""
+
+
+@dit.command()
+@click.option("--corpus", type=_EXISTING, required=True, help="A folder or zip of faces.")
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True)
+@click.option("--preset", type=click.Choice(["demo", "small", "paper"]), default="small")
+@click.option("--set", "settings", metavar="backbone.OPTION=VALUE", multiple=True)
+@click.option(
+    "--exclude",
+    type=_EXISTING,
+    multiple=True,
+    help="A folder or zip of images to leave out: each dataset that you will test on.",
+)
+@click.option("--sheets", type=click.IntRange(0), default=10, help="Sample sheets along the way.")
+@_device
+@_precision
+@click.pass_obj
+def pretrain(
+    open_workshop: OpenWorkshop,
+    corpus: Path,
+    out: Path,
+    preset: Preset,
+    settings: Sequence[str],
+    exclude: Sequence[Path],
+    sheets: int,
+    device: str,
+    precision: str,
+) -> None:
+    """Train on a corpus. The same command resumes; `accelerate launch` spreads it over GPUs."""
+    from fbpbench_dit.backbone import Dit
+    from fbpbench_dit.pretraining import Denoising
+    from fbpbench_dit.samples import draw_sheet
+    from fbpbench_dit.team import joining
+
+    with joining(device) as (team, own_device):
+        workshop = open_workshop(own_device, precision, exclude)
+        options = workshop.options(
+            Dit, "backbone", preset, [*settings, f"backbone.corpus={corpus.absolute()}"]
+        )
+        if team and options.batch_size < team.num_processes * options.accumulate:
+            raise UserError("backbone.batch_size must be at least processes × backbone.accumulate.")
+        lead = team is None or team.is_main_process
+        due = {options.steps * n // sheets for n in range(1, sheets + 1)}
+
+        def watch(trainer: Trainer, done: int) -> None:
+            if lead and done in due and isinstance(trainer, Denoising):
+                sheet = out / "samples" / f"step{done:07}.png"
+                draw_sheet(trainer.average, trainer.levels, workshop, sheet, 16, 25, 0)
+
+        workshop.train_into(options.job(workshop.corpus(corpus), team), out, lead, watch)
+    if lead:
+        click.echo(f"Use it with: fbpbench run --backbone dit --set backbone.checkpoint={out}")
+
+
+@dit.command()
+@click.argument("checkpoint", type=_EXISTING)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="samples.png")
+@click.option("--count", type=click.IntRange(1), default=36)
+@click.option("--steps", type=click.IntRange(1, 1000), default=50, help="Of denoising.")
+@click.option("--seed", type=click.IntRange(0), default=0)
+@_device
+@_precision
+@click.pass_obj
+def sample(
+    open_workshop: OpenWorkshop,
+    checkpoint: Path,
+    out: Path,
+    count: int,
+    steps: int,
+    seed: int,
+    device: str,
+    precision: str,
+) -> None:
+    """Draw a sheet of faces from a model that `dit pretrain` finished."""
+    from fbpbench_dit.backbone import Dit
+    from fbpbench_dit.diffusion import TIMESTEPS, alpha_bars
+    from fbpbench_dit.features import Features
+    from fbpbench_dit.samples import draw_sheet
+
+    workshop = open_workshop(device, precision)
+    settings = [f"backbone.checkpoint={checkpoint.absolute()}", "backbone.grid=1"]
+    options = workshop.options(Dit, "backbone", "small", settings)
+    module = options.build().module.to(workshop.device)
+    assert isinstance(module, Features)
+    module.load_state_dict(workshop.load(checkpoint))
+    if options.timesteps < TIMESTEPS:
+        workshop.note("This model never saw pure noise, so its samples will lack large shapes.")
+    levels = alpha_bars(options.noise)[: options.timesteps]
+    draw_sheet(module.dit, levels, workshop, out, count, steps, seed)
+    click.echo(out)

@@ -1,0 +1,28 @@
+"""The processes that `accelerate launch` or `torchrun` started."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import torch
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+
+
+@contextmanager
+def joining(device: str) -> Iterator[tuple[Accelerator | None, str]]:
+    """The team, if this process is one of several, and the device that is its own."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield None, device
+        return
+    from accelerate import Accelerator
+
+    # The harness sets the precision, so accelerate's own setting must not apply too.
+    team = Accelerator(cpu=device == "cpu" or not torch.cuda.is_available(), mixed_precision="no")
+    yield team, str(team.device) if team.device.type == "cuda" else "cpu"
+    team.wait_for_everyone()
+    team.end_training()
