@@ -262,6 +262,9 @@ class Context(Protocol):
     def corpus(self, path: Path) -> Sequence[ImageFile]:
         """The readable images of a folder or zip, less any that the evaluated dataset has."""
 
+    def save_image(self, pixels: Tensor) -> Path:
+        """A cached PNG of uint8 (3, H, W)."""
+
     def train(self, job: Job) -> dict[str, Tensor]:
         """The state of the job's product: from the cache, resumed, or trained now."""
 

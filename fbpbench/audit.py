@@ -16,6 +16,10 @@ from fbpbench.outputs import blaming
 from fbpbench.storage import content_digest, digest
 
 
+class DatasetNotFound(UserError):
+    pass
+
+
 @dataclass(frozen=True)
 class Audit:
     data: Data
@@ -116,7 +120,7 @@ def _locate(name: str, dataset: Dataset, data_dir: Path | None) -> Path:
     else:
         cause = f"Say where the dataset {name!r} is, with --data-dir PATH"
         cause += " or FBPBENCH_DATA." if dataset.usual_names else "."
-    raise UserError(f"{cause}\n{dataset.instructions}".strip())
+    raise DatasetNotFound(f"{cause}\n{dataset.instructions}".strip())
 
 
 def _once_each(samples: Sequence[Sample], problems: list[Problem]) -> Iterator[Sample]:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from fbpbench import progress
 from fbpbench.storage import walk, write_json
 
-Section = Literal["data", "signatures", "pixels", "features", "models", "synthetic"]
+Section = Literal["data", "signatures", "pixels", "features", "models", "synthetic", "runs"]
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,10 @@ class Request:
     def of(cls, given: Mapping[str, Any]) -> "Request":
         for key in given.keys() - cls.__dataclass_fields__.keys():
             raise unknown("option", key, cls.__dataclass_fields__)
+        for key, value in given.items():
+            optional = value is None and getattr(cls, key) is None
+            if key not in ("seeds", "set") and not (optional or isinstance(value, str | PathLike)):
+                raise UserError(f"{key} must be text, not {value!r}.")
         return cls(**given)
 
 
@@ -195,7 +199,7 @@ def resolve(request: Request) -> Config:
         own = given["backbone"] | given[name]
         members.append(Choice(offer, *configure(plugin_class(offer), prefix, preset, own)))
     backbone = Backbones(members)
-    train, changed = _recipe(head, request.tune, preset, given["train"])
+    train, changed = recipe_for(head, request.tune, preset, given["train"])
     return Config(request, dataset, backbone, augmenter, head, train, changed, protocol, preset)
 
 
@@ -222,14 +226,24 @@ def choose(
     return Choice(offer, *configure(plugin_class(offer), kind, preset, given))
 
 
+def choose_one(kind: str, name: str, preset: api.Preset, settings: Settings) -> Choice[Any]:
+    """For a command that uses a single plugin."""
+    return choose(discover(), kind, name, preset, only(kind, settings))
+
+
+def only(kind: str, settings: Settings) -> dict[str, Any]:
+    given = by_kind(settings)
+    for other in (other for other in given if given[other] and other != kind):
+        raise UserError(f"This command takes {kind} options only, not {other} options.")
+    return given[kind]
+
+
 def configure(
     cls: type[P], kind: str, preset: api.Preset, given: Mapping[str, Any]
 ) -> tuple[P, list[str]]:
     """A plugin, and the options in which it departs from the preset."""
     values, parsed = cls.presets.get(preset, {}), options.parse(cls, kind, given)
-    complete = parsed.keys() == cls.__dataclass_fields__.keys()  # as a finished run records them
-    implied = {} if complete else cls.implied(parsed)
-    plugin = cls(**options.parse(cls, kind, {**values, **implied}) | parsed)
+    plugin = cls(**options.parse(cls, kind, {**values, **cls.implied(parsed)}) | parsed)
     return plugin, options.departures(plugin, values)
 
 
@@ -249,7 +263,7 @@ def path_of(given: PathArgument | None) -> Path | None:
     return None if given is None else options.located(Path(given))
 
 
-def _recipe(
+def recipe_for(
     head: Choice[api.Head], tune: api.Tune, preset: api.Preset, given: Mapping[str, Any]
 ) -> tuple[Arithmetic, list[str]]:
     cls: type[Arithmetic] = Arithmetic

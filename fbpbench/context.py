@@ -61,6 +61,12 @@ class RunContext:
             self._digests.update(zip(corpus.images, corpus.digests, strict=True))
         return self.corpora[path].images
 
+    def save_image(self, pixels: Tensor) -> Path:
+        path = self.cache.path("synthetic", "drawn") / f"{tensors.state_digest({'': pixels})}.png"
+        if not _decodes(path):
+            _write_png(path, pixels)
+        return path
+
     def train(self, job: Job) -> dict[str, Tensor]:
         model, checkpoint = self._files(job)
         with locked(model.with_name(".lock"), f"the {job.name}"):
@@ -81,9 +87,7 @@ class RunContext:
             for index, path in enumerate(paths):
                 if not _decodes(path):
                     with self.hardware.seeded(job.name, job.seed, keys[index]):
-                        pixels = draw(index).permute(1, 2, 0).cpu().numpy()
-                    with replacing(path) as temporary:
-                        Image.fromarray(pixels).save(temporary, "PNG")
+                        _write_png(path, draw(index))
                 advance(1)
         return paths
 
@@ -140,6 +144,11 @@ class RunContext:
     def _files(self, job: Job) -> tuple[Path, Path]:
         folder = self.cache.path("models", self.key(job))
         return folder / "model.safetensors", folder / "checkpoint.safetensors"
+
+
+def _write_png(path: Path, pixels: Tensor) -> None:
+    with replacing(path) as temporary:
+        Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy()).save(temporary, "PNG")
 
 
 def _decodes(path: Path) -> bool:

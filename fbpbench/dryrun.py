@@ -1,6 +1,6 @@
 """Lists what a run would do, without training, downloading or writing a result."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fbpbench import results
 from fbpbench.api import Job
@@ -11,8 +11,7 @@ from fbpbench.recipe import Recipe
 from fbpbench.runfolder import RunFolder
 
 
-@dataclass(frozen=True)
-class Stage:
+class Stage(NamedTuple):
     fold: int | None
     stage: str
     size: str

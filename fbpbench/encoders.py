@@ -1,7 +1,8 @@
 """Builds the backbones that each split needs, pre-training those that ask."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fbpbench import checkpoints, images, tensors
 from fbpbench.api import Backbone, Encoder, Job, Sample, UserError
@@ -40,10 +41,9 @@ class Encoders:
         return self._latest[1]
 
     def feature_folder(self, train: Sequence[Sample]) -> Path:
-        job = self.job(train)
-        plugin = self.backbone.record, self.backbone.source, job and self.context.key(job)
-        key = digest(plugin, self.context.hardware.key, images.VERSION)
-        return self.context.cache.path("features", key)
+        return feature_folder(
+            self.backbone.record, self.backbone.source, self.job(train), self.context
+        )
 
     def starting_point(self, train: Sequence[Sample], frozen: bool) -> tuple[str, list[float]]:
         """A hash of the weights and a sketch of the output, before any training here."""
@@ -59,6 +59,13 @@ class Encoders:
         if saved := self.backbone.plugin.saved_weights():
             load_weights(encoder, checkpoints.load(saved).state, str(saved))
         return encoder
+
+
+def feature_folder(
+    record: Mapping[str, Any], source: str, job: Job | None, context: RunContext
+) -> Path:
+    key = digest((record, source, job and context.key(job)), context.hardware.key, images.VERSION)
+    return context.cache.path("features", key)
 
 
 def load_weights(encoder: Encoder, state: tensors.State, source: str) -> None:

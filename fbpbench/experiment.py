@@ -17,7 +17,7 @@ from fbpbench.encoders import Encoders
 from fbpbench.hardware import Hardware
 from fbpbench.names import some
 from fbpbench.outputs import blaming
-from fbpbench.protocols import Split, Splits, make_splits, training_part
+from fbpbench.protocols import Split, Splits, make_splits, require_target, training_part
 from fbpbench.sources import package_digest
 from fbpbench.storage import digest
 
@@ -71,6 +71,7 @@ class Experiment:
         data = self.audit.data
         return {
             "n_samples": len(data.samples),
+            "images": digest(sorted(self.audit.digests.values()))[:16],
             "split_source": self.splits.source,
             "labels_read": sorted(self.config.wanted),
             "score_range": data.scale.score_range,
@@ -94,7 +95,7 @@ def prepare(config: Config) -> Experiment:
     dataset = config.dataset
     checked = audit(dataset.name, dataset.plugin, path_of(request.data_dir), config.wanted, cache)
     insist(checked.data, dataset.plugin.skip_bad)
-    _require_target(checked, config)
+    require_target(checked, dataset.name, dataset.plugin, request.task)
 
     splits = make_splits(checked, config.protocol, path_of(request.split_file))
     if dropped := sum(split.n_dropped for split in splits.splits):
@@ -132,19 +133,4 @@ def _require_unseen(saved: Path, checked: Audit, splits: Splits) -> None:
         raise UserError(
             f"{saved} was trained on {len(leaked)} of the test images, or on near copies:"
             f"{some(leaked, 5)}\nTrain it with --exclude and the dataset's folder."
-        )
-
-
-def _require_target(checked: Audit, config: Config) -> None:
-    name, samples = config.dataset.name, checked.data.samples
-    if config.request.task == "regression" and any(s.score is None for s in samples):
-        raise UserError(
-            f"The dataset {name!r} has no scores, so it cannot be used for regression. "
-            "Use --task classification."
-        )
-    if config.request.task == "classification" and any(s.label is None for s in samples):
-        edges = hasattr(config.dataset.plugin, "class_edges")
-        raise UserError(
-            f"The dataset {name!r} has no classes, so it cannot be used for classification."
-            + " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say." * edges
         )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from datetime import timedelta
 
 from rich.console import Console
@@ -25,15 +26,32 @@ _bars = Progress(
 )
 
 
+@dataclass
+class _Manner:
+    bars: bool = True
+    said: set[str] | None = None
+
+
+_manner = _Manner()
+
+
+def as_worker(bars: bool) -> None:
+    """In a sweep, say each thing once, and draw no bars where several workers share a terminal."""
+    _manner.bars, _manner.said = bars, _manner.said or set()
+
+
 def note(message: str) -> None:
-    _console.print(message)
+    if message not in (_manner.said or ()):
+        _console.print(message)
+    if _manner.said is not None:
+        _manner.said.add(message)
 
 
 @contextmanager
 def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show one piece of work. Yields a function that advances it. Bars nest."""
     logged = time.monotonic()
-    outermost = not _bars.tasks
+    outermost, drawn = not _bars.tasks, _console.is_terminal and _manner.bars
     identity = _bars.add_task(label, total=total, completed=done)
     task = _bars.tasks[-1]
     _bars.advance(identity, 0)
@@ -41,14 +59,14 @@ def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]
     def advance(amount: int) -> None:
         nonlocal logged
         _bars.advance(identity, amount)
-        if not _console.is_terminal and time.monotonic() - logged > LOG_SECONDS:
+        if not drawn and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()
             pace = (task.elapsed or 0) / (task.completed - done)
             left = timedelta(seconds=round(pace * (total - task.completed)))
             note(f"{label}: {task.completed:.0f}/{total}, {left} left")
 
     try:
-        with _bars if outermost and _console.is_terminal else nullcontext():
+        with _bars if outermost and drawn else nullcontext():
             yield advance
     finally:
         _bars.remove_task(identity)

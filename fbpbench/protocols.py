@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbpbench import partition
-from fbpbench.api import Part, Row, Sample, Scale, TableFormat, Task, UserError
+from fbpbench.api import Dataset, Part, Row, Sample, Scale, TableFormat, Task, UserError
 from fbpbench.audit import Audit
 from fbpbench.lookup import NameIndex
 from fbpbench.names import some
@@ -81,8 +81,27 @@ def make_splits(audit: Audit, protocol: str, split_file: Path | None = None) -> 
         folds, source = partition.deal(strata, audit.similar, 5, protocol), "generated"
         if protocol == "8:2":
             folds = {name: int(fold == 1) for name, fold in folds.items()}
-    count = 5 if (source, protocol) == ("generated", "5fold") else max(1, *folds.values())
+    return from_folds(audit, folds, source, 5 if protocol == "5fold" else 1)
+
+
+def from_folds(audit: Audit, folds: Mapping[str, int], source: str, least: int = 1) -> Splits:
+    """`folds` has the fold that tests each sample, or 0 for one that is only trained on."""
+    count = max(least, *folds.values())
     return Splits([_split(audit, folds, fold) for fold in range(1, count + 1)], source, folds)
+
+
+def require_target(audit: Audit, name: str, dataset: Dataset, task: Task) -> None:
+    if task == "regression" and any(sample.score is None for sample in audit.data.samples):
+        raise UserError(
+            f"The dataset {name!r} has no scores, so it cannot be used for regression. "
+            "Use --task classification."
+        )
+    if task == "classification" and any(sample.label is None for sample in audit.data.samples):
+        hint = " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
+        raise UserError(
+            f"The dataset {name!r} has no classes, so it cannot be used for classification."
+            + hint * hasattr(dataset, "class_edges")
+        )
 
 
 def training_part(split: Split, scale: Scale, task: Task) -> Part:

@@ -6,14 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, Field, FiniteFloat, PositiveInt, ValidationError
+from pydantic import ValidationError
 
 from fbpbench.api import UserError
+from fbpbench.schema import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SCHEMA = 1
-RESULT, PREDICTIONS = "result.json", "predictions.csv"
+RESULT, PREDICTIONS, REPORT = "result.json", "predictions.csv", "report.html"
 PREDICTION_COLUMNS = ("seed", "fold", "image", "prediction")
 METRICS = {
     "regression": {"pcc": "PCC", "srcc": "SRCC", "mae": "MAE", "rmse": "RMSE"},
@@ -54,6 +58,15 @@ class Result:
         return list(self.record["splits"])
 
     @property
+    def n_folds(self) -> int:
+        return int(max(split["fold"] for split in self.splits))
+
+    @property
+    def table(self) -> tuple[str, str, str]:
+        """Runs can be compared only if these agree: dataset, task and fingerprint."""
+        return self.config["dataset"]["name"], self.config["task"], self.record["fingerprint"]
+
+    @property
     def headings(self) -> Mapping[str, str]:
         """The task's metrics, the primary one first."""
         return METRICS[self.config["task"]]
@@ -61,6 +74,13 @@ class Result:
     @property
     def primary(self) -> str:
         return next(iter(self.headings))
+
+    def frame(self) -> "pd.DataFrame":
+        """A row for each split, with its sizes and metrics."""
+        import pandas as pd
+
+        keys = ("seed", "fold", "n_train", "n_synthetic", "n_test")
+        return pd.DataFrame([{key: s[key] for key in keys} | s["metrics"] for s in self.splits])
 
 
 def unit(splits: Sequence[Mapping[str, Any]]) -> Literal["fold", "seed"]:
@@ -97,6 +117,7 @@ def validation(splits: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float
 
 
 def read(folder: Path) -> Result:
+    folder = folder.parent if folder.name == RESULT else folder
     path = folder / RESULT
     if not path.exists():
         unfinished = (folder / "unfinished").exists()
@@ -105,7 +126,7 @@ def read(folder: Path) -> Result:
         record = json.loads(path.read_bytes())
         if isinstance(record, dict) and record.get("schema", SCHEMA) > SCHEMA:
             raise UserError(f"{path} has schema {record['schema']}: upgrade fbpbench to read it.")
-        _Record.model_validate(record, strict=True)
+        Record.model_validate(record, strict=True)
         _check_agreement(record)
     except ValidationError as error:
         first = error.errors()[0]
@@ -143,6 +164,9 @@ def _check_agreement(record: Mapping[str, Any]) -> None:
     config, splits = record["config"], record["splits"]
     if any(split["metrics"].keys() != METRICS[config["task"]].keys() for split in splits):
         raise ValueError("a split lacks one of the task's metrics")
+    groups = (g for s in splits for values in s["subgroups"].values() for g in values.values())
+    if any(group.keys() < {"n", "bias", *METRICS[config["task"]]} for group in groups):
+        raise ValueError("a subgroup lacks one of the task's metrics")
     folds = 5 if config["protocol"] == "5fold" else max(split["fold"] for split in splits)
     expected = [(seed, fold) for seed in range(config["seeds"]) for fold in range(1, folds + 1)]
     if sorted((split["seed"], split["fold"]) for split in splits) != expected:
@@ -155,62 +179,3 @@ def _check_agreement(record: Mapping[str, Any]) -> None:
         kind, _, name = departure.partition(".")
         if name not in config.get(kind, ()):
             raise ValueError(f"its configuration lacks {departure}")
-
-
-class _Named(BaseModel):
-    name: str
-
-
-class _Config(BaseModel):
-    dataset: _Named
-    backbone: _Named
-    augmenter: _Named
-    head: _Named
-    train: dict[str, Any]
-    task: Literal["regression", "classification"]
-    protocol: str
-    tune: str
-    preset: str
-    seeds: PositiveInt
-
-
-class _Split(BaseModel):
-    seed: int
-    fold: int
-    n_train: PositiveInt
-    n_test: PositiveInt
-    n_synthetic: int
-    metrics: dict[str, FiniteFloat | None]
-    validation: dict[str, FiniteFloat | None] | None
-    subgroups: dict[str, dict[str, dict[str, FiniteFloat | None]]]
-    augmenter: dict[str, Any]
-
-
-class _Data(BaseModel):
-    n_samples: int
-    split_source: str
-    credit: str
-    synthetic: bool
-    near_identical_pairs_across_splits: int
-
-
-class _Backbone(BaseModel):
-    trained_on: str
-    parameters: int
-
-
-class _Record(BaseModel):
-    """The parts of result.json that tables rely on."""
-
-    version: Literal[1] = Field(alias="schema")
-    id: str
-    name: str | None
-    config: _Config
-    departures: list[str]
-    fingerprint: str = Field(pattern="^[0-9a-f]+$")
-    metrics: dict[str, dict[str, FiniteFloat | None]]
-    data: _Data
-    backbone: _Backbone
-    validation: dict[str, dict[str, FiniteFloat | None]] | None
-    stamp: dict[str, str | list[FiniteFloat]]
-    splits: list[_Split] = Field(min_length=1)

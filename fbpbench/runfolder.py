@@ -10,8 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fbpbench import models, progress, results
-from fbpbench.cache import locked
+from fbpbench import models, progress, results, runfiles
 from fbpbench.csvtext import csv_text
 from fbpbench.experiment import Experiment
 from fbpbench.features import Extractor
@@ -20,7 +19,6 @@ from fbpbench.stamp import Stamp, changes
 from fbpbench.storage import write_bytes, write_json
 
 _LIBRARIES = ("fbpbench", "torch", "torchmetrics", "timm", "open-clip-torch", "numpy", "pillow")
-_IGNORED = b"/.*\n/models/\n/unfinished/\n/superseded/\n"
 
 
 class RunFolder:
@@ -34,33 +32,25 @@ class RunFolder:
     def opened(self, stamp: Stamp) -> Iterator[None]:
         """Take the folder, and set aside whatever other code or other weights made in it."""
         self._stamp = stamp
-        with locked(self.path / ".lock", "this run"):
-            write_bytes(self.path / ".gitignore", _IGNORED)
+        with runfiles.taken(self.path):
             found = self.stamp()
             if changed := ", ".join(changes(found, stamp)):
                 if found:
                     progress.note(f"Changed since this run was made: {changed}. Running it again.")
-                self._set_aside()
+                runfiles.set_aside(self.path)
                 write_json(self._unfinished / "stamp.json", self._stamp)
             yield
 
     def stamp(self) -> Stamp:
         """Of what the folder holds."""
         if (self.path / results.RESULT).exists():
-            with suppress(results.DamagedResult):
-                whole = (self.path / results.PREDICTIONS).exists()
-                return dict(results.read(self.path).record["stamp"]) if whole else {}
-            return {}
+            return runfiles.finished_stamp(self.path) or {}
         return dict(_json(self._unfinished / "stamp.json") or {})
 
     def finished(self) -> Result | None:
         if not (self.path / results.RESULT).exists():
             return None
-        result, name = results.read(self.path), self.experiment.config.request.name
-        if name is None or name == result.record["name"]:
-            return result
-        write_json(self.path / results.RESULT, {**result.record, "name": name})
-        return results.read(self.path)
+        return runfiles.named(self.path, self.experiment.config.request.name)
 
     def has(self, fold: int, seed: int) -> bool:
         return _json(self._split_file(fold, seed)) is not None
@@ -127,20 +117,6 @@ class RunFolder:
 
     def _split_file(self, fold: int, seed: int) -> Path:
         return self._unfinished / f"seed{seed}-fold{fold}.json"
-
-    def _set_aside(self) -> None:
-        """A finished run moves under `superseded`. Half a run is of no use, and is deleted."""
-        if (self.path / results.RESULT).exists():
-            earlier = len(list(self.path.glob("superseded/*")))
-            home = self.path / "superseded" / f"{earlier + 1}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
-            home.mkdir(parents=True)
-            for name in (results.RESULT, results.PREDICTIONS, "models"):
-                with suppress(FileNotFoundError):
-                    (self.path / name).rename(home / name)
-            progress.note(f"The earlier result is kept in {home}.")
-        for stale in (self._unfinished, self.path / "models"):
-            if stale.exists():
-                shutil.rmtree(stale)
 
 
 def _json(path: Path) -> Any:

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,6 +20,7 @@ from fbpbench.models import Model
 from fbpbench.outputs import answers, blaming
 from fbpbench.results import Result
 from fbpbench.runfolder import RunFolder
+from fbpbench.stamp import Stamp
 from fbpbench.storage import digest
 
 
@@ -33,7 +34,13 @@ def run(**options: Any) -> Result:
     return execute(prepare(resolve(Request.of(options))))
 
 
-def execute(experiment: Experiment) -> Result:
+class Started(NamedTuple):
+    backbones: Sequence[Encoders]
+    stamp: Stamp
+
+
+def start(experiment: Experiment) -> Started:
+    """Load the backbones, to learn whether a stored run was made with the same ones."""
     config, first = experiment.config, experiment.folds[0].part.samples
     backbones = [Encoders(member, experiment.context) for member in config.backbone.members]
     starts = [b.starting_point(first, config.request.tune == "frozen") for b in backbones]
@@ -42,7 +49,11 @@ def execute(experiment: Experiment) -> Result:
         "weights": digest([weights for weights, _ in starts])[:16],
         "probe": [value for _, sketch in starts for value in sketch],
     }
+    return Started(backbones, stamp)
 
+
+def execute(experiment: Experiment, started: Started | None = None) -> Result:
+    backbones, stamp = started or start(experiment)
     folder = RunFolder(experiment)
     with folder.opened(stamp):
         if result := folder.finished():

@@ -26,10 +26,7 @@ class Workshop(RunContext):
         super().__init__(Hardware.choose(device, precision), cache, {}, guarded)
 
     def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
-        given = config.by_kind(settings)
-        for other in (other for other in given if given[other] and other != kind):
-            raise UserError(f"This command takes {kind} options only, not {other} options.")
-        return config.configure(cls, kind, preset, given[kind])[0]
+        return config.configure(cls, kind, preset, config.only(kind, settings))[0]
 
     def train_into(
         self,

@@ -8,13 +8,21 @@ import click
 
 from fbpbench.api import UserError, Workshop
 from fbpbench.cli.cache import cache
+from fbpbench.cli.data import data
+from fbpbench.cli.finished import compare, evaluate, predict, report, verify
+from fbpbench.cli.leaderboard import leaderboard
+from fbpbench.cli.plugins import plugins
 from fbpbench.cli.run import run
+from fbpbench.cli.sweep import sweep
 from fbpbench.names import unknown
 from fbpbench.registry import discover
 
 
 class _Commands(click.Group):
     """Adds the plugins' commands, and turns a user's mistake into one message."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_commands(ctx, formatter)
@@ -35,6 +43,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. The same command goes on from what is finished.", err=True)
+            raise SystemExit(130) from None
         except BrokenPipeError:
             raise
         except (UserError, OSError) as error:
@@ -49,7 +60,19 @@ def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) ->
 
 @click.group(
     cls=_Commands,
-    commands=[run, cache],
+    commands=[
+        run,
+        sweep,
+        leaderboard,
+        compare,
+        report,
+        verify,
+        predict,
+        evaluate,
+        data,
+        plugins,
+        cache,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="fbpbench")

@@ -1,0 +1,35 @@
+"""`fbpbench data`."""
+
+import json
+from collections.abc import Sequence
+
+import click
+
+from fbpbench.cli import shared
+
+
+@click.group()
+def data() -> None:
+    """Audit a dataset."""
+
+
+@data.command()
+@shared.dataset_option
+@shared.data_dir_option
+@shared.split_file_option
+@shared.set_option
+@shared.json_option
+def check(
+    dataset: str, data_dir: str | None, split_file: str | None, set: Sequence[str], as_json: bool
+) -> None:
+    """Count labels and subgroups, and list bad rows and duplicates. Fails where a run would."""
+    from fbpbench import config, datacheck
+
+    chosen = config.choose_one("dataset", dataset, "small", set)
+    record = datacheck.check(chosen, config.path_of(data_dir), config.path_of(split_file))
+    click.echo(json.dumps(record, indent=1) if as_json else datacheck.as_text(record))
+    bad = sum(not problem["known"] for problem in record["problems"])
+    if bad and not chosen.plugin.skip_bad:
+        raise click.ClickException(
+            f"{bad} rows cannot be used. Mend them, or set dataset.skip_bad=true."
+        )

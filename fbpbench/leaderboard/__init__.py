@@ -1,0 +1,1 @@
+"""Leaderboards: a pure function of result files, with no dataset and no torch."""

@@ -1,0 +1,64 @@
+"""Leaderboards as markdown: an index, and a page with a figure for each board."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+from fbpbench.leaderboard import pages
+from fbpbench.leaderboard.boards import Board
+from fbpbench.leaderboard.figure import means_figure
+from fbpbench.leaderboard.published import published
+from fbpbench.summary import headline
+
+MARK = "Written by fbpbench leaderboard; edits are lost"
+SUFFIXES = (".md", ".svg")
+
+
+def files(boards: Sequence[Board]) -> dict[str, str]:
+    found = {"README.md": _index(boards)}
+    for board in boards:
+        blocks = [f"# {escaped(pages.title(board))}", escaped(pages.preamble(board))]
+        first, *others = [*pages.tables(board), *published(*board.best.table[:2])]
+        blocks += _section(first)
+        if figure := means_figure(board, MARK):
+            found[f"{board.stem}.svg"] = figure
+            blocks.append(f"![Means and 95% intervals]({board.stem}.svg)")
+        found[f"{board.stem}.md"] = _page([*blocks, *(b for t in others for b in _section(t))])
+    return found
+
+
+def escaped(text: str) -> str:
+    plain = html.escape(" ".join(text.split()), quote=False)
+    return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", plain)
+
+
+def _index(boards: Sequence[Board]) -> str:
+    rows = [
+        [
+            f"[{escaped(pages.title(board))}]({board.stem}.md)",
+            board.best.record["fingerprint"][:8],
+            str(len(board.rows)),
+            escaped(board.rows[0].label),
+            headline(board.best),
+        ]
+        for board in boards
+    ]
+    lead = "Runs share a table only if their images, labels and splits agree."
+    return _page(
+        ["# Leaderboards", lead, _grid(["Table", "Fingerprint", "Runs", "Top row", "Score"], rows)]
+    )
+
+
+def _section(table: pages.Table) -> list[str]:
+    rows = [list(map(escaped, row)) for row in table.rows]
+    return [f"## {table.title}", _grid(table.headers, rows), escaped(table.note)]
+
+
+def _grid(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def _page(blocks: Iterable[str]) -> str:
+    return "\n\n".join([f"<!-- {MARK} -->", *blocks]) + "\n"

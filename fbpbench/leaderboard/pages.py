@@ -1,0 +1,156 @@
+"""What a leaderboard says, as plain text that each format then escapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from fbpbench import subgroups
+from fbpbench.leaderboard.boards import Board, Row
+from fbpbench.results import Result
+from fbpbench.significance import ALPHA
+from fbpbench.summary import figure, mean_and_sd, millions, p_value, setting, signed, span
+
+_FOLDS = (
+    "p is a two-sided paired t-test over the folds. Corrected p and the 95% interval add Nadeau "
+    "and Bengio's allowance for overlapping training parts, so they cover the choice of images."
+)
+_SEEDS = (
+    "p and the 95% interval come from a two-sided paired t-test over the seeds, on one fixed "
+    "split. It ignores the luck of the test set and often separates equally good methods, so no "
+    "win is marked. fbpbench compare adds a bootstrap over the test images."
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str
+
+
+def title(board: Board) -> str:
+    dataset, task, _ = board.best.table
+    return f"{dataset}: {task}, {board.protocol}"
+
+
+def preamble(board: Board) -> str:
+    records = [row.result.record["data"] for row in board.rows]
+    source = max(record["split_source"] for record in records)
+    split = {"official": "the official split", "generated": "a generated split"}
+    text = f"{records[0]['n_samples']:,} images, {split.get(source, 'a split from a file')}, "
+    text += f"fingerprint {board.best.record['fingerprint']}. {records[0]['credit']}"
+    if crossing := records[0]["near_identical_pairs_across_splits"]:
+        text += f" {crossing} pairs of near-identical images cross the split."
+    return text.strip()
+
+
+def tables(board: Board) -> list[Table]:
+    found = [_ranking(board), _planned(board), _against_best(board), _details(board)]
+    return [table for table in found if table.rows]
+
+
+def expansion(result: Result) -> tuple[float, float] | None:
+    """ER, the images added over the plan's reference count, and EP, the new size over the old."""
+    if result.config["augmenter"]["name"] == "none":
+        return None
+    growth = [split["n_synthetic"] / split["n_train"] for split in result.splits]
+    ratios = [s["augmenter"].get("er", own) for s, own in zip(result.splits, growth, strict=True)]
+    return fmean(ratios), 1 + fmean(growth)
+
+
+def validation(result: Result) -> float | None:
+    scores = result.record["validation"]
+    return scores[result.primary]["mean"] if scores else None
+
+
+def _ranking(board: Board) -> Table:
+    headings = board.best.headings
+    rows = [
+        [
+            str(row.rank),
+            row.label,
+            setting(row.result),
+            *(mean_and_sd(row.result, m) for m in headings),
+        ]
+        for row in board.rows
+    ]
+    over = "folds, each averaged over its seeds" if board.over_folds else "seeds"
+    note = (
+        f"Mean ± standard deviation over the {over}. Rank alone proves nothing: the tests follow. "
+        "Only the preset paper, with no departure, is a published recipe."
+    )
+    if any(row.result.metrics[board.best.primary]["mean"] is None for row in board.rows):
+        note += " A correlation is undefined where the predictions are constant."
+    return Table("Results", ["#", "Method", "Preset, departures", *headings.values()], rows, note)
+
+
+def _planned(board: Board) -> Table:
+    rows = []
+    for entry in board.planned:
+        test, against = entry.test, f"#{entry.against.rank} ({entry.role})"
+        cells = [_name(entry.row), against, signed(test.difference), span(test.interval)]
+        corrected = [p_value(test.p_corrected), p_value(entry.p_holm)] * board.over_folds
+        rows.append([*cells, p_value(test.p), *corrected, entry.verdict])
+    note = _SEEDS
+    if board.over_folds:
+        note = (
+            f"{_FOLDS} A row is called better or worse where its corrected p, after Holm's "
+            "adjustment over this table, is under 0.05."
+        )
+    if any(entry.row.result.splits[0]["augmenter"].get("training") for entry in board.planned):
+        note += " One generator serves all of a split's seeds, so its own variance is not covered."
+    compared = {entry.row.rank for entry in board.planned if entry.role != "baseline"}
+    for row in (r for r in board.rows if expansion(r.result) and r.rank not in compared):
+        cells = [_name(row), "", *[""] * (3 + 2 * board.over_folds)]
+        rows.append([*cells, "no run without the augmenter, with the same options and code"])
+    headers = ["Row", "Against", _difference(board), "95% interval", "p"]
+    corrected = ["Corrected p", "Holm"] * board.over_folds
+    return Table("Planned comparisons", [*headers, *corrected, "Verdict"], rows, note)
+
+
+def _against_best(board: Board) -> Table:
+    rows = []
+    for row in board.rows:
+        if test := row.against_best:
+            p = test.p_corrected if board.over_folds else test.p
+            remark = f"no test: {test.why_not}" if test.why_not else ""
+            if p is not None and p >= ALPHA:
+                remark = "not distinguished from the best"
+            rows.append(
+                [_name(row), signed(test.difference), span(test.interval), p_value(p), remark]
+            )
+    note = _FOLDS if board.over_folds else _SEEDS
+    note += " The best row is known only afterwards, so this table describes and marks no win."
+    p_heading = "Corrected p" if board.over_folds else "p"
+    headers = ["Row", _difference(board), "95% interval", p_heading, "Remark"]
+    return Table("Against the best row", headers, rows, note)
+
+
+def _details(board: Board) -> Table:
+    best, rows = board.best, []
+    augmented = any(expansion(row.result) for row in board.rows)
+    for row in board.rows:
+        result, backbone = row.result, row.result.record["backbone"]
+        group, grown = subgroups.worst(result), expansion(result) or (0, 1)
+        cells = [str(row.rank), backbone["trained_on"], millions(backbone["parameters"])]
+        cells.append(figure(validation(result)) if result.record["validation"] else "none held out")
+        cells.append(f"{group.value} (n = {group.n:,}): {figure(group.score)}" if group else "")
+        cells += [f"{share:.1%}" for share in grown] * augmented
+        rows.append([*cells, str(result.config["seeds"]), result.id[-8:]])
+    headers = ["#", "Pre-trained on", "Parameters", f"Validation {best.headings[best.primary]}"]
+    headers += [f"Worst subgroup: {best.headings[subgroups.metric_of(best)]}"]
+    note = (
+        "Parameters are the backbone's. Validation is on a seventh of each training part: choose "
+        "between recipes by it, not by the test scores. Run is the end of the result folder's name."
+    )
+    note += " ER and EP are the expansion ratio and the training part's new size." * augmented
+    return Table("Details", [*headers, *["ER", "EP"] * augmented, "Seeds", "Run"], rows, note)
+
+
+def _name(row: Row) -> str:
+    return f"#{row.rank} {row.label}"
+
+
+def _difference(board: Board) -> str:
+    return f"{board.best.headings[board.best.primary]} difference"

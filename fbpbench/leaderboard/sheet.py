@@ -1,0 +1,63 @@
+"""Leaderboards as CSV: a row for each run, with a number in each cell."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fbpbench import subgroups, summary
+from fbpbench.csvtext import csv_text
+from fbpbench.leaderboard import pages
+from fbpbench.leaderboard.boards import Board, Planned, Row
+from fbpbench.significance import Paired
+
+MARK = "rank,run,method,preset,departures,"
+SUFFIXES = (".csv",)
+
+
+def files(boards: Sequence[Board]) -> dict[str, str]:
+    found = {}
+    for board in boards:
+        planned = {(entry.row.rank, entry.role): entry for entry in board.planned}
+        rows = [_cells(row, planned) for row in board.rows]
+        found[f"{board.stem}.csv"] = csv_text([rows[0], *(map(_rounded, r.values()) for r in rows)])
+    return found
+
+
+def _cells(row: Row, planned: dict[tuple[int, str], Planned]) -> dict[str, Any]:
+    result, group = row.result, subgroups.worst(row.result)
+    er, ep = pages.expansion(result) or (None, None)
+    cells = {
+        "rank": row.rank,
+        "run": result.id,
+        "method": row.label,
+        "preset": result.config["preset"],
+        "departures": "; ".join(summary.departures(result)),
+        "seeds": result.config["seeds"],
+        **{key: result.record["backbone"][key] for key in ("trained_on", "parameters")},
+        **{
+            f"{m}_{key}": result.metrics[m][key] for m in result.headings for key in ("mean", "std")
+        },
+        f"validation_{result.primary}": pages.validation(result),
+        "worst_subgroup": group and group.value,
+        f"worst_subgroup_{subgroups.metric_of(result)}": group and group.score,
+        "er": er,
+        "ep": ep,
+        **_test("best", row.against_best),
+    }
+    for name, role in (("twin", "no augmenter"), ("baseline", "baseline")):
+        entry = planned.get((row.rank, role))
+        cells[name] = entry and entry.against.result.id
+        cells |= _test(name, entry.test if entry else None)
+        cells |= {f"{name}_{key}": entry and getattr(entry, key) for key in ("p_holm", "verdict")}
+    return cells
+
+
+def _test(name: str, test: Paired | None) -> dict[str, Any]:
+    low, high = (test and test.interval) or (None, None)
+    values = {
+        key: test and getattr(test, key) for key in ("difference", "p", "p_corrected", "why_not")
+    }
+    return {f"{name}_{key}": value for key, value in (values | {"low": low, "high": high}).items()}
+
+
+def _rounded(value: Any) -> Any:
+    return float(f"{value:.7g}") if isinstance(value, float) else value

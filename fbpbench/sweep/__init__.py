@@ -1,0 +1,1 @@
+"""Runs a grid of methods, on one machine or on a Dask cluster."""

@@ -1,0 +1,74 @@
+"""Workers on this machine. Each is a process, so a crash costs one cell."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from fbpbench import progress
+from fbpbench.sweep.cells import Options, Outcome
+
+Work = Callable[..., Outcome]
+Call = tuple[Any, ...]  # a cell's options, then the other arguments
+
+
+class Processes:
+    def __init__(self, jobs: int) -> None:
+        self._pools: list[ProcessPoolExecutor | None] = [None] * jobs
+
+    def map(self, work: Work, calls: Sequence[Call]) -> Iterator[tuple[int, Outcome]]:
+        """Each call's number and outcome, as they finish."""
+        waiting, idle = list(enumerate(calls)), list(range(len(self._pools)))
+        running: dict[Future[Outcome], tuple[int, int]] = {}
+        while waiting or running:
+            while waiting and idle:
+                (number, call), slot = waiting.pop(0), idle.pop(0)
+                running[self._pool(slot).submit(_on_own_gpu, slot, work, *call)] = number, slot
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                number, slot = running.pop(future)
+                idle.append(slot)
+                if isinstance(future.exception(), BrokenProcessPool):
+                    self._pools[slot] = None
+                    yield number, Outcome(error="Its process died, perhaps for lack of memory.")
+                else:
+                    yield number, future.result()
+
+    def close(self) -> None:
+        for child in multiprocessing.active_children():
+            child.kill()  # a run resumes from wherever it is stopped
+        for pool in filter(None, self._pools):
+            pool.shutdown()
+
+    def _pool(self, slot: int) -> ProcessPoolExecutor:
+        context = multiprocessing.get_context("spawn")
+        pool = self._pools[slot] or ProcessPoolExecutor(1, context, _begin, (len(self._pools),))
+        self._pools[slot] = pool
+        return pool
+
+
+def _begin(jobs: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    import torch
+
+    torch.set_num_threads(max(1, torch.get_num_threads() // jobs))
+    progress.as_worker(bars=jobs == 1)
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _on_own_gpu(slot: int, work: Work, options: Options, *others: Any) -> Outcome:
+    import torch
+
+    if options.get("device", "auto") in ("auto", "cuda") and torch.cuda.is_available():
+        options = {**options, "device": f"cuda:{slot % torch.cuda.device_count()}"}
+    return work(options, *others)
