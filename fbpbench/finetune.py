@@ -8,8 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from fbpbench import images
-from fbpbench.api import Encoder, Fit, InnerSplit, Labels, Preprocess, Scale, Task, TrainableHead
-from fbpbench.config import Config
+from fbpbench.api import (
+    Encoder,
+    Fit,
+    Head,
+    InnerSplit,
+    Labels,
+    Preprocess,
+    Scale,
+    Task,
+    TrainableHead,
+)
+from fbpbench.config import Choice
 from fbpbench.context import RunContext
 from fbpbench.hardware import Hardware
 from fbpbench.learner import Fitted, Learner, Network
@@ -43,7 +53,7 @@ def crop(pixels: Tensor, preprocess: Preprocess, device: torch.device, training:
 class WholeModel:
     encoder: Encoder
     backbone_name: str
-    head: TrainableHead
+    choice: Choice[Head]
     task: Task
     scale: Scale
     recipe: Recipe
@@ -53,14 +63,10 @@ class WholeModel:
     def hardware(self) -> Hardware:
         return self.context.hardware
 
-    @classmethod
-    def of(
-        cls, encoder: Encoder, config: Config, scale: Scale, context: RunContext
-    ) -> "WholeModel":
-        head, recipe = config.head.plugin, config.train
-        assert isinstance(head, TrainableHead)
-        assert isinstance(recipe, Recipe)
-        return cls(encoder, config.backbone.name, head, config.request.task, scale, recipe, context)
+    @property
+    def head(self) -> TrainableHead:
+        assert isinstance(self.choice.plugin, TrainableHead)
+        return self.choice.plugin
 
     def fit(
         self, paths: Sequence[Path], labels: Labels, inner: InnerSplit, seed: int, checkpoint: Path
@@ -81,7 +87,7 @@ class WholeModel:
         curve = take_steps(
             learner,
             self.recipe.epochs,
-            label="Training the whole network",
+            label=f"Training {self.backbone_name!r} with the head {self.choice.name!r}",
             stage=("network", seed),
             hardware=self.hardware,
             checkpoint=checkpoint,

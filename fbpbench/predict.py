@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fbpbench import duplicates, frozen, joined, models, options, progress, restore, storage
-from fbpbench.api import Backbone, Part, Scale, TrainableHead, UserError
+from fbpbench.api import Backbone, Part, Scale, UserError
 from fbpbench.cache import Cache
 from fbpbench.config import Choice
 from fbpbench.context import RunContext
@@ -99,13 +99,12 @@ class _Scorer:
                 pairs = zip(backbones.members, model.frozen, strict=True)
                 features = torch.cat([self._features(*pair) for pair in pairs], 1)
                 return frozen.predict(head.plugin, model.fit, features, config["task"], model.scale)
-            assert isinstance(head.plugin, TrainableHead)
             encoder = joined.join([member.plugin.blank() for member in backbones.members])
             recipe = FullRecipe(**options.parse(FullRecipe, "train", config["train"]))
             whole = WholeModel(
                 encoder,
                 backbones.name,
-                head.plugin,
+                head,
                 config["task"],
                 model.scale,
                 recipe,

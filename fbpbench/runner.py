@@ -18,6 +18,7 @@ from fbpbench.finetune import WholeModel
 from fbpbench.labels import inner_splits, label_tensors
 from fbpbench.models import Model
 from fbpbench.outputs import answers, blaming
+from fbpbench.recipe import Recipe
 from fbpbench.results import Result
 from fbpbench.runfolder import RunFolder
 from fbpbench.stamp import Stamp
@@ -102,7 +103,16 @@ def _run_split(
         kept = [folder.keep_backbone(extract) for extract in extractors]
     else:
         encoders, kept = [backbone.fresh(part.samples, split_seed) for backbone in backbones], []
-        model = WholeModel.of(joined.join(encoders), config, part.scale, context)
+        assert isinstance(config.train, Recipe)
+        model = WholeModel(
+            joined.join(encoders),
+            config.backbone.name,
+            head,
+            part.task,
+            part.scale,
+            config.train,
+            context,
+        )
         checkpoint = folder.checkpoint(number, seed)
         with blaming(f"{head.title}, or the backbone {config.backbone.name!r} under it,"):
             fitted = model.fit(train_images, labels, inner, split_seed, checkpoint)

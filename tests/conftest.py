@@ -1,0 +1,47 @@
+import os
+import sys
+
+import pytest
+
+from support import Site
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_environment(tmp_path_factory):
+    """No test sees the user's datasets or cache. The tests share one cache, for speed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FBPBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("FBPBENCH_DATA", raising=False)
+        patch.delenv("FBPBENCH_DISABLE", raising=False)
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # only a CPU repeats itself exactly
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cold(tmp_path_factory, monkeypatch):
+    """A function that moves to a new, empty cache."""
+
+    def move():
+        cache = tmp_path_factory.mktemp("cold")
+        monkeypatch.setenv("FBPBENCH_CACHE", str(cache))
+        return cache
+
+    return move
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A place to install plugins, for this process and its children."""
+    site = Site(tmp_path / "site")
+    site.folder.mkdir()
+    monkeypatch.syspath_prepend(site.folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("PYTHONPATH", str(site.folder), prepend=os.pathsep)
+    yield site
+    site.forget()
