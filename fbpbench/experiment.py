@@ -105,8 +105,8 @@ def prepare(config: Config) -> Experiment:
         )
     if crossing := sum(map(splits.crosses, checked.near)):
         progress.note(
-            f"{crossing} pairs of near-identical images cross the {splits.source} split, which is "
-            "used as it is. `fbpbench data check` lists them."
+            f"Pairs of near-identical images that cross the {splits.source} split: {crossing}. "
+            "The split is used as it is; `fbpbench data check` lists them."
         )
 
     folds = []

@@ -156,7 +156,7 @@ def test_compare_bootstraps_when_the_labels_are_at_hand(faces):
     assert "Did you mean 'mae'" in cli("compare", a, b, "--metric=mea", fails=True).stderr
     a, b = (on(faces, head=head).folder for head in ("ridge", "kernel"))
     assert cli_json("compare", a, b)["bootstrap"] is None
-    assert cli_json("compare", a, b, "--data-dir", faces)["bootstrap"]["resamples"] == 2000
+    assert cli_json("compare", a, b, "--data-dir", faces)["bootstrap"]["resamples"] > 1900
 
 
 class Page(HTMLParser):

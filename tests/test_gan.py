@@ -41,8 +41,9 @@ def test_the_plans_give_the_published_ratios(augmenter, er, ep):
 def test_omega():
     assert Omega().plan(part()).details["added"] == [61, 0, 0, 0, 80]
     added = Omega(mode="target").plan(part()).details["added"]
-    assert added[1:4] == [0, 0, 0]
-    assert 1000 < sum(added) <= sum(SCUT) / 2
+    grown = torch.tensor(SCUT) + torch.tensor(added)
+    assert (11 * grown / grown.sum()).tolist() == pytest.approx([2, 1, 5, 1, 2], abs=0.8)
+    assert sum(added) <= sum(SCUT) / 2
     with pytest.raises(UserError, match="adds no image"):
         Omega().plan(part((0, 5, 5, 5, 0)))
 

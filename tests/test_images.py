@@ -52,6 +52,7 @@ def test_a_truncated_file_is_named(name, kept):
         decode(Path(name))
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [15_000, 100_000])
 def test_an_image_over_the_limit_is_refused_from_its_header(side):
     COLOUR.save("a.png")

@@ -182,7 +182,8 @@ def test_a_name_stays_text():
 
 def test_it_needs_no_torch():
     written("vit", GOOD)
-    code = "import sys; sys.modules['torch'] = None; from fbpbench.cli import main; main()"
+    code = "import sys, fbpbench.cli; fbpbench.cli.main(standalone_mode=False)\n"
+    code += "assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, "leaderboard"], check=True, capture_output=True)
     assert "vit + ridge" in page()
 

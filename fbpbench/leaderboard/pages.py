@@ -41,7 +41,7 @@ def preamble(board: Board) -> str:
     text = f"{records[0]['n_samples']:,} images, {split.get(source, 'a split from a file')}, "
     text += f"fingerprint {board.best.record['fingerprint']}. {records[0]['credit']}"
     if crossing := records[0]["near_identical_pairs_across_splits"]:
-        text += f" {crossing} pairs of near-identical images cross the split."
+        text += f" Pairs of near-identical images that cross the split: {crossing}."
     return text.strip()
 
 

@@ -104,13 +104,14 @@ class Denoising(Trainer):
     def _held_out_loss(self) -> float:
         """Of the averaged weights, with the same noise every time."""
         generator, device = torch.Generator().manual_seed(0), self.context.device
-        times = torch.linspace(0, len(self.levels) - 1, len(self.held_out)).long().to(device)
+        count = len(self.held_out)
+        times = ((torch.arange(count, device=device) + 0.5) * len(self.levels) / count).long()
         total = 0.0
         for rows, t in zip(self.held_out.split(16), times.split(16), strict=True):
             images = self._images(rows)
             noise = torch.randn(images.shape, generator=generator).to(device)
             total += float(self._loss(self.average, images, t, noise)) * len(rows)
-        return total / len(self.held_out)
+        return total / count
 
     def _images(self, rows: Tensor) -> Tensor:
         return self.pixels[rows].to(self.context.device) / 127.5 - 1

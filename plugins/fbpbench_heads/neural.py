@@ -62,7 +62,7 @@ class _Neural(TrainableHead):
 class Mlp(_Neural):
     hidden: int = option(256, "The width of the hidden layer.", least=1)
     dropout: float = option(0.3, "On the hidden layer.", least=0, most=0.95)
-    input_dropout: float = option(0.1, "On the features.", least=0, most=0.95)
+    input_dropout: float = option(0.3, "On the features.", least=0, most=0.95)
 
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
         return self.layers(n_features, Output.for_task(self.hidden, task, scale))
