@@ -37,7 +37,19 @@ def test_every_form_of_scut_has_one_fingerprint(tmp_path, monkeypatch):
     zipped(lists_zipped / "train_test_files")
     shutil.rmtree(lists_zipped / "train_test_files")
     old_names = layouts.scut(tmp_path / "c", old_names=True)
-    for form in (root.parent, zipped(root), lists_zipped, zipped(lists_zipped), old_names):
+    layouts.lsafbd(root.parent), layouts.mebeauty(root.parent)
+    both_names = layouts.scut(tmp_path / "d")
+    shutil.copytree(
+        old_names / "train_test_files/5_folders_cross_validations_files", both_names / "old"
+    )
+    for form in (
+        both_names,
+        root.parent,
+        zipped(root),
+        lists_zipped,
+        zipped(lists_zipped),
+        old_names,
+    ):
         assert fingerprints("scut-fbp5500", form) == expected
     monkeypatch.setenv("FBPBENCH_DATA", str(tmp_path / "c"))
     assert fingerprints("scut-fbp5500", None) == expected

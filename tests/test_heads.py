@@ -10,7 +10,7 @@ from fbpbench.api import InnerSplit, Labels, Scale
 from fbpbench.metrics import classification_metrics, regression_metrics
 from fbpbench_heads.columns import centred
 from fbpbench_heads.kernel import Kernel
-from fbpbench_heads.leave_out import Spectrum
+from fbpbench_heads.leave_out import Spectrum, kernel_leave_out
 from fbpbench_heads.ridge import Ridge
 
 NO_SPLIT = InnerSplit(torch.arange(0), torch.arange(0))
@@ -45,6 +45,7 @@ def test_leaving_a_group_out_equals_fitting_without_it():
     x, y = (centred(values.double()) for values in problem(30))
     groups = torch.arange(30) % 13 // 2 + (torch.arange(30) > 25) * torch.arange(30)
     (errors,) = Spectrum.of_features(x).leave_out(y, torch.tensor([2.0]), groups)
+    assert kernel_leave_out(x @ x.T, y, 2.0, groups).allclose(errors)
     for out in (groups == group for group in groups.unique()):
         guess = linear_model.Ridge(2.0).fit(x[~out], y[~out, 0]).predict(x[out])
         assert errors[out, 0].numpy() == pytest.approx(y[out, 0].numpy() - guess)

@@ -18,6 +18,7 @@ FIRST_PARTY = [
     if offer.package == "fbpbench" and offer.kind != "command"
 ]
 CHECKED_IN_TEST_VISION = {
+    "alexnet",
     "vit",
     "resnext",
     "mobilevit",

@@ -24,7 +24,8 @@ def test_every_head_beats_the_constant_one(head, task):
         assert learnt["mae"]["mean"] < 0.6 * floor["mae"]["mean"]
         assert floor["pcc"] == floor["srcc"] == {"mean": None, "std": None}
     else:
-        assert learnt["accuracy"]["mean"] > floor["accuracy"]["mean"] + 0.05
+        assert learnt["accuracy"]["mean"] > floor["accuracy"]["mean"]
+        assert learnt["macro_f1"]["mean"] > 1.5 * floor["macro_f1"]["mean"]
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -25,7 +25,12 @@ def built(name, settings):
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("mobilevit", RANDOM), ("timm", SMALL_VIT | RANDOM), ("open-clip", OPEN_CLIP)],
+    [
+        ("alexnet", RANDOM | {"backbone.size": 64}),
+        ("mobilevit", RANDOM),
+        ("timm", SMALL_VIT | RANDOM),
+        ("open-clip", OPEN_CLIP),
+    ],
 )
 def test_with_random_weights(name, settings):
     result = tiny(backbone=name, protocol="8:2", set=SMALL | settings)

@@ -1,6 +1,6 @@
 """What the published datasets share: `name value` lists, found anywhere under a folder."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fbpbench.api import Files, Problem, Row, TableFormat, UserError
@@ -18,11 +18,29 @@ def read_list(path: Path, files: Files) -> list[Row]:
     return files.table(path, _LIST)
 
 
-def named(paths: Iterable[Path], name: str) -> Path | None:
+def home(path: Path, usual_names: Sequence[str], marks: Sequence[str], files: Files) -> Path:
+    """The dataset's own folder, though `path` may be a zip or a folder of several datasets.
+
+    `marks` are the names of its label files, in small letters.
+    """
+    root = files.unpack(path)
+    for inside in (files.unpack(root / name) for name in usual_names if (root / name).exists()):
+        if any(file.name.lower() in marks for file in files.walk(inside)):
+            return inside
+    return root
+
+
+def _lines(path: Path) -> object:
+    return sorted(path.read_bytes().splitlines())
+
+
+def named(
+    paths: Iterable[Path], name: str, content: Callable[[Path], object] = _lines
+) -> Path | None:
     """The file of that name, in any letter case. Copies are fine; rivals are refused."""
     found = [path for path in paths if path.name.lower() == name.lower()]
     for other in found[1:]:
-        if sorted(other.read_bytes().splitlines()) != sorted(found[0].read_bytes().splitlines()):
+        if content(other) != content(found[0]):
             raise UserError(f"{found[0]} and {other} differ. Give a folder that holds only one.")
     return found[0] if found else None
 

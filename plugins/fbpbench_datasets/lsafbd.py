@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbpbench.api import Data, Dataset, Extra, Files, Problem, Sample, Scale, UserError
-from fbpbench_datasets.lists import named, read_list, scored_rows
+from fbpbench_datasets.lists import home, named, read_list, scored_rows
 
 _CREDIT = "LSAFBD, from its authors; each face was rated by 75 volunteers."
 
@@ -19,20 +19,20 @@ LSAFBD is available from its authors on request. Give the zip or the folder:
     the images, in any folders"""
 
     def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
-        root = files.unpack(path)
+        root = home(path, self.usual_names, ["test.txt"], files)
         found = files.walk(root)
         train, test = named(found, "train.txt"), named(found, "test.txt")
         if train is None or test is None:
             raise UserError(f"{path} lacks train.txt or test.txt.\n{self.instructions}")
         # Ids start at the lists' folder, so they are the same from one level above.
         beside = any(train.parent in file.parents for file in found if file.suffix != ".txt")
-        home = train.parent if beside else root
-        find = files.finder(home)
+        base = train.parent if beside else root
+        find = files.finder(base)
         problems: list[Problem] = []
         samples = []
         for listing in (train, test):
             for row, image, value in scored_rows(read_list(listing, files), find, problems):
-                name = image.relative_to(home).as_posix()
+                name = image.relative_to(base).as_posix()
                 if value in range(5):
                     samples.append(
                         Sample(

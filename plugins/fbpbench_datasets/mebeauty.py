@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from statistics import fmean
 
 from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError
-from fbpbench_datasets.lists import named, read_list, scored_rows
+from fbpbench_datasets.lists import home, named, read_list, scored_rows
 
 _CLASS_EDGES = (3.5, 6.5)
 _CREDIT = "MEBeauty (Lebedeva et al., 2022); the faces were rated by about 300 people."
@@ -33,7 +33,7 @@ or download its zip, and give the zip or the folder:
     scores/{train,val,test}_2022.txt"""
 
     def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
-        root = files.unpack(path)
+        root = home(path, self.usual_names, ["test_2022.txt"], files)
         found = files.walk(root)
         problems: list[Problem] = []
         samples = []

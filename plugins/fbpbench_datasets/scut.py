@@ -7,11 +7,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError, option
-from fbpbench_datasets.lists import named, read_list, scored_rows
+from fbpbench_datasets.lists import home, named, read_list, scored_rows
 from fbpbench_datasets.scut_ratings import rating_counts
 
 _OLD_PREFIXES = {"fty": "AF", "mty": "AM", "ftw": "CF", "mtw": "CM"}
 _ETHNICITIES, _GENDERS = {"A": "asian", "C": "caucasian"}, {"F": "female", "M": "male"}
+_MARKS = ("all_labels.txt", "labels.txt", "train_test_files.zip")
 _CREDIT = (
     "SCUT-FBP5500 (Liang, Lin, Jin, Xie and Li, ICPR 2018); each face was rated by 60 volunteers."
 )
@@ -33,7 +34,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
     )
 
     def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
-        root = files.unpack(path)
+        root = home(path, self.usual_names, _MARKS, files)
         found = files.walk(root)
         workbook = named(found, "All_Ratings.xlsx")
         unzipped = any(file.name.lower() == "all_labels.txt" for file in found)
@@ -76,7 +77,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
     def _rows(self, path: Path, found: Sequence[Path], files: Files) -> list[Row]:
         if labels := named(found, "All_labels.txt") or named(found, "labels.txt"):
             return read_list(labels, files)
-        if folds := _fold_lists(found):
+        if folds := _fold_lists(found, files):
             return [row for _, test in folds for row in read_list(test, files)]
         raise UserError(f"{path} has no All_labels.txt or labels.txt.\n{self.instructions}")
 
@@ -105,8 +106,14 @@ def _rounded(score: float) -> int:
     return min(max(round(score) - 1, 0), 4)
 
 
-def _fold_lists(found: Sequence[Path]) -> list[tuple[Path | None, Path]]:
-    pairs = {k: (named(found, f"train_{k}.txt"), named(found, f"test_{k}.txt")) for k in "12345"}
+def _fold_lists(found: Sequence[Path], files: Files) -> list[tuple[Path | None, Path]]:
+    def listing(name: str) -> Path | None:
+        # A list with old names may lie beside the same list with new ones.
+        return named(
+            found, name, lambda path: {_key(r.cells["image"]) for r in read_list(path, files)}
+        )
+
+    pairs = {k: (listing(f"train_{k}.txt"), listing(f"test_{k}.txt")) for k in "12345"}
     lacking = [f"test_{k}.txt" for k, (_, test) in pairs.items() if test is None]
     if lacking and any(path for pair in pairs.values() for path in pair):
         raise UserError(f"The official folds are incomplete: there is no {', '.join(lacking)}.")
@@ -126,7 +133,7 @@ def _with_splits(
             )
         return sides[0]
 
-    if folds := [tested(*pair) for pair in _fold_lists(found)]:
+    if folds := [tested(*pair) for pair in _fold_lists(found, files)]:
         for key in sorted(listed):
             if (count := sum(key in fold for fold in folds)) != 1:
                 raise UserError(f"{key} is in {count} of test_1.txt to test_5.txt, not in one.")

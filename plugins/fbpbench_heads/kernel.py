@@ -1,18 +1,35 @@
 """Kernel ridge regression with the kernel exp(−γ · d² / features). Shapes: N samples, M centres."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, option
 from fbpbench_heads.columns import centred, moments, target_columns
-from fbpbench_heads.leave_out import Spectrum
+from fbpbench_heads.leave_out import Spectrum, factor, kernel_leave_out
 from fbpbench_heads.score_classes import class_lines
 
 _GAMMAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
-_FIRST_GAMMA = 3  # where the search starts
-_PENALTIES = torch.logspace(-4, 2, 13, dtype=torch.float64)
+_PENALTIES = (
+    1e-5,
+    3e-5,
+    1e-4,
+    3e-4,
+    0.001,
+    0.003,
+    0.01,
+    0.03,
+    0.1,
+    0.3,
+    1.0,
+    3.0,
+    10.0,
+    30.0,
+    100.0,
+)
 
 
 @dataclass(frozen=True)
@@ -36,11 +53,13 @@ class _Problem:
             return _Problem(self.to_centres[kept][:, kept], None)
         return _Problem(self.to_centres[kept], self.among_centres)
 
-    def spectrum(self, gamma: float) -> Spectrum:
-        kernel = centred((-gamma * self.to_centres).exp())
+    def leaving_out(self, gamma: float, y: Tensor, groups: Tensor) -> Callable[[float], Tensor]:
+        """From a penalty to the leave-one-out errors (N, C)."""
+        kernel = (-gamma * self.to_centres).exp()
         if self.among_centres is None:
-            return Spectrum.of_gram(centred(kernel.T))
-        return Spectrum.of_features(kernel @ self._whitening(gamma))
+            return lambda penalty: kernel_leave_out(kernel, y, penalty, groups)
+        spectrum = Spectrum.of_features(centred(kernel) @ self._whitening(gamma))
+        return lambda penalty: spectrum.leave_out(y, y.new_tensor([penalty]), groups)[0]
 
     def solve(self, y: Tensor, gamma: float, penalty: float) -> tuple[Tensor, Tensor]:
         """The weights (M, C) of the centres, and the intercept (C,)."""
@@ -99,25 +118,30 @@ class Kernel(FittedHead):
         return outputs[:, 0] if fit.chosen["learns"] == "scores" else outputs
 
     def _search(self, problem: _Problem, y: Tensor, groups: Tensor) -> _Trial:
-        """One decomposition tries every penalty. The width moves downhill along its grid."""
-        penalties = _PENALTIES if self.penalty is None else _PENALTIES.new_tensor([self.penalty])
+        """Moves downhill on the grid of widths and penalties until no neighbour is better."""
+        gammas = _GAMMAS if self.gamma is None else (self.gamma,)
+        penalties = _PENALTIES if self.penalty is None else (self.penalty,)
+        leave_out = lru_cache(1)(lambda gamma: problem.leaving_out(gamma, y, groups))
 
-        def attempt(gamma: float) -> _Trial:
-            errors = problem.spectrum(gamma).leave_out(y, penalties, groups)
-            loss, index = errors.square().mean((1, 2)).min(0)
-            return _Trial(float(loss), gamma, float(penalties[index]), errors[index])
+        @cache
+        def attempt(row: int, column: int) -> _Trial:
+            errors = leave_out(gammas[row])(penalties[column])
+            return _Trial(float(errors.square().mean()), gammas[row], penalties[column], errors)
 
-        best = attempt(self.gamma or _GAMMAS[_FIRST_GAMMA])
-        for way in (
-            () if self.gamma else (_GAMMAS[_FIRST_GAMMA + 1 :], _GAMMAS[_FIRST_GAMMA - 1 :: -1])
-        ):
-            for gamma in way:
-                if (trial := attempt(gamma)).loss >= best.loss:
-                    break
-                best = trial
-            if best.gamma in way:
-                break
-        return best
+        # A wider kernel wants a smaller penalty in proportion, so the width moves diagonally.
+        slope = int(self.penalty is None)
+        moves = [(0, 1), (0, -1), (1, slope), (-1, -slope)]
+        row, column, moved = len(gammas) // 2, len(penalties) // 2, True
+        while moved:
+            moved = False
+            for down, across in moves:
+                while (
+                    0 <= row + down < len(gammas)
+                    and 0 <= column + across < len(penalties)
+                    and attempt(row, column).loss > attempt(row + down, column + across).loss
+                ):
+                    row, column, moved = row + down, column + across, True
+        return attempt(row, column)
 
 
 def _distances(features: Tensor, arrays: dict[str, Tensor]) -> Tensor:
@@ -128,5 +152,4 @@ def _distances(features: Tensor, arrays: dict[str, Tensor]) -> Tensor:
 
 
 def _ridge(gram: Tensor, y: Tensor, penalty: float) -> Tensor:
-    gram.diagonal().add_(penalty)
-    return torch.cholesky_solve(y, torch.linalg.cholesky(gram))
+    return torch.cholesky_solve(y, factor(gram, penalty))

@@ -43,14 +43,38 @@ class Spectrum:
         )
         residuals, intercept = y - fitted, 1 / len(y)
         errors = residuals / (1 - intercept - shrinks @ self.vectors.square().T)[..., None]
-        _, group, counts = groups.unique(return_inverse=True, return_counts=True)
-        order = group.argsort(stable=True)
-        for size in counts[counts > 1].unique().tolist():
-            rows = order[counts[group][order] == size].view(-1, size)
+        for rows in _shared(groups):
             vectors = self.vectors[rows]  # (groups, size, R)
             for index, shrink in enumerate(shrinks):
-                hat = (vectors * shrink) @ vectors.mT + intercept
-                errors[index, rows] = torch.linalg.solve(
-                    torch.eye(size) - hat, residuals[index, rows]
-                )
+                free = torch.eye(rows.shape[1]) - (vectors * shrink) @ vectors.mT - intercept
+                errors[index, rows] = torch.linalg.solve(free, residuals[index, rows])
         return errors
+
+
+def kernel_leave_out(kernel: Tensor, y: Tensor, penalty: float, groups: Tensor) -> Tensor:
+    """The same errors for one penalty. An inverse costs a tenth of a decomposition.
+
+    With the intercept solved for, the inverse G of the penalised kernel is (I − H) / penalty.
+    """
+    inverse = torch.cholesky_inverse(factor(kernel, penalty))
+    sums = inverse.sum(1)
+    inverse.addr_(sums, sums / sums.sum(), alpha=-1)
+    weights = inverse @ y
+    errors = weights / inverse.diagonal()[:, None]
+    for rows in _shared(groups):
+        errors[rows] = torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], weights[rows])
+    return errors
+
+
+def factor(gram: Tensor, penalty: float) -> Tensor:
+    """Cholesky's, of the penalised matrix."""
+    lower: Tensor = torch.linalg.cholesky(gram.diagonal_scatter(gram.diagonal() + penalty))
+    return lower
+
+
+def _shared(groups: Tensor) -> list[Tensor]:
+    """For each size of group above one, the row numbers (groups, size)."""
+    _, group, counts = groups.unique(return_inverse=True, return_counts=True)
+    order = group.argsort(stable=True)
+    sizes = counts[group][order]
+    return [order[sizes == size].view(-1, size) for size in counts[counts > 1].unique().tolist()]

@@ -12,6 +12,7 @@ def fbpbench_backbones() -> list[Entry]:
         Entry("resnext", "ResNeXt-50 from ImageNet", f"{_TIMM}:ResNeXt"),
         Entry("mobilevit", "MobileViT-S from ImageNet", f"{_TIMM}:MobileVit"),
         Entry("resnet18", "ResNet-18 from ImageNet", f"{_TIMM}:ResNet18"),
+        Entry("alexnet", "AlexNet from ImageNet", f"{__name__}.alexnet:AlexNet"),
         Entry("dinov2", "DINOv2 ViT-S/14", f"{_TIMM}:DinoV2"),
         Entry("timm", "Any timm model, named by backbone.model", f"{_TIMM}:Timm"),
         Entry("clip", "OpenAI CLIP ViT-B/32", f"{_CLIP}:Clip"),

@@ -1,4 +1,4 @@
-"""What timm and open_clip backbones share: where their weights come from, and what is read."""
+"""What the published backbones share: where their weights come from, and what is read."""
 
 from abc import ABC
 from collections.abc import Iterable, Iterator
@@ -68,7 +68,7 @@ class Published(Backbone, ABC):
                 raise UserError(f"Cannot build {self.model}{source}: {cause}") from error
             raise UserError(
                 f"Cannot get the weights of {self.model}: {cause}\n"
-                "Without access to Hugging Face, give a file with --set backbone.weights=PATH."
+                "If they cannot be downloaded here, give a file with --set backbone.weights=PATH."
             ) from error
 
 

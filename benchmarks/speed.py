@@ -1,0 +1,161 @@
+"""Times the suite beside bare loops. Run it on an idle machine, with FBPBENCH_DATA set:
+
+python benchmarks/speed.py [SECTION]...
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import bare
+
+Line = tuple[str, str]
+
+
+def command(scratch: Path, cache: str, *arguments: object) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a command, in a process and a folder of its own."""
+    # A child's peak starts at its parent's size, so a small process stands between the two.
+    measure = "import resource, subprocess, sys, time; began = time.perf_counter()\n"
+    measure += "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
+    measure += "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss\n"
+    measure += "print(time.perf_counter() - began, peak)"
+    output = subprocess.check_output(
+        [sys.executable, "-c", measure, sys.executable, "-m", "fbpbench", *map(str, arguments)],
+        cwd=tempfile.mkdtemp(dir=scratch),
+        env=os.environ | {"FBPBENCH_CACHE": str(scratch / cache)},
+    )
+    seconds, peak = map(float, output.split())
+    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def scut_images() -> list[Path]:
+    return sorted(Path(os.environ["FBPBENCH_DATA"], "SCUT-FBP5500_v2", "Images").glob("*.jpg"))
+
+
+def generated(folder: Path, count: int) -> Path:
+    """Distinct 64 px images, with a label table. Every size of test links to the same files."""
+    pool, lines = folder.with_name("pool"), ["image,score"]
+    pool.mkdir(exist_ok=True)
+    folder.mkdir()
+    for name in (f"{number}.jpg" for number in range(count)):
+        if not (pool / name).exists():
+            pixels = np.random.default_rng(len(lines)).integers(256, size=(16, 16, 3), dtype="u1")
+            Image.fromarray(pixels).resize((64, 64)).save(pool / name)
+        (folder / name).hardlink_to(pool / name)
+        lines.append(f"{name},{1 + len(lines) % 41 / 10}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder
+
+
+def start(scratch: Path) -> Iterator[Line]:
+    for argument in ("--help", "plugins"):
+        seconds = statistics.median(command(scratch, "none", argument)[0] for _ in range(5))
+        yield f"fbpbench {argument}", f"{seconds:.2f} s"
+
+
+def frozen(scratch: Path) -> Iterator[Line]:
+    """The bare pass is timed in two halves, around the run, so that drift affects both alike."""
+    files = scut_images()
+    run = partial(
+        command, scratch, "clip", "run", "--dataset=scut-fbp5500", "--backbone=clip", "--head=ridge"
+    )
+    forward = bare.clip_forward(files[: len(files) // 2])
+    (cold, peak), (warm, _) = run(), run()
+    forward += bare.clip_forward(files[len(files) // 2 :])
+    yield (
+        "cold run over a bare forward pass",
+        f"{cold:.0f} s / {forward:.0f} s = {cold / forward:.2f}",
+    )
+    yield "warm run", f"{warm:.1f} s, 1/{cold / warm:.1f} of the cold run"
+    yield "peak memory of the cold run", f"{peak:.2f} GB"
+
+
+def script(scratch: Path) -> Iterator[Line]:
+    folder, files = scratch / "tenth", scut_images()[::10]
+    folder.mkdir()
+    scores = np.random.default_rng(0).uniform(1, 5, len(files))
+    for file in files:
+        (folder / file.name).symlink_to(file.absolute())
+    rows = (f"{file.name},{score}" for file, score in zip(files, scores, strict=True))
+    (folder / "labels.csv").write_text("\n".join(rows))
+    flags = "--dataset=folder", f"--data-dir={folder}", "--backbone=resnet18", "--head=ridge"
+    ours, theirs = command(scratch, "script", "run", *flags)[0], bare.per_fold_script(files, scores)
+    yield (
+        f"cold run over a per-fold script, {len(files)} images",
+        f"{ours:.0f} s / {theirs:.0f} s = {ours / theirs:.2f}",
+    )
+
+
+def training(scratch: Path) -> Iterator[Line]:
+    import suite
+
+    os.environ["FBPBENCH_CACHE"] = str(scratch / "training")
+    files = scut_images()[:640]
+    for what, ours, theirs in (
+        ("--tune full, ResNet-18 at 64 px", suite.tuning(files), bare.tuning(len(files))),
+        ("DiT pre-training, preset small", suite.denoising(files), bare.denoising()),
+    ):
+        rates = [(rate(ours), rate(theirs)) for _ in range(6)][1:]  # in turn; the first warms up
+        own, other = (statistics.median(side) for side in zip(*rates, strict=True))
+        yield (
+            f"{what}, over a bare loop",
+            f"{own:.0f} / {other:.0f} images a second = {own / other:.2f}",
+        )
+    step = suite.adversarial(files)
+    median = statistics.median([rate(step) for _ in range(6)][1:])
+    yield "GAN step without regularisers or ADA", f"{median:.0f} images a second"
+
+
+def rate(work: Callable[[], int]) -> float:
+    began = time.perf_counter()
+    return work() / (time.perf_counter() - began)
+
+
+def scaling(scratch: Path) -> Iterator[Line]:
+    flags = "--dataset=folder", "--backbone=pixels", "--set=backbone.size=8", "--head=ridge"
+    (short, low), (long, high) = (
+        command(scratch, f"cache{n}", "run", *flags, "--data-dir", generated(scratch / str(n), n))
+        for n in (5_500, 55_000)
+    )
+    yield "55,000 images over 5,500", f"{long:.0f} s / {short:.0f} s = {long / short:.1f}"
+    yield "peak memory, 5,500 and 55,000 images", f"{low:.2f} and {high:.2f} GB"
+
+
+def corpus(scratch: Path) -> Iterator[Line]:
+    flags = (
+        "--out=dit",
+        "--set=backbone.size=64",
+        "--set=backbone.patch=8",
+        "--set=backbone.steps=50",
+    )
+    low, high = (
+        command(
+            scratch,
+            f"cache{n}",
+            "dit",
+            "pretrain",
+            *flags,
+            "--sheets=0",
+            "--corpus",
+            generated(scratch / str(n), n),
+        )[1]
+        for n in (7_000, 70_000)
+    )
+    yield "peak memory of pre-training, 7,000 and 70,000 files", f"{low:.2f} and {high:.2f} GB"
+
+
+if __name__ == "__main__":
+    sections = {f.__name__: f for f in (start, frozen, script, training, scaling, corpus)}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or sections:
+            for measure, value in sections[name](Path(scratch)):
+                print(f"| {measure} | {value} |", flush=True)

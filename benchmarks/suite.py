@@ -1,0 +1,68 @@
+"""The suite's own training loops. Each returns a function that trains and counts its images."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from fbpbench import config, finetune
+from fbpbench.api import InnerSplit, Part, Sample, Scale, Trainer
+from fbpbench.labels import label_tensors
+from fbpbench.learner import Learner, Network
+from fbpbench.steps import take_steps
+from fbpbench.workshop import Workshop
+from fbpbench_dit.backbone import Dit
+from fbpbench_gan import networks, training
+
+
+def _steps(trainer: Trainer, context: Workshop, steps: int, images: int) -> Callable[[], int]:
+    def work() -> int:
+        take_steps(trainer, steps, label="", stage=0, hardware=context.hardware, checkpoint=None)
+        return images
+
+    return work
+
+
+def tuning(files: Sequence[Path]) -> Callable[[], int]:
+    settings = {"backbone.size": 64, "backbone.pretrained": False}
+    run = config.resolve(
+        config.Request(backbone="resnet18", head="linear", tune="full", set=settings)
+    )
+    context, encoder = Workshop("cpu", "auto"), run.backbone.members[0].plugin.build()
+    part = Part([Sample(f.name, f, n % 5) for n, f in enumerate(files)], Scale(), "regression")
+    labels = label_tensors(part, (), {file.name: file.name for file in files})
+    pixels = context.pixels(files, finetune.loaded_size(encoder.preprocess), "bicubic")
+
+    def crops(batches, training):
+        return (finetune.crop(pixels[b], encoder.preprocess, context.device, True) for b in batches)
+
+    head = run.head.plugin
+    parts = torch.nn.BatchNorm1d(512, affine=False), head.module(512, part.task, part.scale)
+    network = Network(context.hardware.place(encoder.module), *parts)
+    rows = InnerSplit(torch.arange(len(files)), torch.arange(0))
+    learner = Learner(network, head, crops, labels, rows, run.train, context.hardware)
+    return _steps(learner, context, 1, len(files))
+
+
+def denoising(files: Sequence[Path]) -> Callable[[], int]:
+    """50 steps hold one check of the held-out loss, as they do in a run."""
+    context = Workshop("cpu", "auto")
+    return _steps(Dit().job(files).start(context), context, 50, 50 * 32)
+
+
+def adversarial(files: Sequence[Path]) -> Callable[[], int]:
+    context = Workshop("cpu", "auto")
+    shape, schedule = (
+        networks.Shape(64, 1024, 128, 128, 2, 5),
+        training.Schedule(100, 16, 0.0025, 0.05),
+    )
+    trainer = training.Adversarial(
+        shape, schedule, files, [n % 5 for n in range(len(files))], context
+    )
+
+    def work() -> int:
+        for _ in range(5):
+            trainer.step(1)  # an index at which no regulariser is due and p stays zero
+        return 5 * 16
+
+    return work

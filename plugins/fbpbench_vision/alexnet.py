@@ -1,0 +1,29 @@
+"""AlexNet, which timm lacks, from torchvision: the input of its last layer."""
+
+from dataclasses import dataclass
+
+import timm
+from torch import nn
+from torchvision import models
+
+from fbpbench.api import Encoder, Preprocess, option
+from fbpbench_vision.published import Published, require
+
+
+@dataclass(frozen=True)
+class AlexNet(Published):
+    model: str = option("alexnet", "torchvision's name for the model.")
+    size: int = option(224, "The side of the input, in pixels.", least=63)
+
+    def build(self) -> Encoder:
+        require("model", self.model, ["alexnet"])
+        published = models.AlexNet_Weights.IMAGENET1K_V1
+        with self.loading():
+            model = models.alexnet(weights=published if self.downloads else None)
+            if self.weights:
+                model.load_state_dict(timm.models.load_state_dict(str(self.weights)))
+        model.classifier[-1] = nn.Identity()
+        data = published.transforms()
+        preprocess = Preprocess(self.size, tuple(data.mean), tuple(data.std), "bilinear")
+        module = self.read_out(model, 0, lambda model, images, count: ())
+        return Encoder(module, preprocess, self.trained_on("ImageNet-1k"), self.downloads)
