@@ -78,9 +78,10 @@ def _absolute(options: Options) -> Options:
         if key in options
     }
     with suppress(UserError):  # the worker reports it
-        paths = config.resolve(config.Request.of(options)).paths
-        # A joined backbone's option is `backbone.clip.weights` here, and `clip.weights` in `set`.
-        found["set"] = options["set"] | {".".join(k.split(".")[-2:]): p for k, p in paths.items()}
+        found["set"] = dict(options["set"])
+        for plugin in config.resolve(config.Request.of(options)).plugins:
+            owner = plugin.name if plugin.offer.kind == "backbone" else plugin.offer.kind
+            found["set"] |= {f"{owner}.{key}": path for key, path in plugin.paths.items()}
     return {**options, **found}
 
 
