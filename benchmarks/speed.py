@@ -3,6 +3,7 @@
 python benchmarks/speed.py [SECTION]...
 """
 
+import json
 import os
 import statistics
 import subprocess
@@ -17,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 import bare
+from fbpbench import results
 
 Line = tuple[str, str]
 
@@ -60,6 +62,24 @@ def start(scratch: Path) -> Iterator[Line]:
     for argument in ("--help", "plugins"):
         seconds = statistics.median(command(scratch, "none", argument)[0] for _ in range(5))
         yield f"fbpbench {argument}", f"{seconds:.2f} s"
+
+
+def leaderboard(scratch: Path) -> Iterator[Line]:
+    """Copies of the project's largest result file, each with other scores."""
+    committed = Path(__file__).parents[1].glob("leaderboards/results/*_reg_*/result.json")
+    record = json.loads(max(committed, key=lambda path: path.stat().st_size).read_bytes())
+    random = np.random.default_rng(0)
+    for number in range(1000):
+        for split in record["splits"]:
+            split["metrics"]["pcc"] = random.uniform(0.6, 0.9)
+        record |= {"id": f"copy{number:08}", "metrics": results.summarise(record["splits"])}
+        (scratch / "copies" / record["id"]).mkdir(parents=True)
+        (scratch / "copies" / record["id"] / "result.json").write_text(json.dumps(record, indent=1))
+    arguments = "--results", scratch / "copies", "--baseline", record["id"]
+    yield (
+        "leaderboard of 1,000 results",
+        f"{command(scratch, 'none', 'leaderboard', *arguments)[0]:.1f} s",
+    )
 
 
 def frozen(scratch: Path) -> Iterator[Line]:
@@ -154,7 +174,9 @@ def corpus(scratch: Path) -> Iterator[Line]:
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (start, frozen, script, training, scaling, corpus)}
+    sections = {
+        f.__name__: f for f in (start, leaderboard, frozen, script, training, scaling, corpus)
+    }
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or sections:
             for measure, value in sections[name](Path(scratch)):

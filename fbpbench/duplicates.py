@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fbpbench import images, progress
 from fbpbench.api import ImageFile
-from fbpbench.cache import Cache
+from fbpbench.cache import Cache, locked
 from fbpbench.rowstore import RowStore
 from fbpbench.storage import digest
 
@@ -27,10 +27,18 @@ def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes]
     A signature is 32 bytes of SHA-256 over the pixels, then 32 bytes of perceptual hash.
     """
     store = RowStore(cache.path("signatures", digest("phash-256", images.VERSION)))
-    missing = store.missing(files)
     unreadable: dict[str, str] = {}
-    with progress.bar("Checking images", len(missing)) as advance:
-        for shard in images.chunks(missing, 1024):
+    if missing := store.missing(files):
+        with locked(store.folder / f".{digest(sorted(files))[:16]}.lock", "these images"):
+            unreadable = _add({key: files[key] for key in store.missing(missing)}, store)
+    readable = [key for key in files if key not in unreadable]
+    return {key: store.rows([key]).numpy().tobytes() for key in readable}, unreadable
+
+
+def _add(files: Mapping[str, ImageFile], store: RowStore) -> dict[str, str]:
+    unreadable = {}
+    with progress.bar("Checking images", len(files)) as advance:
+        for shard in images.chunks(list(files), 1024):
             signed = {}
             outcomes = images.ahead(_signature, (files[key] for key in shard))
             for key, outcome in zip(shard, outcomes, strict=True):
@@ -41,8 +49,7 @@ def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes]
                 advance(1)
             if signed:
                 store.add(list(signed), torch.stack(list(signed.values())))
-    readable = [key for key in files if key not in unreadable]
-    return {key: store.rows([key]).numpy().tobytes() for key in readable}, unreadable
+    return unreadable
 
 
 def _signature(path: ImageFile) -> Tensor | str:

@@ -36,6 +36,8 @@ class Workshop(RunContext):
         watch: Callable[[Trainer, int], None] = lambda trainer, done: None,
     ) -> None:
         checkpoint, key = folder / "resume.safetensors", self.identity(job)
+        if not lead:
+            progress.as_worker(bars=False)
         with locked(folder / ".lock", str(folder)) if lead else nullcontext():
             _require_same(folder, key, checkpoint)
             if (folder / MODEL_FILE).exists():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import torch
@@ -19,10 +20,16 @@ def joining(device: str) -> Iterator[tuple[Accelerator | None, str]]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield None, device
         return
-    from accelerate import Accelerator
+    from accelerate import Accelerator, InitProcessGroupKwargs
 
+    # One machine may take hours longer than another to read a large corpus for the first time.
+    patience = InitProcessGroupKwargs(timeout=timedelta(hours=4))
     # The harness sets the precision, so accelerate's own setting must not apply too.
-    team = Accelerator(cpu=device == "cpu" or not torch.cuda.is_available(), mixed_precision="no")
+    team = Accelerator(
+        cpu=device == "cpu" or not torch.cuda.is_available(),
+        mixed_precision="no",
+        kwargs_handlers=[patience],
+    )
     yield team, str(team.device) if team.device.type == "cuda" else "cpu"
     team.wait_for_everyone()
     team.end_training()
