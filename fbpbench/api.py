@@ -19,6 +19,7 @@ import pluggy
 
 if TYPE_CHECKING:
     import torch
+    from accelerate import Accelerator
     from torch import Tensor, nn
 
 T = TypeVar("T")
@@ -246,21 +247,49 @@ class Pixels(Protocol):
     def __getitem__(self, rows: Tensor) -> Tensor: ...
 
 
+Notes = Mapping[str, float]
+Draw = Callable[[Mapping[int, int]], Iterable[tuple[int, "Tensor", Notes]]]
+"""Given a seed for each missing index, it yields (index, uint8 (3, H, W), notes), in any order."""
+
+
+@dataclass(frozen=True)
+class Drawn:
+    image: Path
+    notes: Notes
+
+
 class Context(Protocol):
     """What the harness lends augmenters, backbones and trainers."""
 
     @property
     def device(self) -> torch.device: ...
 
+    @property
+    def team(self) -> Accelerator | None:
+        """The processes of a command that `accelerate launch` started. Never set in a run."""
+
     def autocast(self) -> AbstractContextManager[object]:
         """Mixed precision, where this hardware gains from it."""
 
     def note(self, message: str) -> None: ...
 
+    def record(self, details: Mapping[str, Any]) -> None:
+        """From `augment`: JSON values to keep in the result, beside the plan's details."""
+
+    def image(self, file: ImageFile) -> Tensor:
+        """One image, upright and at its own size, as uint8 (3, H, W)."""
+
     def pixels(self, images: Sequence[ImageFile], size: int, method: Interpolation) -> Pixels: ...
 
     def corpus(self, path: Path) -> Sequence[ImageFile]:
         """The readable images of a folder or zip, less any that the evaluated dataset has."""
+
+    def auxiliary(self, dataset: str, path: Path | None) -> Data:
+        """Another dataset's official training part, or else all of it, less any image that the
+        evaluated dataset has. Ask for it first in `plan`, so that a result depends on it."""
+
+    def load(self, path: Path) -> dict[str, Tensor]:
+        """The product that `Workshop.train_into` saved."""
 
     def save_image(self, pixels: Tensor) -> Path:
         """A cached PNG of uint8 (3, H, W)."""
@@ -269,9 +298,9 @@ class Context(Protocol):
         """The state of the job's product: from the cache, resumed, or trained now."""
 
     def synthesise(
-        self, job: Job, keys: Sequence[Sequence[object]], draw: Callable[[int], Tensor]
-    ) -> list[Path]:
-        """A cached PNG for each key. `draw(i)` gives uint8 (3, H, W), seeded by job and key."""
+        self, model: nn.Module, keys: Sequence[Sequence[object]], draw: Draw
+    ) -> list[Drawn]:
+        """A PNG for each key, cached by it and the model's weights. Paths stand for contents."""
 
 
 class Workshop(Context, Protocol):
@@ -280,13 +309,17 @@ class Workshop(Context, Protocol):
     def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
         """A plugin with a preset's options and `KIND.OPTION=VALUE` texts."""
 
-    def train_into(
-        self, job: Job, folder: Path, lead: bool = True, watch: Callable[[Trainer, int], None] = ...
-    ) -> None:
-        """Train or resume in a user's folder. Of several processes, only the `lead` writes."""
+    def training_part(self, fold: int, **run: Any) -> Part:
+        """What an augmenter would see of that fold, given options of `fbpbench.run`."""
 
-    def load(self, path: Path) -> dict[str, Tensor]:
-        """The product that `train_into` saved."""
+    def train_into(
+        self, job: Job, folder: Path, watch: Callable[[Trainer, int], None] = ...
+    ) -> bool:
+        """Train or resume in a user's folder, calling `watch` after each step. Of several
+        processes one leads: it alone writes and watches, and gets True."""
+
+    def snapshot(self, job: Job, trainer: Trainer, folder: Path, report: Mapping[str, Any]) -> None:
+        """Save the product so far, as `train_into` saves the last."""
 
 
 class OpenWorkshop(Protocol):
@@ -330,12 +363,16 @@ class Plan:
 @dataclass(frozen=True)
 class Augmenter(Plugin, ABC):
     @abstractmethod
-    def plan(self, part: Part) -> Plan:
+    def plan(self, part: Part, context: Context) -> Plan:
         """Say cheaply what `augment` will do, or refuse. Called for every split before any work."""
 
     @abstractmethod
     def augment(self, part: Part, seed: int, context: Context) -> Sequence[Sample]:
         """Extra labelled samples. The harness marks them synthetic and never scores them."""
+
+    def saved_weights(self) -> Path | None:
+        """A model from `Workshop.train_into` to load. One that saw a test image is refused."""
+        return None
 
 
 # Backbones

@@ -41,10 +41,16 @@ class Audit:
 
 
 def audit(
-    name: str, dataset: Dataset, data_dir: Path | None, wanted: frozenset[Extra], cache: Cache
+    name: str,
+    dataset: Dataset,
+    data_dir: Path | None,
+    wanted: frozenset[Extra],
+    cache: Cache,
+    option: str = "--data-dir",
 ) -> Audit:
+    """`option` is what gives `data_dir`, for messages."""
     with blaming(f"The dataset {name!r}"):
-        data = dataset.load(_locate(name, dataset, data_dir), wanted, DataFiles(cache))
+        data = dataset.load(_locate(name, dataset, data_dir, option), wanted, DataFiles(cache))
     problems = list(data.problems)
     usable, digests = [], {}
     for sample in _once_each(data.samples, problems):
@@ -100,11 +106,11 @@ def describe(problem: Problem) -> str:
     return ": ".join(filter(None, (problem.row, problem.image, problem.reason)))
 
 
-def _locate(name: str, dataset: Dataset, data_dir: Path | None) -> Path:
+def _locate(name: str, dataset: Dataset, data_dir: Path | None, option: str) -> Path:
     if not dataset.needs_folder:
         if data_dir is not None:
             raise UserError(
-                f"The dataset {name!r} reads no folder, so --data-dir would be ignored. "
+                f"The dataset {name!r} reads no folder, so {option} would be ignored. "
                 "Name the dataset too: --dataset scut-fbp5500, or --dataset folder for your own."
             )
         return Path()
@@ -118,7 +124,7 @@ def _locate(name: str, dataset: Dataset, data_dir: Path | None) -> Path:
                 return path
         cause = f"FBPBENCH_DATA ({home}) has no {' or '.join(dataset.usual_names)}."
     else:
-        cause = f"Say where the dataset {name!r} is, with --data-dir PATH"
+        cause = f"Say where the dataset {name!r} is, with {option}"
         cause += " or FBPBENCH_DATA." if dataset.usual_names else "."
     raise DatasetNotFound(f"{cause}\n{dataset.instructions}".strip())
 

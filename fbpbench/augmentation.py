@@ -9,7 +9,7 @@ from fbpbench.api import Augmenter, Context, Part, Plan, Sample, UserError
 
 @dataclass(frozen=True)
 class NoAugmenter(Augmenter):
-    def plan(self, part: Part) -> Plan:
+    def plan(self, part: Part, context: Context) -> Plan:
         return Plan(0)
 
     def augment(self, part: Part, seed: int, context: Context) -> Sequence[Sample]:

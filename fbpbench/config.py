@@ -59,6 +59,16 @@ class Request:
                 raise UserError(f"{key} must be text, not {value!r}.")
         return cls(**given)
 
+    @property
+    def chosen_preset(self) -> api.Preset:
+        return self.preset or ("demo" if self.dataset == "demo" else "small")
+
+    @property
+    def chosen_protocol(self) -> str:
+        if self.split_file is not None and self.protocol:
+            raise UserError("--split-file is a protocol of its own, so leave out --protocol.")
+        return "split-file" if self.split_file is not None else self.protocol or "5fold"
+
 
 @dataclass(frozen=True)
 class Choice(Generic[P]):
@@ -170,7 +180,7 @@ class Config:
 
 
 def resolve(request: Request) -> Config:
-    preset = request.preset or ("demo" if request.dataset == "demo" else "small")
+    preset, protocol = request.chosen_preset, request.chosen_protocol
     for what, value, valid in (
         ("task", request.task, get_args(api.Task)),
         ("tune", request.tune, get_args(api.Tune)),
@@ -179,11 +189,8 @@ def resolve(request: Request) -> Config:
     ):
         if value not in valid:
             raise unknown(what, value, valid)
-    if request.split_file is not None and request.protocol:
-        raise UserError("--split-file is a protocol of its own, so leave out --protocol.")
     if request.seeds is not None and not (type(request.seeds) is int and request.seeds > 0):
         raise UserError(f"--seeds is how many to run, from 1, not {request.seeds!r}.")
-    protocol = "split-file" if request.split_file is not None else request.protocol or "5fold"
 
     names = [name.strip() for name in request.backbone.split("+")]
     if len(set(names)) < len(names):

@@ -2,39 +2,48 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
-from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
+from fbpbench import checkpoints, progress, synthetic, tensors
 from fbpbench import images as image_files
-from fbpbench import progress, tensors
-from fbpbench.api import ImageFile, Interpolation, Job, Pixels, Trainer
+from fbpbench.api import Data, Draw, Drawn, ImageFile, Interpolation, Job, Pixels, Trainer
+from fbpbench.auxiliary import Auxiliary, read_auxiliary
 from fbpbench.cache import Cache, locked
 from fbpbench.corpus import Corpus, read_corpus
 from fbpbench.hardware import Hardware
 from fbpbench.outputs import blaming
 from fbpbench.pixelstore import stored_pixels
 from fbpbench.steps import take_steps
-from fbpbench.storage import content_digest, digest, replacing
+from fbpbench.storage import content_digest, digest
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 
 class RunContext:
+    team: "Accelerator | None" = None
+
     def __init__(
         self,
         hardware: Hardware,
         cache: Cache,
         digests: Mapping[Path, str],
         guarded: Sequence[bytes] = (),
+        skip_bad: bool = False,
     ) -> None:
         """`guarded` are the signatures of the evaluated dataset, which no corpus may hold."""
         self.hardware = hardware
         self.cache = cache
         self.corpora: dict[Path, Corpus] = {}
-        self._guarded = guarded
+        self.auxiliaries: dict[tuple[str, Path | None], Auxiliary] = {}
+        self.recorded: dict[str, Any] = {}
+        self._guarded, self._skip_bad = guarded, skip_bad
         self._digests: dict[ImageFile, str] = dict(digests.items())
         self._noted: set[str] = set()
         self._reports: dict[str, dict[str, Any]] = {}
@@ -51,6 +60,12 @@ class RunContext:
             self._noted.add(message)
             progress.note(message)
 
+    def record(self, details: Mapping[str, Any]) -> None:
+        self.recorded |= details
+
+    def image(self, file: ImageFile) -> Tensor:
+        return torch.from_numpy(np.array(image_files.decode(file))).permute(2, 0, 1)
+
     def pixels(self, images: Sequence[ImageFile], size: int, method: Interpolation) -> Pixels:
         keys = [self.digest(image) for image in images]
         return stored_pixels(images, keys, size, method, self.cache)
@@ -61,11 +76,17 @@ class RunContext:
             self._digests.update(zip(corpus.images, corpus.digests, strict=True))
         return self.corpora[path].images
 
+    def auxiliary(self, dataset: str, path: Path | None) -> Data:
+        if (dataset, path) not in self.auxiliaries:
+            found = read_auxiliary(dataset, path, self._skip_bad, self._guarded, self.cache)
+            self.auxiliaries[dataset, path] = found
+        return self.auxiliaries[dataset, path].data
+
+    def load(self, path: Path) -> dict[str, Tensor]:
+        return checkpoints.load(path).state
+
     def save_image(self, pixels: Tensor) -> Path:
-        path = self.cache.path("synthetic", "drawn") / f"{tensors.state_digest({'': pixels})}.png"
-        if not _decodes(path):
-            _write_png(path, pixels)
-        return path
+        return synthetic.by_content(self.cache.path("synthetic", "drawn"), pixels)
 
     def train(self, job: Job) -> dict[str, Tensor]:
         model, checkpoint = self._files(job)
@@ -79,17 +100,13 @@ class RunContext:
         return loaded[0]
 
     def synthesise(
-        self, job: Job, keys: Sequence[Sequence[object]], draw: Callable[[int], Tensor]
-    ) -> list[Path]:
-        folder = self.cache.path("synthetic", self.key(job))
-        paths = [folder / f"{digest(key)[:32]}.png" for key in keys]
-        with progress.bar("Drawing images", len(keys)) as advance:
-            for index, path in enumerate(paths):
-                if not _decodes(path):
-                    with self.hardware.seeded(job.name, job.seed, keys[index]):
-                        _write_png(path, draw(index))
-                advance(1)
-        return paths
+        self, model: nn.Module, keys: Sequence[Sequence[object]], draw: Draw
+    ) -> list[Drawn]:
+        maker = tensors.state_digest(model.state_dict()), self.hardware.key, image_files.VERSION
+        files = {item for key in keys for item in key if isinstance(item, Path)}
+        contents: dict[object, str] = {file: self.digest(file) for file in files}
+        names = [digest([contents[x] if isinstance(x, Path) else x for x in key]) for key in keys]
+        return synthetic.by_name(self.cache.path("synthetic", digest(maker)), names, draw)
 
     # The rest is for the harness alone.
 
@@ -144,14 +161,3 @@ class RunContext:
     def _files(self, job: Job) -> tuple[Path, Path]:
         folder = self.cache.path("models", self.key(job))
         return folder / "model.safetensors", folder / "checkpoint.safetensors"
-
-
-def _write_png(path: Path, pixels: Tensor) -> None:
-    with replacing(path) as temporary:
-        Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy()).save(temporary, "PNG")
-
-
-def _decodes(path: Path) -> bool:
-    with suppress(image_files.UnreadableImage):
-        return bool(image_files.decode(path))
-    return False

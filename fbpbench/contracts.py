@@ -122,13 +122,13 @@ def _backbone(choice: Choice[Backbone], bench: Bench) -> Iterator[Finding]:
 
 def _augmenter(choice: Choice[Augmenter], bench: Bench) -> Iterator[Finding]:
     contexts, files = (bench.cold(), bench.cold()), bench.demo.digests
-    for part in bench.parts(choice.plugin.plan):
+    for part in bench.parts(lambda part: choice.plugin.plan(part, contexts[0])):
         tries = []
         for context in contexts:
             with _CPU.seeded("augmenter"):
                 extra = extra_samples(choice.plugin, choice.name, part, 1, context)
             tries.append([(s.score, s.label, images.decode(s.image).tobytes()) for s in extra])
-        task, planned = part.task, choice.plugin.plan(part).n_samples
+        task, planned = part.task, choice.plugin.plan(part, context).n_samples
         yield f"{task}: adds readable images, with labels in range", None
         yield _claim(
             f"{task}: adds what it planned", len(extra) == planned, f"{len(extra)}, not {planned}"

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fbpbench import checkpoints, duplicates, progress
-from fbpbench.api import Part, Plan, UserError
+from fbpbench.api import Dataset, Extra, Part, Plan, UserError
 from fbpbench.audit import Audit, audit, insist
 from fbpbench.cache import Cache
-from fbpbench.config import Config, path_of
+from fbpbench.config import Choice, Config, Request, path_of
 from fbpbench.context import RunContext
 from fbpbench.encoders import Encoders
 from fbpbench.hardware import Hardware
@@ -65,7 +65,10 @@ class Experiment:
     @cached_property
     def sources(self) -> dict[str, str]:
         plugins = {kind: choice.source for kind, choice in self.config.choices.items()}
-        return {k: v[:16] for k, v in (plugins | {"harness": package_digest("fbpbench")}).items()}
+        plugins["harness"] = package_digest("fbpbench")
+        if auxiliaries := self.context.auxiliaries.values():
+            plugins["auxiliary"] = digest([auxiliary.digest for auxiliary in auxiliaries])
+        return {name: value[:16] for name, value in plugins.items()}
 
     def data_record(self) -> dict[str, Any]:
         data = self.audit.data
@@ -80,6 +83,7 @@ class Experiment:
             "synthetic": data.synthetic,
             "near_identical_pairs_across_splits": sum(map(self.splits.crosses, self.audit.near)),
             "corpora": {path.name: c.record() for path, c in self.context.corpora.items()},
+            "auxiliary": {n: a.record() for (n, _), a in self.context.auxiliaries.items()},
             "skipped": [
                 {"image": None if data.anonymise else p.image, "row": p.row, "kind": p.kind}
                 | {"known": p.known}
@@ -89,15 +93,12 @@ class Experiment:
         }
 
 
-def prepare(config: Config) -> Experiment:
-    request, cache = config.request, Cache.default()
-    hardware = Hardware.choose(request.device, config.train.precision)
-    dataset = config.dataset
-    checked = audit(dataset.name, dataset.plugin, path_of(request.data_dir), config.wanted, cache)
+def split_data(
+    request: Request, dataset: Choice[Dataset], wanted: frozenset[Extra], cache: Cache
+) -> tuple[Audit, Splits]:
+    checked = audit(dataset.name, dataset.plugin, path_of(request.data_dir), wanted, cache)
     insist(checked.data, dataset.plugin.skip_bad)
-    require_target(checked, dataset.name, dataset.plugin, request.task)
-
-    splits = make_splits(checked, config.protocol, path_of(request.split_file))
+    splits = make_splits(checked, request.chosen_protocol, path_of(request.split_file))
     if dropped := sum(split.n_dropped for split in splits.splits):
         progress.note(
             f"{dropped} images are left out of training where a copy of them, or the same person, "
@@ -108,6 +109,20 @@ def prepare(config: Config) -> Experiment:
             f"Pairs of near-identical images that cross the {splits.source} split: {crossing}. "
             "The split is used as it is; `fbpbench data check` lists them."
         )
+    return checked, splits
+
+
+def prepare(config: Config) -> Experiment:
+    request, cache, dataset = config.request, Cache.default(), config.dataset
+    hardware = Hardware.choose(request.device, config.train.precision)
+    checked, splits = split_data(request, dataset, config.wanted, cache)
+    require_target(checked, dataset.name, dataset.plugin, request.task)
+    digests = {sample.image: checked.digests[sample.id] for sample in checked.data.samples}
+    guarded = list(checked.signatures.values())
+    context = RunContext(hardware, cache, digests, guarded, dataset.plugin.skip_bad)
+    models = [member.plugin.saved_weights() for member in config.backbone.members]
+    for saved in filter(None, [*models, config.augmenter.plugin.saved_weights()]):
+        _require_unseen(saved, checked, splits)
 
     folds = []
     for split in splits.splits:
@@ -115,22 +130,23 @@ def prepare(config: Config) -> Experiment:
         with blaming(config.head.title):
             config.head.plugin.check(part)
         with blaming(config.augmenter.title):
-            folds.append(Fold(split, part, config.augmenter.plugin.plan(part)))
+            folds.append(Fold(split, part, config.augmenter.plugin.plan(part, context)))
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
-    digests = {sample.image: checked.digests[sample.id] for sample in checked.data.samples}
-    context = RunContext(hardware, cache, digests, list(checked.signatures.values()))
     for member in config.backbone.members:
         Encoders(member, context).job(folds[0].part.samples)  # reads its corpus, or refuses it
-        if saved := member.plugin.saved_weights():
-            _require_unseen(saved, checked, splits)
     return Experiment(config, checked, splits, folds, seeds, context)
 
 
 def _require_unseen(saved: Path, checked: Audit, splits: Splits) -> None:
-    tested = [sample.id for split in splits.splits for sample in split.test]
-    seen = duplicates.among([checked.signatures[n] for n in tested], checkpoints.load(saved).seen)
-    if leaked := list(compress(tested, seen)):
+    """A model may have seen a split's own training images, as one trained in the run would."""
+    seen, leaked = set(checkpoints.load(saved).seen), list[str]()
+    for split in splits.splits:
+        others = list(seen - {checked.signatures[sample.id] for sample in split.train})
+        found = duplicates.among([checked.signatures[sample.id] for sample in split.test], others)
+        leaked += [sample.id for sample in compress(split.test, found)]
+    if leaked:
         raise UserError(
             f"{saved} was trained on {len(leaked)} of the test images, or on near copies:"
-            f"{some(leaked, 5)}\nTrain it with --exclude and the dataset's folder."
+            f"{some(leaked, 5)}\nTrain it on this split's training part alone, or with --exclude "
+            "and the dataset's folder."
         )

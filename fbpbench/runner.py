@@ -79,6 +79,7 @@ def _run_split(
     head, began = config.head, time.monotonic()
     split_seed = 1000 * seed + number
 
+    context.recorded.clear()
     with hardware.seeded("augmenter", split_seed), blaming(config.augmenter.title):
         extra = extra_samples(
             config.augmenter.plugin, config.augmenter.name, part, split_seed, context
@@ -139,7 +140,11 @@ def _run_split(
         "validation": validation,
         "chosen": dict(fitted.fit.chosen),
         "class_counts": {"real": _counts(part.samples, part), "synthetic": _counts(extra, part)},
-        "augmenter": {**fold.plan.details, "training": context.report(fold.plan.job)},
+        "augmenter": {
+            **fold.plan.details,
+            **context.recorded,
+            "training": context.report(fold.plan.job),
+        },
         "pretraining": {name: context.report(job) for name, job in jobs.items()},
         "curve": fitted.curve,
         "seconds": round(time.monotonic() - began, 1),

@@ -1,61 +1,91 @@
 """What the harness lends to a plugin's commands: `api.Workshop`."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from torch import Tensor
-
-from fbpbench import checkpoints, config, progress, tensors
-from fbpbench.api import MODEL_FILE, Job, Plugin, Preset, Trainer, UserError
+from fbpbench import checkpoints, config, duplicates, progress, tensors
+from fbpbench.api import MODEL_FILE, Job, Part, Plugin, Preset, Trainer, UserError
 from fbpbench.cache import Cache, locked
 from fbpbench.context import RunContext
 from fbpbench.corpus import read_corpus
+from fbpbench.experiment import split_data
 from fbpbench.hardware import Hardware
+from fbpbench.protocols import training_part
 from fbpbench.storage import write_json
+
+if TYPE_CHECKING:
+    from accelerate import Accelerator
 
 P = TypeVar("P", bound=Plugin)
 
 
 class Workshop(RunContext):
-    def __init__(self, device: str, precision: str, exclude: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        device: str,
+        precision: str,
+        exclude: Sequence[Path] = (),
+        team: "Accelerator | None" = None,
+    ) -> None:
         cache = Cache.default()
         guarded = [s for path in exclude for s in read_corpus(path, (), cache).signatures]
         super().__init__(Hardware.choose(device, precision), cache, {}, guarded)
+        self.team = team
 
     def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
         return config.configure(cls, kind, preset, config.only(kind, settings))[0]
+
+    def training_part(self, fold: int, **run: Any) -> Part:
+        request = config.Request.of(run)
+        dataset = config.choose_one("dataset", request.dataset, request.chosen_preset, request.set)
+        checked, splits = split_data(request, dataset, frozenset({"classes"}), self.cache)
+        if not 1 <= fold <= len(splits.splits):
+            raise UserError(f"There is no fold {fold}: this protocol has {len(splits.splits)}.")
+        self._guarded = list(checked.signatures.values())
+        self._skip_bad = dataset.plugin.skip_bad
+        return training_part(splits.splits[fold - 1], checked.data.scale, request.task)
 
     def train_into(
         self,
         job: Job,
         folder: Path,
-        lead: bool = True,
         watch: Callable[[Trainer, int], None] = lambda trainer, done: None,
-    ) -> None:
-        checkpoint, key = folder / "resume.safetensors", self.identity(job)
+    ) -> bool:
+        checkpoint, lead = folder / "resume.safetensors", not self.team or self.team.is_main_process
+        note = self._note(job)
         if not lead:
             progress.as_worker(bars=False)
-        with locked(folder / ".lock", str(folder)) if lead else nullcontext():
-            _require_same(folder, key, checkpoint)
+            _require_same(folder, note["key"], checkpoint)
+            if not (folder / MODEL_FILE).exists():
+                self.carry_out(job, checkpoint, lead)
+            return False
+        with locked(folder / ".lock", str(folder)):
+            _require_same(folder, note["key"], checkpoint)
             if (folder / MODEL_FILE).exists():
                 checkpoints.load(folder)
                 progress.note(f"{folder} already holds this model.")
-                return
-            note = {"job": job.name, "key": key, "settings": dict(job.settings)}
-            if lead:
+            else:
                 write_json(folder / "training.json", note)
-            state, report = self.carry_out(job, checkpoint, lead, watch)
-            if lead:
-                seen = [s for corpus in self.corpora.values() for s in corpus.signatures]
-                checkpoints.save(folder, state, note | report, seen)
-                write_json(folder / "training.json", note | report)
+                self._keep(job, folder, *self.carry_out(job, checkpoint, lead, watch))
                 checkpoint.unlink(missing_ok=True)
+        return True
 
-    def load(self, path: Path) -> dict[str, Tensor]:
-        return checkpoints.load(path).state
+    def snapshot(self, job: Job, trainer: Trainer, folder: Path, report: Mapping[str, Any]) -> None:
+        self._keep(job, folder, trainer.product.state_dict(), report)
+
+    def _note(self, job: Job) -> dict[str, Any]:
+        return {"job": job.name, "key": self.identity(job), "settings": dict(job.settings)}
+
+    def _keep(
+        self, job: Job, folder: Path, state: tensors.State, report: Mapping[str, Any]
+    ) -> None:
+        seen, _ = duplicates.sign({self.digest(image): image for image in job.images}, self.cache)
+        note = {**self._note(job), **report}
+        checkpoints.save(folder, state, note, list(seen.values()))
+        write_json(folder / "training.json", note)
 
 
 def _require_same(folder: Path, key: str, checkpoint: Path) -> None:

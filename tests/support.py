@@ -87,12 +87,13 @@ def pictures(folder, names, first_seed=0):
     return folder
 
 
-def own_dataset(folder, count=40, **columns):
+def own_dataset(folder, count=40, first_seed=0, **columns):
     """Images with labels.csv. Each further column is a function of the row's number."""
     names = [f"{number:03}.png" for number in range(count)]
     columns = {"score": lambda number: 1 + number * 7 % 41 / 10} | columns
     rows = [[name, *(value(n) for value in columns.values())] for n, name in enumerate(names)]
-    with (pictures(folder, names) / "labels.csv").open("w", newline="", encoding="utf-8") as file:
+    pictures(folder, names, first_seed)
+    with (folder / "labels.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([["image", *columns], *rows])
     return folder
 

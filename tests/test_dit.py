@@ -1,11 +1,7 @@
 """The Diffusion Transformer, its pre-training and its commands."""
 
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +15,7 @@ from fbpbench_dit.diffusion import add_noise, alpha_bars, denoise
 from fbpbench_dit.model import Block, DiT, Shape, patchify, unpatchify
 from fbpbench_dit.pretraining import Denoising
 from support import TINY_DIT, as_flags, cli, own_dataset, picture, pictures, predictions, tiny
+from team import in_two_processes
 
 PRETRAIN = ["dit", "pretrain", "--preset=demo", "--device=cpu", "--precision=fp32", "--sheets=0"]
 PRETRAIN += as_flags(TINY_DIT)
@@ -135,42 +132,9 @@ def test_accumulation_and_packaging_do_not_change_the_model(corpus):
     assert weights("zipped").equal(weights("plain"))
 
 
-_RANK = """
-import os, sys
-from safetensors.torch import save_file
-from fbpbench.cli import main
-from fbpbench_dit.pretraining import Denoising
-
-step = Denoising.step
-def recording(self, index):
-    values = step(self, index)
-    save_file(self.parts["model"].state_dict(), f"rank{os.environ['RANK']}.safetensors")
-    return values
-Denoising.step = recording
-main(sys.argv[1:])
-"""
-
-
 def test_two_processes_end_with_equal_weights(corpus):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = str(server.getsockname()[1])
-    team = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
-    team |= {
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        "OMP_NUM_THREADS": "1",
-    }
-    command = [sys.executable, "-c", _RANK, *PRETRAIN, "--corpus", corpus, "--out=team"]
-    command.append("--set=backbone.accumulate=2")
-    ranks = [
-        subprocess.Popen(command, env=os.environ | team | {"RANK": n, "LOCAL_RANK": n})
-        for n in "01"
-    ]
-    try:
-        assert [rank.wait(300) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert Path("rank0.safetensors").read_bytes() == Path("rank1.safetensors").read_bytes()
+    command = *PRETRAIN, "--corpus", corpus, "--out=team", "--set=backbone.accumulate=2"
+    in_two_processes(Denoising, *command)
     cli(*PRETRAIN, "--corpus", corpus, "--out=alone")
     assert (weights("team") - weights("alone")).abs().mean() < 1e-7
 

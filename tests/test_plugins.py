@@ -60,7 +60,7 @@ HEAD = """
 AUGMENTER = """
     @dataclass(frozen=True)
     class Plugin(api.Augmenter):
-        def plan(self, part):
+        def plan(self, part, context):
             return api.Plan(1)
         def augment(self, part, seed, context):
             return {}

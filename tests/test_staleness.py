@@ -153,7 +153,7 @@ def test_an_augmenter_with_a_wrong_label_is_named(site):
     source = """
         @dataclass(frozen=True)
         class Plugin(api.Augmenter):
-            def plan(self, part): return api.Plan(1)
+            def plan(self, part, context): return api.Plan(1)
             def augment(self, part, seed, context):
                 return [replace(part.samples[0], score=float("nan"))]
     """

@@ -54,8 +54,10 @@ class _Commands(click.Group):
 
 def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
     from fbpbench import workshop
+    from fbpbench.team import joining
 
-    return workshop.Workshop(device, precision, exclude)
+    team, own_device = click.get_current_context().with_resource(joining(device))
+    return workshop.Workshop(own_device, precision, exclude, team)
 
 
 @click.group(

@@ -98,7 +98,11 @@ def _planned(board: Board) -> Table:
             f"{_FOLDS} A row is called better or worse where its corrected p, after Holm's "
             "adjustment over this table, is under 0.05."
         )
-    if any(entry.row.result.splits[0]["augmenter"].get("training") for entry in board.planned):
+    used = (entry.row.result for entry in board.planned)
+    if any(
+        r.splits[0]["augmenter"].get("training") or r.config["augmenter"].get("checkpoint")
+        for r in used
+    ):
         note += " One generator serves all of a split's seeds, so its own variance is not covered."
     compared = {entry.row.rank for entry in board.planned if entry.role != "baseline"}
     for row in (r for r in board.rows if expansion(r.result) and r.rank not in compared):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from fbpbench.api import (
     Backbone,
@@ -22,9 +22,6 @@ from fbpbench_dit.diffusion import TIMESTEPS, Noise
 from fbpbench_dit.features import Features
 from fbpbench_dit.model import DiT, Shape
 from fbpbench_dit.pretraining import VERSION, Denoising, Schedule
-
-if TYPE_CHECKING:
-    from accelerate import Accelerator
 
 Variant = Literal["tiny", "mini", "XS", "S", "B", "L", "XL"]
 _VARIANTS: Mapping[Variant, tuple[int, int, int]] = {  # depth, width, heads
@@ -130,11 +127,11 @@ class Dit(Backbone):
             return None
         return self.job(context.corpus(self.corpus) if isinstance(self.corpus, Path) else images)
 
-    def job(self, images: Sequence[ImageFile], accelerator: "Accelerator | None" = None) -> Job:
+    def job(self, images: Sequence[ImageFile]) -> Job:
         schedule = Schedule(
             self.steps, self.lr, self.batch_size, self.warmup, self.noise, self.timesteps
         )
-        start = partial(Denoising, self.shape, schedule, images, self.accumulate, accelerator)
+        start = partial(Denoising, self.shape, schedule, images, self.accumulate)
         settings = asdict(self.shape) | asdict(schedule) | {"seed": self.seed}
         return Job("DiT", VERSION, settings, images, self.steps, self.seed, start)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from fbpbench.api import OpenWorkshop, Preset, Trainer, UserError
+from fbpbench.api import OpenWorkshop, Preset, Trainer
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 _device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
@@ -49,25 +49,18 @@ def pretrain(
     from fbpbench_dit.backbone import Dit
     from fbpbench_dit.pretraining import Denoising
     from fbpbench_dit.samples import draw_sheet
-    from fbpbench_dit.team import joining
 
-    with joining(device) as (team, own_device):
-        workshop = open_workshop(own_device, precision, exclude)
-        options = workshop.options(
-            Dit, "backbone", preset, [*settings, f"backbone.corpus={corpus.absolute()}"]
-        )
-        if team and options.batch_size < team.num_processes * options.accumulate:
-            raise UserError("backbone.batch_size must be at least processes × backbone.accumulate.")
-        lead = team is None or team.is_main_process
-        due = {options.steps * n // sheets for n in range(1, sheets + 1)}
+    workshop = open_workshop(device, precision, exclude)
+    settings = [*settings, f"backbone.corpus={corpus.absolute()}"]
+    options = workshop.options(Dit, "backbone", preset, settings)
+    due = {options.steps * n // sheets for n in range(1, sheets + 1)}
 
-        def watch(trainer: Trainer, done: int) -> None:
-            if lead and done in due and isinstance(trainer, Denoising):
-                sheet = out / "samples" / f"step{done:07}.png"
-                draw_sheet(trainer.average, trainer.levels, workshop, sheet, 16, 25, 0)
+    def watch(trainer: Trainer, done: int) -> None:
+        if done in due and isinstance(trainer, Denoising):
+            sheet = out / "samples" / f"step{done:07}.png"
+            draw_sheet(trainer.average, trainer.levels, workshop, sheet, 16, 25, 0)
 
-        workshop.train_into(options.job(workshop.corpus(corpus), team), out, lead, watch)
-    if lead:
+    if workshop.train_into(options.job(workshop.corpus(corpus)), out, watch):
         click.echo(f"Use it with: fbpbench run --backbone dit --set backbone.checkpoint={out}")
 
 

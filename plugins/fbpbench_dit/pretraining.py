@@ -1,23 +1,17 @@
 """Pre-training by denoising (Diff-FBP's Eq. 2)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from fbpbench.api import Context, ImageFile, Trainer
+from fbpbench.api import Context, ImageFile, Trainer, UserError
 from fbpbench_dit.diffusion import Noise, add_noise, alpha_bars
 from fbpbench_dit.model import DiT, Shape
-
-if TYPE_CHECKING:
-    from accelerate import Accelerator
 
 VERSION = 1
 _HELD_OUT, _CHECKS = 128, 20  # at most this many images, scored this many times
@@ -52,14 +46,15 @@ class Denoising(Trainer):
         schedule: Schedule,
         images: Sequence[ImageFile],
         accumulate: int,
-        accelerator: Accelerator | None,
         context: Context,
     ) -> None:
-        self.schedule, self.context = schedule, context
-        self.accumulate, self.accelerator = accumulate, accelerator
+        team = context.team
+        if team and schedule.batch_size < team.num_processes * accumulate:
+            raise UserError("backbone.batch_size must be at least processes × backbone.accumulate.")
+        self.schedule, self.context, self.accumulate = schedule, context, accumulate
         model = DiT(shape).to(context.device)
         self.average = deepcopy(model).requires_grad_(False)
-        self.model = accelerator.prepare_model(model) if accelerator else model
+        self.model = team.prepare_model(model) if team else model
         self.optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True)
         self.levels = schedule.levels.to(context.device)
         self.pixels = context.pixels(images, shape.size, "bicubic")
@@ -82,7 +77,7 @@ class Denoising(Trainer):
         return values
 
     def _backward(self) -> float:
-        count, device, team = self.schedule.batch_size, self.context.device, self.accelerator
+        count, device, team = self.schedule.batch_size, self.context.device, self.context.team
         rows = self.learnt[torch.randint(len(self.learnt), (count,))]
         flips = torch.rand(count, 1, 1, 1, device=device) < 0.5
         t = torch.randint(len(self.levels), (count,), device=device)

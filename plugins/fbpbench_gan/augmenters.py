@@ -2,136 +2,138 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import ClassVar, Literal
-
-import torch
-from torch import Tensor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 from fbpbench.api import (
     Augmenter,
     Context,
     Extra,
-    Job,
     Part,
     Plan,
-    Presets,
     Sample,
     UserError,
     option,
+    saved_settings,
 )
-from fbpbench_gan import plans
-from fbpbench_gan.groups import Group, by_class, by_score
-from fbpbench_gan.networks import Generator, Shape
-from fbpbench_gan.training import VERSION, Adversarial, Schedule
+from fbpbench_gan import plans, sources
+from fbpbench_gan.groups import Group, by_class, by_score, matching
+from fbpbench_gan.options import GanOptions
+from fbpbench_gan.upscaling import Resizer
 
 
 @dataclass(frozen=True)
-class _Planned(Augmenter):
-    presets: ClassVar[Presets] = {
-        "demo": {"channel_base": 256, "channel_max": 32, "latent": 32, "kimg": 1},
-        "paper": {
-            **{"size": 256, "channel_base": 4096, "channel_max": 512, "latent": 512},
-            **{"kimg": 3500, "source": None},
-        },
-    }
-
-    source: Literal["sample", "resample"] | None = option(
-        "sample", "sample draws from the GAN; resample repeats real images, as a control."
-    )
-    size: int = option(32, "The side of the GAN's images: a power of two.", least=8)
-    channel_base: int = option(512, "A layer has channel_base / resolution channels.", least=8)
-    channel_max: int = option(64, "The most channels in a layer.", least=1)
-    latent: int = option(128, "The size of z and w.", least=1)
-    mapping_depth: int = option(2, "Layers from z to w.", least=1)
-    kimg: float = option(16, "Thousands of real images shown in training.", least=0.001)
-    batch_size: int = option(16, "Images in a step.", least=2)
-    lr: float = option(0.0025, "Adam's learning rate.", least=0)
-    r1: float | None = option(None, "R1's γ; none is 0.0002 × size² / batch_size.", least=0)
-    seed: int = option(0, "Of the GAN's training, which all of a run's seeds share.")
-
+class Planned(GanOptions, Augmenter):
     def __post_init__(self) -> None:
-        if self.size.bit_count() != 1 or self.size > self.channel_base:
-            raise UserError("augmenter.size must be a power of two, and at most channel_base.")
-        if self.source is None:
+        super().__post_init__()
+        if self.takes_auxiliary() and not self.auxiliary:
             raise UserError(
-                "FBP-GAN reconstructs faces of an auxiliary dataset, and none is given. To draw "
-                "class-conditional samples instead, add --set augmenter.source=sample."
+                "This method needs an auxiliary dataset, and none is given. Name one, as in --set "
+                "augmenter.auxiliary=lsafbd. To do without, set augmenter.source=sample, and list "
+                "the counts of any augmenter.distribution."
             )
+        if (self.auxiliary or self.auxiliary_dir) and not self.takes_auxiliary():
+            raise UserError(
+                f"With augmenter.source={self.source}, the auxiliary dataset would be ignored. To "
+                "use it, name it in augmenter.auxiliary and leave out augmenter.source."
+            )
+        if self.checkpoint and not self._takes_gan:
+            raise UserError(f"augmenter.source={self.source} would ignore the checkpoint.")
+
+    def takes_auxiliary(self) -> bool:
+        return self.source in ("project", "auxiliary")
 
     def wants(self) -> frozenset[Extra]:
         return frozenset({"classes"})
 
+    def saved_weights(self) -> Path | None:
+        return self.checkpoint
+
+    @classmethod
     @abstractmethod
-    def groups(self, part: Part) -> list[Group]: ...
+    def groups(cls, part: Part) -> list[Group]: ...
 
     @abstractmethod
-    def additions(self, counts: Sequence[int]) -> tuple[list[int], float]:
+    def additions(self, counts: Sequence[int], auxiliary: Sequence[int]) -> tuple[list[int], float]:
         """The images to add to each group, and the count that ER refers to (Eq. 10)."""
 
-    def plan(self, part: Part) -> Plan:
-        groups = self.groups(part)
-        counts = [len(group.members) for group in groups]
-        added, reference = self.additions(counts)
-        for group, count in zip(groups, added, strict=True):
-            if count and not group.members:
+    def plan(self, part: Part, context: Context) -> Plan:
+        groups, pools = self._grouped(part, context)
+        added, reference = self.additions(_sizes(groups), _sizes(pools))
+        for n, group in enumerate(groups):
+            if added[n] and not group.members:
                 raise UserError(f"The plan adds to {group.name}, which has no training image.")
-        sizes = ", ".join(f"{group.name}: {len(group.members)}" for group in groups)
+            if added[n] and self.source in ("project", "auxiliary") and not pools[n].members:
+                raise UserError(f"The plan adds to {group.name}, which has no auxiliary image.")
+            if len(group.members) < 2 and (added[n] or n in (0, len(groups) - 1)):
+                images = "only one image" if group.members else "no image"
+                context.note(f"A training part has {images} of {group.name}; {added[n]} added.")
         if not any(added):
+            sizes = ", ".join(f"{group.name}: {len(group.members)}" for group in groups)
             raise UserError(f"The plan adds no image to this training part ({sizes}).")
-        details = {"groups": [group.name for group in groups], "real": counts, "added": added}
-        job = self._job(part, groups) if self.source == "sample" else None
+        names = [group.name for group in groups]
+        if self.checkpoint and (own := saved_settings(self.checkpoint, "GAN")["groups"]) != names:
+            raise UserError(
+                f"{self.checkpoint} draws {', '.join(own)}, but this plan needs {', '.join(names)}."
+                " Give `gan train` this run's --augmenter."
+            )
+        if self.source == "project":
+            Resizer(self.size, self.upscaler)  # refuses a missing waifu2x before any training
+        details = {"groups": names, "real": _sizes(groups), "added": added}
+        details |= {"auxiliary": _sizes(pools)} if pools else {}
+        job = self.job(groups) if self._takes_gan and not self.checkpoint else None
         return Plan(sum(added), job, details | {"er": sum(added) / reference})
 
     def augment(self, part: Part, seed: int, context: Context) -> Sequence[Sample]:
-        groups = self.groups(part)
-        added, _ = self.additions([len(group.members) for group in groups])
-        for group, count in zip(groups, added, strict=True):
-            if len(group.members) < 2 and (count or group in (groups[0], groups[-1])):
-                images = "only one image" if group.members else "no image"
-                context.note(f"A training part has {images} of {group.name}; {count} added.")
+        groups, pools = self._grouped(part, context)
+        added, _ = self.additions(_sizes(groups), _sizes(pools))
         if self.source == "resample":
-            return [s for group, n in zip(groups, added, strict=True) for s in _repeats(group, n)]
-
-        job = self._job(part, groups)
-        generator = Generator(self._shape(len(groups))).to(context.device)
-        generator.load_state_dict(context.train(job))
-        keys = [(group, n, seed) for group, count in enumerate(added) for n in range(count)]
-        paths = context.synthesise(job, keys, lambda index: _draw(generator, keys[index][0]))
-        pairs = zip(keys, paths, strict=True)
-        return [groups[group].sample(f"gan-{group}-{n}", path) for (group, n, _), path in pairs]
-
-    def _shape(self, n_groups: int) -> Shape:
-        widths = self.channel_base, self.channel_max, self.latent
-        return Shape(self.size, *widths, self.mapping_depth, n_groups)
-
-    def _job(self, part: Part, groups: Sequence[Group]) -> Job:
-        group_of = {s.id: index for index, group in enumerate(groups) for s in group.members}
-        images = [sample.image for sample in part.samples]
-        labels = [group_of[sample.id] for sample in part.samples]
-        r1 = 0.0002 * self.size**2 / self.batch_size if self.r1 is None else self.r1
-        shape, schedule = (
-            self._shape(len(groups)),
-            Schedule(self.kimg, self.batch_size, self.lr, r1),
+            return sources.repeated(groups, added)
+        if self.source == "auxiliary":
+            return sources.borrowed(groups, added, pools, context)
+        state = (
+            context.load(self.checkpoint) if self.checkpoint else context.train(self.job(groups))
         )
-        start = partial(Adversarial, shape, schedule, images, labels)
-        settings = asdict(shape) | asdict(schedule)
-        return Job("GAN", VERSION, settings, images, schedule.steps, self.seed, start, labels)
+        generator = self.generator(state, context)
+        if self.source == "sample":
+            return sources.sampled(groups, added, generator, seed, context)
+        return sources.projected(groups, added, pools, self.reconstructor(generator, context))
+
+    @property
+    def _takes_gan(self) -> bool:
+        return self.source in ("project", "sample")
+
+    def _grouped(self, part: Part, context: Context) -> tuple[list[Group], list[Group]]:
+        """The training part, and the auxiliary dataset if there is one."""
+        groups = self.groups(part)
+        if not self.auxiliary:
+            return groups, []
+        return groups, matching(context.auxiliary(self.auxiliary, self.auxiliary_dir), groups, part)
+
+
+def _sizes(groups: Sequence[Group]) -> list[int]:
+    return [len(group.members) for group in groups]
 
 
 @dataclass(frozen=True)
-class Gan(_Planned):
+class Gan(Planned):
     ratio: float = option(0.25, "The expansion ratio ER, as a fraction.", least=0)
-    distribution: Literal["primary"] | tuple[float, ...] = option(
-        "primary", "The counts that ER multiplies: the training part's, or a list.", least=0
+    distribution: Literal["primary", "auxiliary"] | tuple[float, ...] = option(
+        "primary", "The counts that ER multiplies: a dataset's (MB, MA), or a list.", least=0
     )
 
-    def groups(self, part: Part) -> list[Group]:
-        return by_class(part) if part.scale.class_names else by_score(part)
+    def takes_auxiliary(self) -> bool:
+        return super().takes_auxiliary() or self.distribution == "auxiliary"
 
-    def additions(self, counts: Sequence[int]) -> tuple[list[int], float]:
-        reference = counts if self.distribution == "primary" else self.distribution
+    @classmethod
+    def groups(cls, part: Part) -> list[Group]:
+        return (by_class if part.scale.class_names else by_score)(part.samples, part.scale)
+
+    def additions(self, counts: Sequence[int], auxiliary: Sequence[int]) -> tuple[list[int], float]:
+        reference: Sequence[float] = auxiliary if self.distribution == "auxiliary" else counts
+        if isinstance(self.distribution, tuple):
+            reference = self.distribution
         if len(reference) != len(counts):
             raise UserError(
                 f"augmenter.distribution needs {len(counts)} counts, one for each group."
@@ -145,39 +147,24 @@ class Gan(_Planned):
 
 
 @dataclass(frozen=True)
-class Omega(_Planned):
+class Omega(Planned):
     mode: Literal["double", "target"] = option(
         "double", "double the outer groups (Eq. 14), or approach the target 2:1:5:1:2 (Eq. 13)."
     )
 
-    def groups(self, part: Part) -> list[Group]:
-        scale = part.scale
-        five = len(scale.class_names) == len(plans.OMEGA) and scale.classes_ordered
-        if self.mode == "target" and not five:
-            raise UserError("augmenter.mode=target needs a dataset with five ordered classes.")
+    @classmethod
+    def groups(cls, part: Part) -> list[Group]:
+        five = len(part.scale.class_names) == len(plans.OMEGA) and part.scale.classes_ordered
         if not five and part.samples[0].score is not None:
-            return by_score(part)
-        if not scale.classes_ordered:
+            return by_score(part.samples, part.scale)
+        if not part.scale.classes_ordered:
             raise UserError(
                 "Omega needs the classes' order: set dataset.class_names, lowest first."
             )
-        return by_class(part)
+        return by_class(part.samples, part.scale)
 
-    def additions(self, counts: Sequence[int]) -> tuple[list[int], float]:
+    def additions(self, counts: Sequence[int], auxiliary: Sequence[int]) -> tuple[list[int], float]:
+        if self.mode == "target" and len(counts) != len(plans.OMEGA):
+            raise UserError("augmenter.mode=target needs a dataset with five ordered classes.")
         plan = plans.double_outer if self.mode == "double" else plans.towards_omega
         return plan(counts), sum(counts)
-
-
-def _repeats(group: Group, count: int) -> list[Sample]:
-    """Every image once, in random order, before any comes again."""
-    order = torch.randperm(len(group.members)).tolist()
-    chosen = (group.members[order[n % len(order)]] for n in range(count))
-    return [replace(s, id=f"{s.id}#{n}", copy_of=s.id) for n, s in enumerate(chosen)]
-
-
-@torch.no_grad()
-def _draw(generator: Generator, group: int) -> Tensor:
-    device = generator.start.device
-    z = torch.randn(1, generator.shape.latent, device=device)
-    image: Tensor = generator(z, torch.tensor([group], device=device))[0]
-    return ((image + 1) * 127.5).round().clamp(0, 255).byte()

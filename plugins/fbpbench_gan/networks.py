@@ -65,8 +65,10 @@ class Generator(nn.Module):
         self.rgbs = nn.ModuleList(ToRgb(shape.channels(r), shape.latent) for r in shape.resolutions)
         self.n_styles = len(convs) + 1
 
-    def noise(self, count: int) -> list[Tensor]:
-        return [torch.randn(count, 1, n, n, device=self.start.device) for n in self.noise_sizes]
+    def noise(self, count: int, random: torch.Generator | None = None) -> list[Tensor]:
+        shapes, device = ((count, 1, n, n) for n in self.noise_sizes), self.start.device
+        source = random.device if random else device
+        return [torch.randn(shape, generator=random, device=source).to(device) for shape in shapes]
 
     def synthesise(self, ws: Tensor, noise: Sequence[Tensor]) -> Tensor:
         """ws (B, L, latent) to images (B, 3, size, size), in about −1..1."""
@@ -81,9 +83,24 @@ class Generator(nn.Module):
         assert image is not None
         return image
 
-    def forward(self, z: Tensor, classes: Tensor) -> Tensor:
-        ws = self.mapping(z, classes)[:, None].expand(-1, self.n_styles, -1)
-        return self.synthesise(ws, self.noise(len(z)))
+    def forward(self, w: Tensor, noise: Sequence[Tensor]) -> Tensor:
+        """Images from one w (B, latent) for every layer."""
+        return self.synthesise(w[:, None].expand(-1, self.n_styles, -1), noise)
+
+    def draw_w(self, classes: Tensor, random: torch.Generator) -> Tensor:
+        z = torch.randn(len(classes), self.shape.latent, generator=random)
+        w: Tensor = self.mapping(z.to(self.start.device), classes.to(self.start.device))
+        return w
+
+    @torch.no_grad()
+    def sample(self, classes: Tensor, random: torch.Generator, truncation: float = 1) -> Tensor:
+        """uint8 images. A truncation under 1 trades variety for quality."""
+        w = self.w_mean.lerp(self.draw_w(classes, random), truncation)
+        return as_pixels(self(w, self.noise(len(w), random)))
+
+
+def as_pixels(images: Tensor) -> Tensor:
+    return ((images.detach() + 1) * 127.5).round().clamp(0, 255).byte().cpu()
 
 
 class _Residual(nn.Module):

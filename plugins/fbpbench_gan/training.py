@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from fbpbench.api import Context, Trainer
+from fbpbench.api import Context, Trainer, UserError
 from fbpbench_gan.ada import Ada
 from fbpbench_gan.networks import Discriminator, Generator, Shape
 
@@ -43,6 +43,9 @@ class Schedule:
 
 
 class Adversarial(Trainer):
+    """Of several processes, each draws its own share of the batch. Gradients and running values
+    are averaged by hand, which unlike DistributedDataParallel allows second derivatives."""
+
     def __init__(
         self,
         shape: Shape,
@@ -52,6 +55,9 @@ class Adversarial(Trainer):
         context: Context,
     ) -> None:
         self.schedule, self.context = schedule, context
+        self.share, uneven = divmod(schedule.batch_size, getattr(context.team, "num_processes", 1))
+        if uneven or self.share < 2:
+            raise UserError("augmenter.batch_size must give each process an equal share, from 2.")
         self.generator = Generator(shape).to(context.device)
         self.discriminator = Discriminator(shape).to(context.device)
         self.product = deepcopy(self.generator).requires_grad_(False)
@@ -74,7 +80,9 @@ class Adversarial(Trainer):
         }
 
     def step(self, index: int) -> Mapping[str, float]:
-        count = self.schedule.batch_size
+        count = self.share
+        if team := self.context.team:
+            torch.manual_seed(int(torch.randint(2**62, ())) + team.process_index)
         rows = torch.randint(len(self.pixels), (count,))
         real, classes = self.pixels[rows].to(self.context.device) / 127.5 - 1, self.classes[rows]
         losses = {}
@@ -82,24 +90,25 @@ class Adversarial(Trainer):
         self.discriminator.requires_grad_(False)
         fake = self._generate(classes)[0]
         losses["g_loss"] = softplus(-self._judge(fake, classes)).mean()
-        _descend(self.g_optimiser, losses["g_loss"])
+        self._descend(self.g_optimiser, losses["g_loss"])
         if index % _PATH_INTERVAL == 0:
             losses["path_length"] = self._path_penalty(classes[: max(1, count // 2)])
-            _descend(self.g_optimiser, losses["path_length"] * _PATH_WEIGHT * _PATH_INTERVAL)
+            self._descend(self.g_optimiser, losses["path_length"] * _PATH_WEIGHT * _PATH_INTERVAL)
 
         self.discriminator.requires_grad_(True)
         with torch.no_grad():
             fake = self._generate(classes)[0]
         real_logits = self._judge(real, classes)
         losses["d_loss"] = (softplus(self._judge(fake, classes)) + softplus(-real_logits)).mean()
-        _descend(self.d_optimiser, losses["d_loss"])
+        self._descend(self.d_optimiser, losses["d_loss"])
         if index % _R1_INTERVAL == 0:
             losses["r1"] = self.r1_penalty(real, classes)
-            _descend(self.d_optimiser, losses["r1"] * self.schedule.r1 / 2 * _R1_INTERVAL)
+            self._descend(self.d_optimiser, losses["r1"] * self.schedule.r1 / 2 * _R1_INTERVAL)
 
-        self.ada.observe(real_logits, index)
+        self.ada.observe(team.gather(real_logits.detach()) if team else real_logits, index)
         self._average(index)
-        return {name: loss.item() for name, loss in losses.items()} | {"p": float(self.ada.p)}
+        values = self._shared(torch.stack(list(losses.values()))).tolist()
+        return dict(zip(losses, values, strict=True)) | {"p": float(self.ada.p)}
 
     def r1_penalty(self, real: Tensor, classes: Tensor) -> Tensor:
         """The squared gradient of the logits at real images, through the augmentations."""
@@ -113,7 +122,7 @@ class Adversarial(Trainer):
         direction = torch.randn_like(images) / images.shape[-1]
         (gradient,) = torch.autograd.grad((images * direction).sum(), ws, create_graph=True)
         lengths = (gradient.square().sum(2).mean(1) + 1e-12).sqrt()
-        self.path_mean.lerp_(lengths.mean().detach(), _PATH_DECAY)
+        self.path_mean.lerp_(self._shared(lengths.mean()), _PATH_DECAY)
         return (lengths - self.path_mean).square().mean()
 
     def _generate(self, classes: Tensor) -> tuple[Tensor, Tensor]:
@@ -121,7 +130,7 @@ class Adversarial(Trainer):
         generator, count, layers = self.generator, len(classes), self.generator.n_styles
         z = torch.randn(2 * count, generator.shape.latent, device=classes.device)
         first, second = generator.mapping(z, classes.repeat(2))[:, None].chunk(2)
-        generator.w_mean.lerp_(first.detach().mean((0, 1)), 1 - _W_DECAY)
+        generator.w_mean.lerp_(self._shared(first.mean((0, 1))), 1 - _W_DECAY)
         cut = int(torch.randint(1, layers, ())) if torch.rand(()) < _MIXING else layers
         ws = torch.cat([first.expand(-1, cut, -1), second.expand(-1, layers - cut, -1)], 1)
         with self.context.autocast():
@@ -132,6 +141,24 @@ class Adversarial(Trainer):
         with self.context.autocast():
             logits: Tensor = self.discriminator(images, classes)
         return logits
+
+    def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+        optimiser.zero_grad()
+        loss.backward()
+        if self.context.team:
+            weights = optimiser.param_groups[0]["params"]
+            gradients = [weight.grad for weight in weights if weight.grad is not None]
+            means = self._shared(torch.cat([gradient.flatten() for gradient in gradients]))
+            for own, mean in zip(
+                gradients, means.split([g.numel() for g in gradients]), strict=True
+            ):
+                own.copy_(mean.view(own.shape))
+        optimiser.step()
+
+    def _shared(self, value: Tensor) -> Tensor:
+        """The mean over the processes."""
+        team = self.context.team
+        return team.reduce(value.detach(), "mean") if team else value.detach()
 
     def _average(self, index: int) -> None:
         weight = 1 - self.schedule.average_decay(index)
@@ -144,9 +171,3 @@ def _adam(network: nn.Module, lr: float, interval: int) -> torch.optim.Adam:
     # A lazy regulariser adds a step to every `interval`; the rate and decay make up for it.
     share = interval / (interval + 1)
     return torch.optim.Adam(network.parameters(), lr * share, (0.0, 0.99**share), fused=True)
-
-
-def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()

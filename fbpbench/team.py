@@ -31,5 +31,4 @@ def joining(device: str) -> Iterator[tuple[Accelerator | None, str]]:
         kwargs_handlers=[patience],
     )
     yield team, str(team.device) if team.device.type == "cuda" else "cpu"
-    team.wait_for_everyone()
     team.end_training()

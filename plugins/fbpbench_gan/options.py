@@ -1,0 +1,112 @@
+"""The options that the augmenters and the commands share, and the models that they describe."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from fbpbench.api import Context, Job, Plugin, Presets, UserError, option, saved_settings
+from fbpbench_gan.groups import Group
+from fbpbench_gan.networks import Generator, Shape
+from fbpbench_gan.reconstruction import Reconstructor, Search
+from fbpbench_gan.training import VERSION, Adversarial, Schedule
+from fbpbench_gan.upscaling import Upscaler
+
+Source = Literal["project", "sample", "resample", "auxiliary"]
+
+
+@dataclass(frozen=True)
+class GanOptions(Plugin):
+    presets: ClassVar[Presets] = {
+        "demo": {
+            **{"channel_base": 256, "channel_max": 32, "latent": 32, "kimg": 1},
+            "project_steps": 20,
+        },
+        "paper": {
+            **{"size": 256, "channel_base": 4096, "channel_max": 512, "latent": 512},
+            **{"kimg": 3500, "source": "project", "project_steps": 600, "upscaler": "waifu2x"},
+        },
+    }
+
+    source: Source = option(
+        "sample",
+        "project reconstructs auxiliary faces, and is the default when they are given; sample "
+        "draws from the GAN. Controls: resample repeats real images; auxiliary adds those faces.",
+    )
+    auxiliary: str | None = option(None, "The name of a second dataset, such as lsafbd.")
+    auxiliary_dir: Path | None = option(None, "Its folder or zip; else under FBPBENCH_DATA.")
+    checkpoint: Path | None = option(None, "A model from `fbpbench gan train`, used as it is.")
+
+    size: int = option(32, "The side of the GAN's images: a power of two.", least=8)
+    channel_base: int = option(512, "A layer has channel_base / resolution channels.", least=8)
+    channel_max: int = option(64, "The most channels in a layer.", least=1)
+    latent: int = option(128, "The size of z and w.", least=1)
+    mapping_depth: int = option(2, "Layers from z to w.", least=1)
+    kimg: float = option(16, "Thousands of real images shown in training.", least=0.001)
+    batch_size: int = option(16, "Images in a step.", least=2)
+    lr: float = option(0.0025, "Adam's learning rate.", least=0)
+    r1: float | None = option(None, "R1's γ; none is 0.0002 × size² / batch_size.", least=0)
+    seed: int = option(0, "Of the GAN's training, which all of a run's seeds share.")
+
+    project_steps: int = option(150, "At most this many for each reconstruction.", least=1)
+    project_tolerance: float = option(
+        1e-3, "Stop when the loss moves by less than this for ten steps in a row.", least=0
+    )
+    project_batch: int = option(8, "Faces reconstructed at a time.", least=1)
+    upscaler: Upscaler = option("lanczos", "For auxiliary faces smaller than the GAN's.")
+    vgg_weights: Path | None = option(None, "The projector's VGG16, in place of a download.")
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        values = {"source": "project"} if given.get("auxiliary") else {}
+        if not given.get("checkpoint"):
+            return values
+        saved = saved_settings(given["checkpoint"], "GAN")
+        for name, value in given.items():
+            if saved.get(name, value) != value:
+                raise UserError(
+                    f"augmenter.{name}={value} does not fit the checkpoint, which was trained "
+                    f"with {saved[name]}. Leave the option out."
+                )
+        return values | {k: v for k, v in saved.items() if k in cls.__dataclass_fields__}
+
+    def __post_init__(self) -> None:
+        if self.size.bit_count() != 1 or self.size > self.channel_base:
+            raise UserError("augmenter.size must be a power of two, and at most channel_base.")
+
+    def job(self, groups: Sequence[Group]) -> Job:
+        rows = sorted((s.id, s.image, n) for n, group in enumerate(groups) for s in group.members)
+        images, labels = [image for _, image, _ in rows], [label for _, _, label in rows]
+        r1 = 0.0002 * self.size**2 / self.batch_size if self.r1 is None else self.r1
+        shape, schedule = self.shape(len(groups)), Schedule(self.kimg, self.batch_size, self.lr, r1)
+        start = partial(Adversarial, shape, schedule, images, labels)
+        settings = asdict(shape) | asdict(schedule) | {"r1": self.r1, "seed": self.seed}
+        settings["groups"] = [group.name for group in groups]
+        return Job("GAN", VERSION, settings, images, schedule.steps, self.seed, start, labels)
+
+    def shape(self, n_groups: int) -> Shape:
+        widths = self.channel_base, self.channel_max, self.latent
+        return Shape(self.size, *widths, self.mapping_depth, n_groups)
+
+    def generator(self, state: Mapping[str, Tensor], context: Context) -> Generator:
+        with torch.device("meta"):
+            generator = Generator(self.shape(len(state["mapping.embedding.weight"])))
+        generator.load_state_dict(state, assign=True)
+        generator.requires_grad_(False).to(context.device)
+        classes = torch.arange(generator.shape.n_classes).repeat(2)
+        random = torch.Generator().manual_seed(0)
+        images = generator(generator.draw_w(classes, random), generator.noise(len(classes), random))
+        if not images.abs().median() < 100:  # a working generator keeps to about −1..1
+            raise UserError(
+                "The GAN diverged: its pixels are far out of range. Lower augmenter.lr."
+            )
+        return generator
+
+    def reconstructor(self, generator: Generator, context: Context) -> Reconstructor:
+        stopping = self.project_steps, self.project_tolerance
+        search = Search(*stopping, self.project_batch, self.upscaler, self.vgg_weights)
+        return Reconstructor(search, generator, context)

@@ -1,0 +1,131 @@
+"""FBP-GAN's Algorithm 1: the w and the noise maps from which the generator draws a given face."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from fbpbench_gan.networks import Generator, as_pixels
+
+VERSION = 1
+_RATE, _WARM_UP, _BETAS = 0.1, 0.05, (0.9, 0.999)
+_NOISE_WEIGHT = 1e5
+_CALM_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Target:
+    pixels: Tensor
+    """uint8 (3, size, size)."""
+    group: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    index: int
+    pixels: Tensor
+    distance: float
+    """Infinite if the search failed."""
+    steps: int
+
+
+@dataclass(frozen=True)
+class Projector:
+    generator: Generator
+    embed: Callable[[Tensor], Tensor]
+    """From images in −1..1 to vectors whose squared distance is to be small."""
+    steps: int
+    tolerance: float
+    batch_size: int
+
+    def __call__(self, targets: Iterable[Target]) -> Iterator[Reconstruction]:
+        """Yields each as it finishes, and gives its place in the batch to the next.
+
+        Kernels round differently at each batch size. With one size, a reconstruction does not
+        depend on which others were missing from the cache.
+        """
+        means = [self._mean_w(group) for group in range(self.generator.shape.n_classes)]
+        waiting = (self._begin(n, t, means[t.group]) for n, t in enumerate(targets))
+        batch: list[_Search] = []
+        while True:
+            while len(batch) < self.batch_size and (search := next(waiting, None)):
+                batch.append(search)
+            if not batch:
+                return
+            yield from self._step(batch)
+            batch = [search for search in batch if not search.finished]
+
+    @torch.no_grad()
+    def _mean_w(self, group: int) -> Tensor:
+        random = torch.Generator().manual_seed(0)
+        return self.generator.draw_w(torch.full((2000,), group), random).mean(0)
+
+    @torch.no_grad()
+    def _begin(self, index: int, target: Target, w: Tensor) -> "_Search":
+        noise = self.generator.noise(1, torch.Generator().manual_seed(target.seed))
+        goal = self.embed(target.pixels[None].to(w.device) / 127.5 - 1)[0]
+        return _Search(index, goal, torch.cat([w, *(maps.flatten() for maps in noise)]), self)
+
+    def split(self, values: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Views of w and of each noise map in rows (B, all of them)."""
+        sizes = self.generator.noise_sizes
+        w, *noise = values.split([self.generator.shape.latent, *(n * n for n in sizes)], 1)
+        return w, [maps.view(-1, 1, n, n) for maps, n in zip(noise, sizes, strict=True)]
+
+    def _step(self, batch: list["_Search"]) -> list[Reconstruction]:
+        full = [batch[n % len(batch)] for n in range(self.batch_size)]
+        values = torch.stack([search.values for search in full]).requires_grad_()
+        with torch.enable_grad():
+            w, noise = self.split(values)
+            images = self.generator(w, noise)
+            goals = torch.stack([search.goal for search in full])
+            distances = (self.embed(images) - goals).square().sum(1)
+            losses = distances + _NOISE_WEIGHT * torch.stack(list(map(autocorrelation, noise))).sum(
+                0
+            )
+            (gradients,) = torch.autograd.grad(losses.sum(), values)
+        done = []
+        for row, (search, loss) in enumerate(zip(batch, losses.tolist(), strict=False)):
+            search.advance(loss, gradients[row])
+            if search.finished:
+                distance = distances[row].item() if math.isfinite(loss) else math.inf
+                pixels = as_pixels(images[row].nan_to_num())
+                done.append(Reconstruction(search.index, pixels, distance, search.step))
+        return done
+
+
+class _Search:
+    """One image's variables, with its own Adam and its own place in the schedule."""
+
+    def __init__(self, index: int, goal: Tensor, values: Tensor, projector: Projector) -> None:
+        self.index, self.goal, self.values, self.projector = index, goal, values, projector
+        self.optimiser = torch.optim.Adam([values], betas=_BETAS)
+        self.losses: deque[float] = deque(maxlen=_CALM_STEPS + 1)
+        self.step, self.finished = 0, False
+
+    def advance(self, loss: float, gradient: Tensor) -> None:
+        self.losses.append(loss)
+        self.step += 1
+        moves = (abs(a - b) for a, b in pairwise(self.losses))
+        calm = sum(move < self.projector.tolerance for move in moves) == _CALM_STEPS
+        self.finished = calm or self.step == self.projector.steps or not math.isfinite(loss)
+        progress = self.step / self.projector.steps
+        rate = _RATE * min(1, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
+        self.optimiser.param_groups[0]["lr"], self.values.grad = rate, gradient
+        self.optimiser.step()
+        for maps in self.projector.split(self.values[None])[1]:
+            maps.sub_(maps.mean()).div_(maps.square().mean().sqrt())
+
+
+def autocorrelation(maps: Tensor) -> Tensor:
+    """The squared correlation of neighbours in noise maps (B, 1, n, n), at each scale down to 8.
+    Left free, the maps would draw the face themselves."""
+    total = sum((maps * maps.roll(1, axis)).mean((1, 2, 3)).square() for axis in (2, 3))
+    assert isinstance(total, Tensor)
+    return total + autocorrelation(avg_pool2d(maps, 2)) if maps.shape[-1] > 8 else total

@@ -1,0 +1,97 @@
+"""The `project` source: auxiliary faces as the GAN redraws them, with the failures replaced."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+
+from torch import Tensor
+
+from fbpbench.api import Context, Drawn, Notes, Sample, UserError
+from fbpbench_gan import projector
+from fbpbench_gan.groups import Group, in_turn
+from fbpbench_gan.networks import Generator
+from fbpbench_gan.upscaling import Resizer, Upscaler
+
+FAR_WORSE = 1.5  # times the median distance
+
+Pick = tuple[int, Sample, int]  # a group, a target, and how often that was used before
+
+
+@dataclass(frozen=True)
+class Search:
+    steps: int
+    tolerance: float
+    batch_size: int
+    upscaler: Upscaler
+    vgg_weights: Path | None
+
+
+@dataclass(frozen=True)
+class Reconstructor:
+    search: Search
+    generator: Generator
+    context: Context
+
+    def __call__(self, picks: Sequence[Pick]) -> list[Drawn]:
+        def draw(seeds: Mapping[int, int]) -> Iterator[tuple[int, Tensor, Notes]]:
+            rows = list(seeds)
+            targets = (
+                projector.Target(self.target(picks[n][1].image), picks[n][0], seeds[n])
+                for n in rows
+            )
+            for found in self._projector(targets):
+                notes = {"distance": found.distance, "steps": found.steps}
+                yield rows[found.index], found.pixels, notes
+
+        settings = "project", projector.VERSION, *vars(self.search).values()
+        keys = [(*settings, group, target.image, repeat) for group, target, repeat in picks]
+        return self.context.synthesise(self.generator, keys, draw)
+
+    def target(self, image: Path) -> Tensor:
+        return self._resize(self.context.image(image))
+
+    @cached_property
+    def _resize(self) -> Resizer:
+        return Resizer(self.generator.shape.size, self.search.upscaler)
+
+    @cached_property
+    def _projector(self) -> projector.Projector:
+        from fbpbench_gan.perception import Vgg  # timm is slow to import
+
+        search, vgg = self.search, Vgg(self.search.vgg_weights).to(self.context.device)
+
+        def embed(images: Tensor) -> Tensor:
+            with self.context.autocast():
+                return vgg.forward(images)
+
+        return projector.Projector(
+            self.generator, embed, search.steps, search.tolerance, search.batch_size
+        )
+
+
+def sound_reconstructions(
+    pools: Sequence[Group], added: Sequence[int], reconstruct: Callable[[list[Pick]], list[Drawn]]
+) -> tuple[list[Pick], list[Drawn], int]:
+    """That many for each pool, and the number dropped. A target whose reconstruction fails, or is
+    far worse than the rest, gives way to the pool's next."""
+    queues, dropped, limit = [list(pool.members) for pool in pools], 0, None
+    while True:
+        for pool, queue, count in zip(pools, queues, added, strict=True):
+            if count and not queue:
+                raise UserError(
+                    f"Every reconstruction for {pool.name} failed or was far worse than the rest. "
+                    "Train the GAN longer, or set augmenter.source=sample."
+                )
+        picks = [(g, *use) for g, queue in enumerate(queues) for use in in_turn(queue, added[g])]
+        drawn = reconstruct(picks)
+        distances = [image.notes["distance"] for image in drawn]
+        if limit is None:
+            limit = FAR_WORSE * median(list(filter(math.isfinite, distances)) or [0])
+        bad = [pick[1].id for pick, d in zip(picks, distances, strict=True) if not d <= limit]
+        if not bad:
+            return picks, drawn, dropped
+        dropped += len(bad)
+        queues = [[target for target in queue if target.id not in bad] for queue in queues]
