@@ -20,6 +20,7 @@ class Shape:
     latent: int
     mapping_depth: int
     n_classes: int
+    class_gain: float = 1
 
     @property
     def resolutions(self) -> list[int]:
@@ -34,12 +35,12 @@ class Mapping(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(shape.n_classes, shape.latent)
+        self.embedding, self.gain = nn.Embedding(shape.n_classes, shape.latent), shape.class_gain
         widths = [2 * shape.latent] + [shape.latent] * shape.mapping_depth
         self.layers = nn.ModuleList(Dense(a, b, rate=0.01) for a, b in pairwise(widths))
 
     def forward(self, z: Tensor, classes: Tensor) -> Tensor:
-        x = torch.cat([unit_moment(z), unit_moment(self.embedding(classes))], 1)
+        x = torch.cat([unit_moment(z), self.gain * unit_moment(self.embedding(classes))], 1)
         for layer in self.layers:
             x = activate(layer(x))
         return x

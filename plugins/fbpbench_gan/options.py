@@ -28,6 +28,7 @@ class GanOptions(Plugin):
         },
         "paper": {
             **{"size": 256, "channel_base": 4096, "channel_max": 512, "latent": 512},
+            **{"class_gain": 1, "lr": 0.0025, "r1": 0.8192},
             **{"kimg": 3500, "source": "project", "project_steps": 600, "upscaler": "waifu2x"},
         },
     }
@@ -46,10 +47,13 @@ class GanOptions(Plugin):
     channel_max: int = option(64, "The most channels in a layer.", least=1)
     latent: int = option(128, "The size of z and w.", least=1)
     mapping_depth: int = option(2, "Layers from z to w.", least=1)
+    class_gain: float = option(
+        0.2, "The class's weight beside z. At 1, a small GAN draws one face for each.", least=0
+    )
     kimg: float = option(16, "Thousands of real images shown in training.", least=0.001)
     batch_size: int = option(16, "Images in a step.", least=2)
-    lr: float = option(0.0025, "Adam's learning rate.", least=0)
-    r1: float | None = option(None, "R1's γ; none is 0.0002 × size² / batch_size.", least=0)
+    lr: float = option(0.01, "Adam's learning rate.", least=0)
+    r1: float = option(0.5, "R1's γ. Scale it with size² / batch_size.", least=0)
     seed: int = option(0, "Of the GAN's training, which all of a run's seeds share.")
 
     project_steps: int = option(150, "At most this many for each reconstruction.", least=1)
@@ -81,16 +85,18 @@ class GanOptions(Plugin):
     def job(self, groups: Sequence[Group]) -> Job:
         rows = sorted((s.id, s.image, n) for n, group in enumerate(groups) for s in group.members)
         images, labels = [image for _, image, _ in rows], [label for _, _, label in rows]
-        r1 = 0.0002 * self.size**2 / self.batch_size if self.r1 is None else self.r1
-        shape, schedule = self.shape(len(groups)), Schedule(self.kimg, self.batch_size, self.lr, r1)
+        shape, schedule = (
+            self.shape(len(groups)),
+            Schedule(self.kimg, self.batch_size, self.lr, self.r1),
+        )
         start = partial(Adversarial, shape, schedule, images, labels)
-        settings = asdict(shape) | asdict(schedule) | {"r1": self.r1, "seed": self.seed}
+        settings = asdict(shape) | asdict(schedule) | {"seed": self.seed}
         settings["groups"] = [group.name for group in groups]
         return Job("GAN", VERSION, settings, images, schedule.steps, self.seed, start, labels)
 
     def shape(self, n_groups: int) -> Shape:
         widths = self.channel_base, self.channel_max, self.latent
-        return Shape(self.size, *widths, self.mapping_depth, n_groups)
+        return Shape(self.size, *widths, self.mapping_depth, n_groups, self.class_gain)
 
     def generator(self, state: Mapping[str, Tensor], context: Context) -> Generator:
         with torch.device("meta"):
