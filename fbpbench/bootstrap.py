@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from fbpbench.significance import ALPHA
 
@@ -44,9 +45,15 @@ def bootstrap(parts: Sequence[TestPart], metric: str) -> Bootstrap:
         return Bootstrap(0, why_not="the metric is undefined for constant values")
     if np.ptp(drawn) < 1e-12:
         return Bootstrap(0, why_not="the differences do not vary")
-    low, high = np.quantile(drawn, [ALPHA / 2, 1 - ALPHA / 2])
+    # Plain percentiles are too narrow on a small test set. Hesterberg's expansion reads them
+    # further out, as Student's t does the normal.
+    n = max(2, sum(len(set(part.groups)) for part in parts))
+    spread = np.sqrt(n / (n - 1))
+    tail = ndtr(spread * stdtrit(n - 1, ALPHA / 2))
+    low, high = np.quantile(drawn, [tail, 1 - tail])
     beyond = min((drawn <= 1e-12).sum(), (drawn >= -1e-12).sum())
-    p = min(1.0, 2 * (int(beyond) + 1) / (len(drawn) + 1))
+    share = min(0.5, (int(beyond) + 1) / (len(drawn) + 1))
+    p = 2 * float(stdtr(n - 1, ndtri(share) / spread))
     return Bootstrap(len(drawn), (float(low), float(high)), p)
 
 
