@@ -1,9 +1,7 @@
 """Hashes of source code, so that an edit never meets an old result."""
 
 import ast
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.util import find_spec
@@ -30,7 +28,9 @@ def class_digest(cls: type) -> str:
 
 
 def _places(package: str) -> list[Path]:
-    spec = find_spec(package)
+    spec = None
+    with suppress(ValueError):  # a module with no file to import, such as __main__
+        spec = find_spec(package)
     if spec is None:
         return []
     places = spec.submodule_search_locations or [spec.origin or ""]
@@ -52,6 +52,9 @@ def _imports(file: Path) -> Iterator[str]:
 
 
 def _is_users_own(package: str) -> bool:
-    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib")]
-    places = _places(package)
-    return bool(places) and not any(places[0].is_relative_to(home) for home in installed)
+    """Not one that pip put where it is, in this environment or in another on the path."""
+    return not all(
+        place.parent.name in ("site-packages", "dist-packages")
+        or any(place.parent.glob(f"{package}-*.dist-info"))
+        for place in _places(package)
+    )

@@ -1,10 +1,14 @@
 """An edit never meets old features or an old result."""
 
+import importlib
+import sys
+
 import pytest
 import torch
 from safetensors.torch import save_file
 
 from fbpbench.api import UserError
+from fbpbench.sources import class_digest
 from support import cli, own_dataset, picture, predictions, tiny
 
 BACKBONE = """
@@ -160,3 +164,17 @@ def test_an_augmenter_with_a_wrong_label_is_named(site):
     site.plugin("augmenter", "own", source)
     with pytest.raises(UserError, match=r"The augmenter 'own' returned .* nan"):
         tiny(augmenter="own")
+
+
+def test_libraries_on_the_path_and_modules_without_files_are_not_hashed(site, monkeypatch):
+    library = site.folder / "site-packages"
+    site.write("site-packages/guest_library.py", "A = 1")
+    monkeypatch.syspath_prepend(library)
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", None)
+    site.plugin("head", "odd", "import __main__, guest_library\nclass Plugin: ...")
+    cls = importlib.import_module("guest_odd.code").Plugin
+    before = class_digest(cls)
+    site.write("site-packages/guest_library.py", "A = 2")
+    assert class_digest(cls) == before
+    site.write("guest_odd/more.py", "")
+    assert class_digest(cls) != before
