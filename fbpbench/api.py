@@ -340,6 +340,16 @@ def saved_settings(path: Path, job: str) -> dict[str, Any]:
         raise UserError(f"{file} is missing, damaged, or not a finished {job}.") from error
 
 
+def require_fit(saved: Mapping[str, Any], kind: str, given: Mapping[str, Any]) -> None:
+    """Refuse an option that contradicts a model's `saved_settings`."""
+    for name, value in given.items():
+        if saved.get(name, value) != value:
+            raise UserError(
+                f"{kind}.{name}={value} does not fit the checkpoint, which was trained "
+                f"with {saved[name]}. Leave the option out."
+            )
+
+
 # Augmenters
 
 

@@ -44,6 +44,7 @@ class Workshop(RunContext):
         checked, splits = split_data(request, dataset, frozenset({"classes"}), self.cache)
         if not 1 <= fold <= len(splits.splits):
             raise UserError(f"There is no fold {fold}: this protocol has {len(splits.splits)}.")
+        self._digests.update((s.image, checked.digests[s.id]) for s in checked.data.samples)
         self._guarded = list(checked.signatures.values())
         self._skip_bad = dataset.plugin.skip_bad
         return training_part(splits.splits[fold - 1], checked.data.scale, request.task)

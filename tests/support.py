@@ -66,6 +66,21 @@ def launch(*arguments, **options):
     return subprocess.Popen([*COMMAND, *map(str, arguments)], **pipes | options)
 
 
+def interrupt_third_step(trainer, monkeypatch):
+    """Checkpoints every step, and interrupts once. Returns the list of the steps begun."""
+    step, taken = trainer.step, []
+
+    def interrupting(self, index):
+        taken.append(index)
+        if taken == [0, 1, 2]:
+            raise KeyboardInterrupt
+        return step(self, index)
+
+    monkeypatch.setattr("fbpbench.steps.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "step", interrupting)
+    return taken
+
+
 def wait_for(condition, process=None):
     deadline = time.monotonic() + 300
     while not condition():

@@ -8,13 +8,23 @@ import pytest
 import torch
 from PIL import Image
 
-from fbpbench import checkpoints, config, steps
+from fbpbench import checkpoints, config
 from fbpbench.api import UserError
 from fbpbench.workshop import Workshop
 from fbpbench_dit.diffusion import add_noise, alpha_bars, denoise
 from fbpbench_dit.model import Block, DiT, Shape, patchify, unpatchify
 from fbpbench_dit.pretraining import Denoising
-from support import TINY_DIT, as_flags, cli, own_dataset, picture, pictures, predictions, tiny
+from support import (
+    TINY_DIT,
+    as_flags,
+    cli,
+    interrupt_third_step,
+    own_dataset,
+    picture,
+    pictures,
+    predictions,
+    tiny,
+)
 from team import in_two_processes
 
 PRETRAIN = ["dit", "pretrain", "--preset=demo", "--device=cpu", "--precision=fp32", "--sheets=0"]
@@ -95,16 +105,7 @@ def test_a_variant_sets_the_shape_unless_overridden():
 
 def test_a_resumed_command_ends_with_the_same_weights(corpus, monkeypatch):
     cli(*PRETRAIN, "--corpus", corpus, "--out=unbroken")
-    step, taken = Denoising.step, []
-
-    def interrupting(self, index):
-        taken.append(index)
-        if len(taken) == 3:
-            raise KeyboardInterrupt
-        return step(self, index)
-
-    monkeypatch.setattr(steps, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Denoising, "step", interrupting)
+    taken = interrupt_third_step(Denoising, monkeypatch)
     command = *PRETRAIN, "--corpus", corpus, "--out=model"
     cli(*command, fails=True)
     assert "other options" in cli(*command, "--set=backbone.lr=0.1", fails=True).stderr

@@ -13,14 +13,23 @@ from safetensors.torch import save_file
 from torchvision.models import vgg
 from torchvision.transforms.functional import pil_to_tensor
 
-from fbpbench import checkpoints, steps, tensors
+from fbpbench import checkpoints, tensors
 from fbpbench.api import UserError
 from fbpbench_gan import perception
 from fbpbench_gan.projector import Projector
 from fbpbench_gan.training import Adversarial
 from fbpbench_gan.upscaling import Resizer
 from layouts import lsafbd
-from support import TINY_GAN, as_flags, cli, own_dataset, picture, predictions, tiny
+from support import (
+    TINY_GAN,
+    as_flags,
+    cli,
+    interrupt_third_step,
+    own_dataset,
+    picture,
+    predictions,
+    tiny,
+)
 from team import in_two_processes
 
 TRAIN = "gan", "train", "--dataset=demo", "--set=dataset.n_samples=60", *as_flags(TINY_GAN)
@@ -150,16 +159,7 @@ def test_a_trained_model_equals_a_runs_own_and_serves_only_its_split():
 
 def test_a_resumed_training_ends_with_the_same_weights(monkeypatch):
     cli(*QUIET, "--out=unbroken")
-    step, taken = Adversarial.step, []
-
-    def interrupting(self, index):
-        taken.append(index)
-        if len(taken) == 3:
-            raise KeyboardInterrupt
-        return step(self, index)
-
-    monkeypatch.setattr(steps, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Adversarial, "step", interrupting)
+    taken = interrupt_third_step(Adversarial, monkeypatch)
     cli(*QUIET, "--out=model", "--snapshot=0.016", fails=True)
     listed = cli(*QUIET, "--out=model", "--snapshot=0.016").stdout
     assert taken == [0, 1, 2, 2]

@@ -16,6 +16,7 @@ from fbpbench.api import (
     Presets,
     UserError,
     option,
+    require_fit,
     saved_settings,
 )
 from fbpbench_dit.diffusion import TIMESTEPS, Noise
@@ -84,12 +85,7 @@ class Dit(Backbone):
         values = _variant(given["variant"]) if "variant" in given else {}
         if given.get("checkpoint"):
             saved = saved_settings(given["checkpoint"], "DiT")
-            for name, value in (values | dict(given)).items():
-                if saved.get(name, value) != value:
-                    raise UserError(
-                        f"backbone.{name}={value} does not fit the checkpoint, which was trained "
-                        f"with {saved[name]}. Leave the option out."
-                    )
+            require_fit(saved, "backbone", values | dict(given))
             return {**saved, "corpus": None}
         return values
 

@@ -9,7 +9,16 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-from fbpbench.api import Context, Job, Plugin, Presets, UserError, option, saved_settings
+from fbpbench.api import (
+    Context,
+    Job,
+    Plugin,
+    Presets,
+    UserError,
+    option,
+    require_fit,
+    saved_settings,
+)
 from fbpbench_gan.groups import Group
 from fbpbench_gan.networks import Generator, Shape
 from fbpbench_gan.reconstruction import Reconstructor, Search
@@ -70,12 +79,7 @@ class GanOptions(Plugin):
         if not given.get("checkpoint"):
             return values
         saved = saved_settings(given["checkpoint"], "GAN")
-        for name, value in given.items():
-            if saved.get(name, value) != value:
-                raise UserError(
-                    f"augmenter.{name}={value} does not fit the checkpoint, which was trained "
-                    f"with {saved[name]}. Leave the option out."
-                )
+        require_fit(saved, "augmenter", given)
         return values | {k: v for k, v in saved.items() if k in cls.__dataclass_fields__}
 
     def __post_init__(self) -> None:
