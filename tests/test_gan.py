@@ -34,7 +34,7 @@ def seed(number):
 
 def test_modulated_convolution_equals_its_definition():
     x, weight, styles = torch.randn(2, 4, 8, 8), torch.randn(5, 4, 3, 3), torch.randn(2, 4)
-    found = modulated_conv(x, weight, styles, demodulate=True, up=False)
+    found = modulated_conv(x, weight, styles, up=False)
     for image, style, output in zip(x, styles, found, strict=True):
         own = weight * style[:, None, None]
         own = own / own.square().sum((1, 2, 3), keepdim=True).sqrt()

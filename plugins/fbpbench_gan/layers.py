@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, conv_transpose2d, leaky_relu, linear
 
+GAIN = math.sqrt(2)  # restores the variance that `rectify` takes away
 _TAPS = torch.tensor([1.0, 3.0, 3.0, 1.0]) / 8
 _FILTER = _TAPS[:, None] * _TAPS
 
@@ -32,8 +33,13 @@ def blur(x: Tensor, padding: int) -> Tensor:
     return blurred
 
 
+def rectify(x: Tensor) -> Tensor:
+    """In place. Layers on images put its gain into their weights, which saves a pass over x."""
+    return leaky_relu(x, 0.2, inplace=True)
+
+
 def activate(x: Tensor) -> Tensor:
-    return leaky_relu(x, 0.2) * math.sqrt(2)
+    return rectify(x * GAIN)
 
 
 def unit_moment(x: Tensor) -> Tensor:
@@ -57,33 +63,32 @@ class Dense(nn.Module):
 class Conv(nn.Module):
     """A convolution with an equalised learning rate, which can halve the resolution."""
 
-    def __init__(self, inputs: int, outputs: int, k: int, down: bool = False) -> None:
+    def __init__(self, inputs: int, outputs: int, k: int, gain: float, down: bool = False) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(outputs, inputs, k, k))
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.gain, self.k, self.down = 1 / math.sqrt(inputs * k * k), k, down
+        self.scale, self.gain, self.k, self.down = gain / math.sqrt(inputs * k * k), gain, k, down
 
     def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight * self.scale, self.bias * self.gain
         if self.down:
-            return conv2d(blur(x, 1 + self.k // 2), self.weight * self.gain, self.bias, stride=2)
-        return conv2d(x, self.weight * self.gain, self.bias, padding=self.k // 2)
+            return conv2d(blur(x, 1 + self.k // 2), weight, bias, stride=2)
+        return conv2d(x, weight, bias, padding=self.k // 2)
 
 
-def modulated_conv(x: Tensor, weight: Tensor, styles: Tensor, demodulate: bool, up: bool) -> Tensor:
-    """Convolve each image with weight (O, I, k, k) × its styles (B, I), at unit norm if asked.
+def modulated_conv(x: Tensor, weight: Tensor, styles: Tensor, up: bool, gain: float = 1) -> Tensor:
+    """Convolve each image with weight (O, I, k, k) × its styles (B, I), at a norm of `gain`.
 
     Scaling the activations equals scaling the weights, and lets the batch share one convolution.
     """
     x = x * styles[:, :, None, None].to(x.dtype)
-    if up:  # the gain of 4 makes up for the zeros that the stride puts between pixels
+    if up:  # the 4 makes up for the zeros that the stride puts between pixels
         x = blur(conv_transpose2d(x, 4 * weight.transpose(0, 1), stride=2), 1)
     else:
         x = conv2d(x, weight, padding=weight.shape[-1] // 2)
-    if demodulate:
-        with torch.autocast(x.device.type, enabled=False):
-            energy = styles.square() @ weight.square().sum((2, 3)).T  # (B, O)
-        x = x * (energy + 1e-8).rsqrt()[:, :, None, None].to(x.dtype)
-    return x
+    with torch.autocast(x.device.type, enabled=False):
+        energy = styles.square() @ weight.square().sum((2, 3)).T  # (B, O)
+    return x * (gain * (energy + 1e-8).rsqrt())[:, :, None, None].to(x.dtype)
 
 
 class StyledConv(nn.Module):
@@ -98,8 +103,9 @@ class StyledConv(nn.Module):
         self.size, self.up = size, up
 
     def forward(self, x: Tensor, w: Tensor, noise: Tensor) -> Tensor:
-        x = modulated_conv(x, self.weight, self.style(w), demodulate=True, up=self.up)
-        return activate(x + (noise * self.noise_strength).to(x.dtype) + self.bias.to(x.dtype))
+        x = modulated_conv(x, self.weight, self.style(w), self.up, GAIN)
+        x.add_((noise * (GAIN * self.noise_strength)).to(x.dtype))
+        return rectify(x.add_((GAIN * self.bias).to(x.dtype)))
 
 
 class ToRgb(nn.Module):
@@ -110,5 +116,7 @@ class ToRgb(nn.Module):
         self.bias = nn.Parameter(torch.zeros(3, 1, 1))
 
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
-        styles = self.style(w) / math.sqrt(x.shape[1])
-        return modulated_conv(x, self.weight, styles, demodulate=False, up=False) + self.bias
+        """Modulated without demodulation. At 1 × 1, each image's own weights are the cheaper."""
+        weights = self.weight.flatten(1).T * self.style(w)[:, :, None] / math.sqrt(x.shape[1])
+        rgb: Tensor = x.flatten(2).mT @ weights  # (B, pixels, 3)
+        return rgb.mT.unflatten(2, x.shape[2:]) + self.bias

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from fbpbench_gan.layers import Conv, Dense, StyledConv, ToRgb, activate, unit_moment
+from fbpbench_gan.layers import GAIN, Conv, Dense, StyledConv, ToRgb, activate, rectify, unit_moment
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,14 @@ def as_pixels(images: Tensor) -> Tensor:
 class _Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.first, self.second = Conv(inputs, inputs, 3), Conv(inputs, outputs, 3, down=True)
-        self.skip = Conv(inputs, outputs, 1, down=True)
+        # The two branches' gains are each divided by √2, so that their sum keeps the variance.
+        self.first = Conv(inputs, inputs, 3, GAIN)
+        self.second = Conv(inputs, outputs, 3, 1, down=True)
+        self.skip = Conv(inputs, outputs, 1, 1 / GAIN, down=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        total: Tensor = activate(self.second(activate(self.first(x)))) + self.skip(x)
-        return total / math.sqrt(2)
+        total: Tensor = self.skip(x)
+        return total.add_(rectify(self.second(rectify(self.first(x)))))
 
 
 def minibatch_deviation(x: Tensor, group: int = 4) -> Tensor:
@@ -129,18 +131,18 @@ class Discriminator(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         widths = [shape.channels(size) for size in reversed(shape.resolutions)]
-        self.from_rgb = Conv(3, widths[0], 1)
+        self.from_rgb = Conv(3, widths[0], 1, GAIN)
         self.blocks = nn.Sequential(*(_Residual(a, b) for a, b in pairwise(widths)))
         width = widths[-1]
-        self.last = Conv(width + 1, width, 3)
+        self.last = Conv(width + 1, width, 3, GAIN)
         self.hidden, self.out = Dense(16 * width, width), Dense(width, 1)
         # Zero at first, so that a rare class starts from what all classes have taught.
         self.embedding = nn.Embedding.from_pretrained(torch.zeros(shape.n_classes, width), False)
 
     def forward(self, images: Tensor, classes: Tensor) -> Tensor:
         """Logits (B,), high for real."""
-        x = activate(self.from_rgb(images.contiguous(memory_format=torch.channels_last)))
-        x = activate(self.last(minibatch_deviation(self.blocks(x))))
+        x = rectify(self.from_rgb(images.contiguous(memory_format=torch.channels_last)))
+        x = rectify(self.last(minibatch_deviation(self.blocks(x))))
         x = activate(self.hidden(x.flatten(1)))
         projection = (x * self.embedding(classes)).sum(1) / math.sqrt(x.shape[1])
         logits: Tensor = self.out(x)[:, 0] + projection
