@@ -141,13 +141,15 @@ def rate(work: Callable[[], int]) -> float:
 
 
 def scaling(scratch: Path) -> Iterator[Line]:
-    flags = "--dataset=folder", "--backbone=pixels", "--set=backbone.size=8", "--head=ridge"
+    """`pixels` costs nothing, so the harness is what is measured. It has 768 features."""
+    flags = "--dataset=folder", "--backbone=pixels", "--head=ridge"
     (short, low), (long, high) = (
         command(scratch, f"cache{n}", "run", *flags, "--data-dir", generated(scratch / str(n), n))
         for n in (5_500, 55_000)
     )
     yield "55,000 images over 5,500", f"{long:.0f} s / {short:.0f} s = {long / short:.1f}"
     yield "peak memory, 5,500 and 55,000 images", f"{low:.2f} and {high:.2f} GB"
+    yield "growth, and the features' own", f"{high - low:.2f} and {49_500 * 768 * 4 / 1e9:.2f} GB"
 
 
 def corpus(scratch: Path) -> Iterator[Line]:

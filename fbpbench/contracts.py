@@ -12,7 +12,18 @@ import torch
 from torch import Tensor
 
 from fbpbench import config, frozen, images, models, tensors
-from fbpbench.api import Augmenter, Backbone, Dataset, Extra, Head, Labels, Part, Task, UserError
+from fbpbench.api import (
+    Augmenter,
+    Backbone,
+    Dataset,
+    Extra,
+    Fit,
+    Head,
+    Labels,
+    Part,
+    Task,
+    UserError,
+)
 from fbpbench.audit import Audit, audit, describe
 from fbpbench.augmentation import extra_samples
 from fbpbench.cache import Cache
@@ -156,9 +167,14 @@ def _head_on(part: Part, choice: Choice[Head], bench: Bench) -> Iterator[Finding
     recipe, _ = config.recipe_for(choice, "frozen", "demo", {})
     fitter = frozen.Fitter(choice.plugin, choice.name, recipe, 0, _CPU)
     given = deepcopy((features, labels))
-    first, second = (fitter.fit(*inputs, *splits).fit for inputs in (given, deepcopy(given)))
 
-    def predict(fit: Any, inputs: Tensor) -> Tensor:
+    def fitted(x: Tensor, y: Labels) -> Fit:
+        # The whole is not copied, so a head that changes it is found out.
+        return fitter.fit(lambda rows: x if len(rows) == len(x) else x[rows], y, *splits).fit
+
+    first, second = (fitted(*inputs) for inputs in (given, deepcopy(given)))
+
+    def predict(fit: Fit, inputs: Tensor) -> Tensor:
         output = frozen.predict(choice.plugin, fit, inputs, part.task, part.scale)
         return checked(output, prediction_shape(len(inputs), part.task, part.scale), choice.title)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import imagehash
 import numpy as np
@@ -19,6 +19,7 @@ from fbpbench.storage import digest
 # Of 256 bits. In SCUT-FBP5500, whose faces are all framed alike, two crops of one photograph
 # differ by 14 bits or more, and two people by 40 or more.
 NEAR_BITS = 36
+_TILE = 1024
 
 
 def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes], dict[str, str]]:
@@ -32,7 +33,8 @@ def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes]
         with locked(store.folder / f".{digest(sorted(files))[:16]}.lock", "these images"):
             unreadable = _add({key: files[key] for key in store.missing(missing)}, store)
     readable = [key for key in files if key not in unreadable]
-    return {key: store.rows([key]).numpy().tobytes() for key in readable}, unreadable
+    signatures = from_rows(store.rows(readable)) if readable else []
+    return dict(zip(readable, signatures, strict=True)), unreadable
 
 
 def _add(files: Mapping[str, ImageFile], store: RowStore) -> dict[str, str]:
@@ -74,21 +76,22 @@ def sharing(values: Mapping[str, Hashable]) -> list[list[str]]:
 def near_pairs(signatures: Mapping[str, bytes]) -> list[tuple[str, str]]:
     """Pairs of ids that look alike without being identical."""
     ids = sorted(signatures)
-    signs = _signs([signatures[name] for name in ids])
+    listed = [signatures[name] for name in ids]
     pairs = []
-    for start in range(0, len(ids), 512):
-        near = _near(signs[start : start + 512], signs[start:])
-        for a, b in (near.triu(1).nonzero() + start).tolist():
-            if signatures[ids[a]] != signatures[ids[b]]:
-                pairs.append((ids[a], ids[b]))
-    return pairs
+    for start in range(0, len(ids), _TILE):
+        for column, near in _near(listed[start : start + _TILE], listed[start:]):
+            found = (near.nonzero() + torch.tensor([start, start + column])).tolist()
+            pairs += [(ids[a], ids[b]) for a, b in found if a < b and listed[a] != listed[b]]
+    return sorted(pairs)
 
 
 def among(signatures: Sequence[bytes], others: Sequence[bytes]) -> list[bool]:
     """For each signature, whether one of the others is identical or near-identical."""
-    theirs = _signs(others)
-    blocks = (_near(_signs(block), theirs).any(1) for block in images.chunks(signatures, 512))
-    return [found for block in blocks for found in block.tolist()]
+    found = torch.zeros(len(signatures), dtype=torch.bool)
+    for start in range(0, len(signatures), _TILE):
+        for _, near in _near(signatures[start : start + _TILE], others):
+            found[start : start + _TILE] |= near.any(1)
+    return found.tolist()
 
 
 def as_rows(signatures: Sequence[bytes]) -> Tensor:
@@ -104,8 +107,12 @@ def _signs(signatures: Sequence[bytes]) -> Tensor:
     return torch.from_numpy(np.unpackbits(as_rows(signatures).numpy()[:, 32:], 1)).float() * 2 - 1
 
 
-def _near(first: Tensor, second: Tensor) -> Tensor:
-    return first @ second.T >= 256 - 2 * NEAR_BITS  # the product is 256 − 2 × differing bits
+def _near(few: Sequence[bytes], many: Sequence[bytes]) -> Iterator[tuple[int, Tensor]]:
+    """For each tile of the many: where it starts, and which pairs (few, tile) are near."""
+    signs = _signs(few)
+    for start in range(0, len(many), _TILE):
+        products = signs @ _signs(many[start : start + _TILE]).T  # 256 − 2 × differing bits
+        yield start, products >= 256 - 2 * NEAR_BITS
 
 
 def connect(ids: Iterable[str], links: Iterable[Sequence[str]]) -> dict[str, str]:

@@ -35,11 +35,15 @@ class Extractor:
         self._store = RowStore(_matching(folder, variant, answer))
 
     def __call__(self, paths: Sequence[Path]) -> Tensor:
+        return self._store.rows(self.prepare(paths))
+
+    def prepare(self, paths: Sequence[Path]) -> list[str]:
+        """Extract what the cache lacks. Returns each image's key."""
         keys = [self.context.digest(path) for path in paths]
         if self._store.missing(keys):
             with locked(self._store.folder / ".lock", "these features"):
                 self._extract(self._store.missing(keys), dict(zip(keys, paths, strict=True)))
-        return self._store.rows(keys)
+        return keys
 
     def _extract(self, keys: Sequence[str], files: Mapping[str, Path]) -> None:
         with progress.bar("Extracting features", len(keys)) as advance:
@@ -62,6 +66,11 @@ class Extractor:
         with self.context.autocast(), blaming(who):
             output = self.encoder.module(batch.contiguous(memory_format=torch.channels_last))
         return checked(output, (BATCH, None), who)[: len(pixels)]
+
+
+def side_by_side(extractors: Sequence[Extractor], paths: Sequence[Path]) -> Tensor:
+    parts = [extract(paths) for extract in extractors]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def count_cached(folder: Path, keys: Sequence[str]) -> int:

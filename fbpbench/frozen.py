@@ -1,6 +1,6 @@
 """Fits a head to frozen features, and predicts with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -36,25 +36,31 @@ class Fitter:
     hardware: Hardware
 
     def fit(
-        self, features: Tensor, labels: Labels, inner: InnerSplit, nested: InnerSplit
+        self,
+        read: Callable[[Tensor], Tensor],
+        labels: Labels,
+        inner: InnerSplit,
+        nested: InnerSplit,
     ) -> Fitted:
         """Fits twice: without the validation rows, to score them, and then on the whole part.
 
+        `read` gives the features of some rows, so that they are in memory once at a time.
         `nested` is the inner split of `inner.fit`.
         """
+        everything = InnerSplit(torch.arange(len(labels.groups)), torch.arange(0))
         if isinstance(self.head, FittedHead):
             with self.hardware.seeded("head", self.seed):
                 fewer = labels.map(lambda tensor: tensor[inner.fit])
-                trial = self.head.fit(features[inner.fit], fewer, nested, self.seed)
+                trial = self.head.fit(read(inner.fit), fewer, nested, self.seed)
             with self.hardware.seeded("head", self.seed):
-                fit, curve = self.head.fit(features, labels, inner, self.seed), Curve()
+                fit, curve = self.head.fit(read(everything.fit), labels, inner, self.seed), Curve()
         else:
             assert isinstance(self.recipe, Recipe)
+            features = read(everything.fit)
             trial, curve = self._train(features, labels, inner, self.recipe.epochs)
-            everything = InnerSplit(torch.arange(len(features)), torch.arange(0))
             fit, _ = self._train(features, labels, everything, trial.chosen["epoch"])
         with self.hardware.seeded("predict"):
-            held_out = features[inner.validation]
+            held_out = read(inner.validation)
             return Fitted(
                 fit, curve, predict(self.head, trial, held_out, labels.task, labels.scale)
             )

@@ -14,6 +14,7 @@ from fbpbench.augmentation import extra_samples
 from fbpbench.config import Request, resolve
 from fbpbench.encoders import Encoders
 from fbpbench.experiment import Experiment, Fold, prepare
+from fbpbench.features import side_by_side
 from fbpbench.finetune import WholeModel
 from fbpbench.labels import inner_splits, label_tensors
 from fbpbench.models import Model
@@ -92,11 +93,16 @@ def _run_split(
     if config.request.tune == "frozen":
         extractors = [backbone.frozen(part.samples) for backbone in backbones]
         encoders = [extract.encoder for extract in extractors]
-        features = torch.cat([extract(train_images) for extract in extractors], 1)
-        test_features = torch.cat([extract(test_images) for extract in extractors], 1)
+        for extract in extractors:
+            extract.prepare(train_images)
+        test_features = side_by_side(extractors, test_images)
+
+        def read(rows: torch.Tensor) -> torch.Tensor:
+            return side_by_side(extractors, [train_images[row] for row in rows.tolist()])
+
         with blaming(head.title):
             fitter = frozen.Fitter(head.plugin, head.name, config.train, split_seed, hardware)
-            fitted = fitter.fit(features, labels, inner, nested)
+            fitted = fitter.fit(read, labels, inner, nested)
             with hardware.seeded("predict"):
                 output = frozen.predict(
                     head.plugin, fitted.fit, test_features, part.task, part.scale

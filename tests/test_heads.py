@@ -10,7 +10,7 @@ from fbpbench.api import InnerSplit, Labels, Scale
 from fbpbench.metrics import classification_metrics, regression_metrics
 from fbpbench_heads.columns import centred
 from fbpbench_heads.kernel import Kernel
-from fbpbench_heads.leave_out import Spectrum, kernel_leave_out
+from fbpbench_heads.leave_out import LeastSquares, kernel_leave_out
 from fbpbench_heads.ridge import Ridge
 
 NO_SPLIT = InnerSplit(torch.arange(0), torch.arange(0))
@@ -31,9 +31,9 @@ def fit(head, x, y, groups=None, synthetic=0, classes=None):
     return head.fit(x, labels, NO_SPLIT, 0)
 
 
-@pytest.mark.parametrize("width", [6, 200])
-def test_ridge_is_scikit_learns(width):
-    x, y = problem(width=width)
+@pytest.mark.parametrize("shape", [(120, 6), (120, 200), (1300, 40)])
+def test_ridge_is_scikit_learns(shape):
+    x, y = problem(*shape)
     scaled = ((x - x.mean(0)) / x.std(0, correction=0)).double()
     expected = linear_model.RidgeCV(np.logspace(-2, 6, 17)).fit(scaled, y)
     fitted = fit(Ridge(), x, y)
@@ -44,7 +44,9 @@ def test_ridge_is_scikit_learns(width):
 def test_leaving_a_group_out_equals_fitting_without_it():
     x, y = (centred(values.double()) for values in problem(30))
     groups = torch.arange(30) % 13 // 2 + (torch.arange(30) > 25) * torch.arange(30)
-    (errors,) = Spectrum.of_features(x).leave_out(y, torch.tensor([2.0]), groups)
+    errors = torch.full_like(y, torch.nan)
+    for rows, found in LeastSquares.of(lambda n: x[n], y).leave_out(torch.tensor([2.0]), groups):
+        errors[rows] = found[0]
     assert kernel_leave_out(x @ x.T, y, 2.0, groups).allclose(errors)
     for out in (groups == group for group in groups.unique()):
         guess = linear_model.Ridge(2.0).fit(x[~out], y[~out, 0]).predict(x[out])

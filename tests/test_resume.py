@@ -5,12 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from fbpbench import results, steps
+from fbpbench import results
 from fbpbench.api import UserError
 from fbpbench.learner import Learner
 from fbpbench_dit.pretraining import Denoising
 from fbpbench_gan.training import Adversarial
-from support import TINY_DIT, TINY_GAN, as_flags, cli, launch, predictions, tiny, wait_for
+from support import (
+    TINY_DIT,
+    TINY_GAN,
+    as_flags,
+    cli,
+    interrupt_third_step,
+    launch,
+    predictions,
+    tiny,
+    wait_for,
+)
 
 METHOD = {"backbone": "dit", "augmenter": "omega", "head": "mlp", "protocol": "8:2"}
 
@@ -21,16 +31,7 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(trainer, cold, monkeypa
     cold()
     unbroken = tiny(out="unbroken", **method)
     cold()
-    taken, step = [], trainer.step
-
-    def interrupting(self, index):
-        taken.append(index)
-        if taken == [0, 1, 2]:
-            raise KeyboardInterrupt
-        return step(self, index)
-
-    monkeypatch.setattr(steps, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(trainer, "step", interrupting)
+    taken = interrupt_third_step(trainer, monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         tiny(**method)
     with pytest.raises(UserError, match="unfinished"):

@@ -1,10 +1,15 @@
 """Features and labels as the columns of a least-squares problem."""
 
+from collections.abc import Iterable
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
 from fbpbench.api import Labels
+
+BLOCK = 512  # rows at a time: a float64 copy of all the features would triple the memory
 
 
 def target_columns(labels: Labels) -> Tensor:
@@ -16,8 +21,15 @@ def target_columns(labels: Labels) -> Tensor:
 
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     """What standardises each feature, in float64. A constant feature is not scaled."""
-    std, mean = torch.std_mean(features.double(), 0, correction=0)
+    blocks = features.split(BLOCK)
+    mean = total(block.double().sum(0) for block in blocks) / len(features)
+    std = (total((block - mean).square().sum(0) for block in blocks) / len(features)).sqrt()
     return mean, std.where(std > 1e-6 * std.max(), 1)
+
+
+def total(parts: Iterable[Tensor]) -> Tensor:
+    """Summed as they come: parts kept between the blocks would stop their memory being reused."""
+    return reduce(torch.Tensor.add_, parts)
 
 
 def centred(columns: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Kernel ridge regression with the kernel exp(−γ · d² / features). Shapes: N samples, M centres."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -8,28 +7,12 @@ import torch
 from torch import Tensor
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, option
-from fbpbench_heads.columns import centred, moments, target_columns
-from fbpbench_heads.leave_out import Spectrum, factor, kernel_leave_out
+from fbpbench_heads.columns import BLOCK, centred, moments, target_columns
+from fbpbench_heads.kernel_solvers import Exact, Nystroem, Solver
 from fbpbench_heads.score_classes import class_lines
 
 _GAMMAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
-_PENALTIES = (
-    1e-5,
-    3e-5,
-    1e-4,
-    3e-4,
-    0.001,
-    0.003,
-    0.01,
-    0.03,
-    0.1,
-    0.3,
-    1.0,
-    3.0,
-    10.0,
-    30.0,
-    100.0,
-)
+_PENALTIES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 
 
 @dataclass(frozen=True)
@@ -38,44 +21,6 @@ class _Trial:
     gamma: float
     penalty: float
     errors: Tensor
-
-
-@dataclass(frozen=True)
-class _Problem:
-    """Exact if every sample is a centre. Otherwise Nyström's approximation, in which a sample's
-    features are its kernel values at the centres, whitened."""
-
-    to_centres: Tensor  # squared distances (N, M)
-    among_centres: Tensor | None  # (M, M), or None if exact
-
-    def rows(self, kept: Tensor) -> "_Problem":
-        if self.among_centres is None:
-            return _Problem(self.to_centres[kept][:, kept], None)
-        return _Problem(self.to_centres[kept], self.among_centres)
-
-    def leaving_out(self, gamma: float, y: Tensor, groups: Tensor) -> Callable[[float], Tensor]:
-        """From a penalty to the leave-one-out errors (N, C)."""
-        kernel = (-gamma * self.to_centres).exp()
-        if self.among_centres is None:
-            return lambda penalty: kernel_leave_out(kernel, y, penalty, groups)
-        spectrum = Spectrum.of_features(centred(kernel) @ self._whitening(gamma))
-        return lambda penalty: spectrum.leave_out(y, y.new_tensor([penalty]), groups)[0]
-
-    def solve(self, y: Tensor, gamma: float, penalty: float) -> tuple[Tensor, Tensor]:
-        """The weights (M, C) of the centres, and the intercept (C,)."""
-        kernel = (-gamma * self.to_centres).exp()
-        if self.among_centres is None:
-            weights = _ridge(centred(centred(kernel).T), centred(y), penalty)
-        else:
-            whitening = self._whitening(gamma)
-            x = centred(kernel) @ whitening
-            weights = whitening @ _ridge(x.T @ x, x.T @ centred(y), penalty)
-        return weights, y.mean(0) - kernel.mean(0) @ weights
-
-    def _whitening(self, gamma: float) -> Tensor:
-        assert self.among_centres is not None
-        spectrum = Spectrum.of_gram((-gamma * self.among_centres).exp())
-        return spectrum.vectors / spectrum.values.sqrt()
 
 
 @dataclass(frozen=True)
@@ -90,8 +35,15 @@ class Kernel(FittedHead):
         exact = len(features) <= self.exact_limit
         centres = features if exact else features[torch.randperm(len(features))[: self.centres]]
         arrays = {"mean": mean, "std": std, "centres": centres}
-        among = None if exact else _distances(centres, arrays)
-        problem = _Problem(_distances(features, arrays), among)
+        problem: Solver = (
+            Exact(_distances(features, arrays))
+            if exact
+            else Nystroem(
+                _distances(features, arrays),
+                _distances(centres, arrays),
+                torch.arange(len(features)),
+            )
+        )
 
         scores = (
             labels.scores if labels.scale.classes_ordered or labels.task == "regression" else None
@@ -110,18 +62,18 @@ class Kernel(FittedHead):
         return Fit(arrays, chosen | {"learns": "classes" if scores is None else "scores"})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
-        kernel = (-fit.chosen["gamma"] * _distances(features, dict(fit.arrays))).exp()
+        kernel = _distances(features, dict(fit.arrays)).mul_(-fit.chosen["gamma"]).exp_()
         outputs: Tensor = kernel @ fit.arrays["weights"] + fit.arrays["bias"]
         if "lines" in fit.arrays:
             slopes, intercepts = fit.arrays["lines"]
             return torch.softmax(outputs * slopes + intercepts, 1)
         return outputs[:, 0] if fit.chosen["learns"] == "scores" else outputs
 
-    def _search(self, problem: _Problem, y: Tensor, groups: Tensor) -> _Trial:
+    def _search(self, problem: Solver, y: Tensor, groups: Tensor) -> _Trial:
         """Moves downhill on the grid of widths and penalties until no neighbour is better."""
         gammas = _GAMMAS if self.gamma is None else (self.gamma,)
         penalties = _PENALTIES if self.penalty is None else (self.penalty,)
-        leave_out = lru_cache(1)(lambda gamma: problem.leaving_out(gamma, y, groups))
+        leave_out = lru_cache(1)(lambda gamma: problem.leaving_out(gamma, penalties, y, groups))
 
         @cache
         def attempt(row: int, column: int) -> _Trial:
@@ -147,9 +99,8 @@ class Kernel(FittedHead):
 def _distances(features: Tensor, arrays: dict[str, Tensor]) -> Tensor:
     """The mean squared difference (N, M) of standardised features from each centre."""
     centres = (arrays["centres"].double() - arrays["mean"]) / arrays["std"]
-    blocks = ((block.double() - arrays["mean"]) / arrays["std"] for block in features.split(4096))
-    return torch.cat([torch.cdist(x, centres).square_() for x in blocks]) / features.shape[1]
-
-
-def _ridge(gram: Tensor, y: Tensor, penalty: float) -> Tensor:
-    return torch.cholesky_solve(y, factor(gram, penalty))
+    squares, distances = centres.square().sum(1), centres.new_empty(len(features), len(centres))
+    for block, out in zip(features.split(BLOCK), distances.split(BLOCK), strict=True):
+        x = (block - arrays["mean"]) / arrays["std"]
+        torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2, out=out)
+    return distances.clamp_(min=0).div_(features.shape[1])

@@ -1,68 +1,103 @@
-"""Closed-form leave-one-out for penalised least squares. Shapes: N samples, C columns, R rank."""
+"""Closed-form leave-one-out for penalised least squares.
 
+Shapes: N samples, D features, C columns, R rank, P penalties.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from fbpbench_heads.columns import BLOCK, centred, total
+
+Rows = Callable[[Tensor], Tensor]
+"""From row numbers to those rows of a float64 matrix, which need never exist whole."""
+
+
+def spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvalues (R,) that are not zero, and their eigenvectors (…, R)."""
+    values, vectors = torch.linalg.eigh(gram)
+    kept = values > 1e-10 * values.max().clamp(min=0)
+    return values[kept], vectors[:, kept]
+
 
 @dataclass(frozen=True)
-class Spectrum:
-    """The eigenvectors (N, R) and eigenvalues (R,) of a centred Gram matrix."""
+class LeastSquares:
+    """A fit of y to x with an intercept, decomposed once for every penalty. With x centred,
+    U (N, R) holds the eigenvectors of x xᵀ."""
 
-    vectors: Tensor
+    x_mean: Tensor
+    y_mean: Tensor
+    y: Tensor  # centred (N, C)
     values: Tensor
+    vectors: Rows  # of U
+    along: Tensor  # Uᵀ y
+    back: Callable[[Tensor], Tensor]  # from c (R, C) to xᵀ U c
 
     @classmethod
-    def of_gram(cls, gram: Tensor) -> "Spectrum":
-        values, vectors = torch.linalg.eigh(gram)
-        kept = values > 1e-10 * values.max().clamp(min=0)
-        return cls(vectors[:, kept], values[kept])
+    def of(cls, x: Rows, y: Tensor) -> "LeastSquares":
+        """Through the smaller Gram matrix, so memory stops growing once N passes D."""
+        everyone = torch.arange(len(y))
+        blocks = everyone.split(BLOCK)
+        mean = total(x(rows).sum(0) for rows in blocks) / len(y)
+        y_mean, y = y.mean(0).reshape(-1), centred(y)
+        if len(y) <= len(mean):
+            whole = x(everyone) - mean
+            values, u = spectrum(whole @ whole.T)
+            return cls(
+                mean, y_mean, y, values, lambda rows: u[rows], u.T @ y, lambda c: whole.T @ (u @ c)
+            )
+        gram, cross = mean.new_zeros(len(mean), len(mean)), mean.new_zeros(len(mean), y.shape[1])
+        for rows in blocks:
+            block = x(rows) - mean
+            gram.addmm_(block.T, block)
+            cross.addmm_(block.T, y[rows])
+        values, directions = spectrum(gram)
+        to_u = directions / values.sqrt()
+        return cls(
+            mean,
+            y_mean,
+            y,
+            values,
+            vectors=lambda rows: (x(rows) - mean) @ to_u,
+            along=to_u.T @ cross,
+            back=lambda c: to_u @ (values[:, None] * c),
+        )
 
-    @classmethod
-    def of_features(cls, x: Tensor) -> "Spectrum":
-        """Of x xᵀ for centred x, through the smaller Gram matrix."""
-        if len(x) <= x.shape[1]:
-            return cls.of_gram(x @ x.T)
-        small = cls.of_gram(x.T @ x)
-        return cls(x @ (small.vectors / small.values.sqrt()), small.values)
+    def solve(self, penalty: float) -> tuple[Tensor, Tensor]:
+        """The weights (D, C) and the intercept (C,)."""
+        weights = self.back(self.along / (self.values + penalty)[:, None])
+        return weights, self.y_mean - self.x_mean @ weights
 
-    def solve(self, y: Tensor, penalty: float) -> Tensor:
-        """The weight (N, C) of each sample, for a centred y."""
-        return self.vectors @ (self.vectors.T @ y / (self.values + penalty)[:, None])
-
-    def leave_out(self, y: Tensor, penalties: Tensor, groups: Tensor) -> Tensor:
-        """For each penalty, the errors (N, C) of a centred y, each sample left out with its group.
+    def leave_out(self, penalties: Tensor, groups: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """In blocks, row numbers (n,) and their errors (P, n, C), each left out with its group.
 
         With the hat matrix H and the residuals r, a group g left out has errors (I − H_gg)⁻¹ r_g.
         A sample's copies leave with it, so they cannot flatter a small penalty.
         """
-        shrinks = self.values / (self.values + penalties[:, None])  # (penalties, R)
-        fitted = torch.einsum(
-            "nr,prc->pnc", self.vectors, shrinks[..., None] * (self.vectors.T @ y)
-        )
-        residuals, intercept = y - fitted, 1 / len(y)
-        errors = residuals / (1 - intercept - shrinks @ self.vectors.square().T)[..., None]
-        for rows in _shared(groups):
-            vectors = self.vectors[rows]  # (groups, size, R)
-            for index, shrink in enumerate(shrinks):
-                free = torch.eye(rows.shape[1]) - (vectors * shrink) @ vectors.mT - intercept
-                errors[index, rows] = torch.linalg.solve(free, residuals[index, rows])
-        return errors
+        shrinks = self.values / (self.values + penalties[:, None])  # (P, R)
+        for rows in _by_size(groups):
+            u = self.vectors(rows.flatten()).unflatten(0, rows.shape)  # (groups, size, R)
+            errors = []
+            for shrink in shrinks:
+                hat = u * shrink
+                free = torch.eye(rows.shape[1]) - hat @ u.mT - 1 / len(self.y)
+                errors.append(torch.linalg.solve(free, self.y[rows] - hat @ self.along))
+            yield rows.flatten(), torch.stack(errors).flatten(1, 2)
 
 
 def kernel_leave_out(kernel: Tensor, y: Tensor, penalty: float, groups: Tensor) -> Tensor:
-    """The same errors for one penalty. An inverse costs a tenth of a decomposition.
+    """The same errors (N, C) for one penalty. An inverse costs a tenth of a decomposition.
 
     With the intercept solved for, the inverse G of the penalised kernel is (I − H) / penalty.
     """
     inverse = torch.cholesky_inverse(factor(kernel, penalty))
     sums = inverse.sum(1)
     inverse.addr_(sums, sums / sums.sum(), alpha=-1)
-    weights = inverse @ y
-    errors = weights / inverse.diagonal()[:, None]
-    for rows in _shared(groups):
-        errors[rows] = torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], weights[rows])
+    errors = inverse @ y
+    for rows in _by_size(groups):
+        errors[rows] = torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], errors[rows])
     return errors
 
 
@@ -72,9 +107,10 @@ def factor(gram: Tensor, penalty: float) -> Tensor:
     return lower
 
 
-def _shared(groups: Tensor) -> list[Tensor]:
-    """For each size of group above one, the row numbers (groups, size)."""
+def _by_size(groups: Tensor) -> Iterator[Tensor]:
+    """Row numbers (groups, size), in blocks of groups that have one size."""
     _, group, counts = groups.unique(return_inverse=True, return_counts=True)
     order = group.argsort(stable=True)
     sizes = counts[group][order]
-    return [order[sizes == size].view(-1, size) for size in counts[counts > 1].unique().tolist()]
+    for size in counts.unique().tolist():
+        yield from order[sizes == size].view(-1, size).split(max(1, BLOCK // size))

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, option
-from fbpbench_heads.columns import centred, moments, target_columns
-from fbpbench_heads.leave_out import Spectrum
+from fbpbench_heads.columns import BLOCK, moments, target_columns, total
+from fbpbench_heads.leave_out import LeastSquares
 
 _PENALTIES = torch.logspace(-2, 6, 17, dtype=torch.float64)
 
@@ -18,18 +18,23 @@ class Ridge(FittedHead):
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
         mean, std = moments(features)
-        x, targets = (features.double() - mean) / std, target_columns(labels)
-        spectrum, penalty = Spectrum.of_features(x), self.penalty
+        targets, penalty = target_columns(labels), self.penalty
+
+        def on(kept: Tensor) -> LeastSquares:
+            return LeastSquares.of(lambda rows: (features[kept[rows]] - mean) / std, targets[kept])
+
+        whole = on(torch.arange(len(features)))
         if penalty is None:
             # On real samples alone: a synthetic one may resemble the sample that is left out.
-            real = ~labels.synthetic
-            of_real = spectrum if real.all() else Spectrum.of_features(centred(x[real]))
-            errors = of_real.leave_out(centred(targets[real]), _PENALTIES, labels.groups[real])
-            penalty = float(_PENALTIES[errors.square().mean((1, 2)).argmin()])
-        weights = (x.T @ spectrum.solve(centred(targets), penalty)).reshape(-1, *targets.shape[1:])
+            real = (~labels.synthetic).nonzero()[:, 0]
+            trial = on(real) if labels.synthetic.any() else whole
+            blocks = trial.leave_out(_PENALTIES, labels.groups[real])
+            losses = total(errors.square().sum((1, 2)) for _, errors in blocks)
+            penalty = float(_PENALTIES[losses.argmin()])
+        weights = whole.solve(penalty)[0].reshape(-1, *targets.shape[1:])
         arrays = {"mean": mean, "std": std, "weights": weights, "bias": targets.mean(0)}
         return Fit(arrays, {"penalty": penalty})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
-        x = (features.double() - fit.arrays["mean"]) / fit.arrays["std"]
-        return x @ fit.arrays["weights"] + fit.arrays["bias"]
+        blocks = ((x - fit.arrays["mean"]) / fit.arrays["std"] for x in features.split(BLOCK))
+        return torch.cat([x @ fit.arrays["weights"] for x in blocks]) + fit.arrays["bias"]
