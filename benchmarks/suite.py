@@ -9,6 +9,7 @@ from fbpbench import config, finetune
 from fbpbench.api import InnerSplit, Part, Sample, Scale, Trainer
 from fbpbench.labels import label_tensors
 from fbpbench.learner import Learner, Network
+from fbpbench.scalers import Following
 from fbpbench.steps import take_steps
 from fbpbench.workshop import Workshop
 from fbpbench_dit.backbone import Dit
@@ -37,7 +38,7 @@ def tuning(files: Sequence[Path]) -> Callable[[], int]:
         return (finetune.crop(pixels[b], encoder.preprocess, context.device, True) for b in batches)
 
     head = run.head.plugin
-    parts = torch.nn.BatchNorm1d(512, affine=False), head.module(512, part.task, part.scale)
+    parts = Following(512, len(files)), head.module(512, part.task, part.scale)
     network = Network(context.hardware.place(encoder.module), *parts)
     rows = InnerSplit(torch.arange(len(files)), torch.arange(0))
     learner = Learner(network, head, crops, labels, rows, run.train, context.hardware)

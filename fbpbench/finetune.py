@@ -25,6 +25,7 @@ from fbpbench.hardware import Hardware
 from fbpbench.learner import Fitted, Learner, Network
 from fbpbench.probe import probe
 from fbpbench.recipe import Recipe
+from fbpbench.scalers import Following
 from fbpbench.steps import take_steps
 
 
@@ -75,7 +76,7 @@ class WholeModel:
         everything = InnerSplit(torch.arange(len(paths)), torch.arange(0))
         rows = inner if self.recipe.patience else everything
         with self.hardware.seeded("head", seed):
-            network = self._network()
+            network = self._network(len(rows.fit))
             self.head.prepare(network.head, labels.map(lambda tensor: tensor[rows.fit]))
         preprocess = self.encoder.preprocess
         pixels = self.context.pixels(paths, loaded_size(preprocess), preprocess.interpolation)
@@ -99,8 +100,8 @@ class WholeModel:
 
     @torch.no_grad()
     def predict(self, fit: Fit, paths: Sequence[Path]) -> Tensor:
-        network = self._network()
-        network.load_state_dict(fit.arrays)
+        network = self._network(0)
+        network.load_state_dict(fit.arrays)  # replaces the scaler's reach too
         network.eval().to(self.hardware.device)
         # Every batch is full, so that an image's prediction does not depend on its company.
         size = self.recipe.batch_size
@@ -112,9 +113,8 @@ class WholeModel:
         ]
         return self.head.predict(torch.cat(outputs)[: len(paths)].cpu(), self.task, self.scale)
 
-    def _network(self) -> Network:
+    def _network(self, n_samples: int) -> Network:
         width = probe(self.encoder, self.backbone_name).shape[1]
         backbone = self.hardware.place(self.encoder.module)
-        # The features move as the backbone learns, so their scaler has to follow them.
-        scaler = nn.BatchNorm1d(width, affine=False) if self.recipe.scale_inputs else nn.Identity()
+        scaler = Following(width, n_samples) if self.recipe.scale_inputs else nn.Identity()
         return Network(backbone, scaler, self.head.module(width, self.task, self.scale))

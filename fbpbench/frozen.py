@@ -10,21 +10,8 @@ from fbpbench.api import Fit, FittedHead, Head, InnerSplit, Labels, Scale, Task,
 from fbpbench.hardware import Hardware
 from fbpbench.learner import Fitted, Learner, Network
 from fbpbench.recipe import Arithmetic, Recipe
+from fbpbench.scalers import Standardise
 from fbpbench.steps import Curve, take_steps
-
-
-class Standardise(nn.Module):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, features: Tensor) -> None:
-        super().__init__()
-        std = features.std(0, correction=0)
-        self.register_buffer("mean", features.mean(0))
-        self.register_buffer("std", std.where(std > 1e-6 * std.max(), 1))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.std
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from sklearn import linear_model, metrics
 
 from fbpbench.api import InnerSplit, Labels, Scale
 from fbpbench.metrics import classification_metrics, regression_metrics
+from fbpbench.scalers import Following, Standardise
 from fbpbench_heads.columns import centred
 from fbpbench_heads.kernel import Kernel
 from fbpbench_heads.leave_out import LeastSquares, kernel_leave_out
@@ -90,6 +91,29 @@ def test_copies_do_not_flatter_the_choice(head):
         fit(head, *twice, groups=torch.arange(120).repeat(2)).chosen["penalty"] >= honest["penalty"]
     )
     assert fit(head, *twice).chosen["penalty"] < honest["penalty"] / 10
+
+
+@pytest.mark.parametrize("head", [Ridge(), Kernel()], ids=["ridge", "kernel"])
+def test_a_nearly_dead_feature_cannot_swamp_a_prediction(head):
+    x, y = problem(width=100)
+    x[:, -1] = 0
+    x[0, -1] = 1e-3
+    fitted, firing = fit(head, x, y), x.clone()
+    firing[:, -1] = 1
+    change = head.predict(fitted, firing) - head.predict(fitted, x)
+    assert change.abs().max() < y.std()
+    assert head.predict(fitted, firing).std() > 0.5 * head.predict(fitted, x).std()
+
+
+def test_a_trained_head_reads_nothing_further_out_than_its_training_could_lie():
+    x = torch.zeros(100, 2)
+    x[0] = 1e-3
+    fixed, following = Standardise(x), Following(2, len(x))
+    for _ in range(100):
+        following(x)
+    assert fixed(x).allclose((x - x.mean(0)) / x.std(0, correction=0))
+    for scaler in (fixed, following.eval()):
+        assert scaler(torch.tensor([[5.0, -5.0]])).tolist() == [[10, -10]]
 
 
 def test_kernel_reads_classes_from_the_score():

@@ -119,4 +119,4 @@ class ToRgb(nn.Module):
         """Modulated without demodulation. At 1 × 1, each image's own weights are the cheaper."""
         weights = self.weight.flatten(1).T * self.style(w)[:, :, None] / math.sqrt(x.shape[1])
         rgb: Tensor = x.flatten(2).mT @ weights  # (B, pixels, 3)
-        return rgb.mT.unflatten(2, x.shape[2:]) + self.bias
+        return rgb.mT.view(-1, 3, *x.shape[2:]) + self.bias

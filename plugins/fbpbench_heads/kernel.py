@@ -1,5 +1,6 @@
 """Kernel ridge regression with the kernel exp(−γ · d² / features). Shapes: N samples, M centres."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, option
-from fbpbench_heads.columns import BLOCK, centred, moments, target_columns
+from fbpbench_heads.columns import BLOCK, centred, scaling, standardised, target_columns
 from fbpbench_heads.kernel_solvers import Exact, Nystroem, Solver
 from fbpbench_heads.score_classes import class_lines
 
@@ -31,10 +32,9 @@ class Kernel(FittedHead):
     centres: int = option(3000, "How many samples the approximation is built on.", least=1)
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
-        mean, std = moments(features)
         exact = len(features) <= self.exact_limit
         centres = features if exact else features[torch.randperm(len(features))[: self.centres]]
-        arrays = {"mean": mean, "std": std, "centres": centres}
+        arrays = scaling(features) | {"centres": centres}
         problem: Solver = (
             Exact(_distances(features, arrays))
             if exact
@@ -62,7 +62,7 @@ class Kernel(FittedHead):
         return Fit(arrays, chosen | {"learns": "classes" if scores is None else "scores"})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
-        kernel = _distances(features, dict(fit.arrays)).mul_(-fit.chosen["gamma"]).exp_()
+        kernel = _distances(features, fit.arrays).mul_(-fit.chosen["gamma"]).exp_()
         outputs: Tensor = kernel @ fit.arrays["weights"] + fit.arrays["bias"]
         if "lines" in fit.arrays:
             slopes, intercepts = fit.arrays["lines"]
@@ -96,11 +96,11 @@ class Kernel(FittedHead):
         return attempt(row, column)
 
 
-def _distances(features: Tensor, arrays: dict[str, Tensor]) -> Tensor:
+def _distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     """The mean squared difference (N, M) of standardised features from each centre."""
-    centres = (arrays["centres"].double() - arrays["mean"]) / arrays["std"]
+    centres = standardised(arrays["centres"], arrays)
     squares, distances = centres.square().sum(1), centres.new_empty(len(features), len(centres))
     for block, out in zip(features.split(BLOCK), distances.split(BLOCK), strict=True):
-        x = (block - arrays["mean"]) / arrays["std"]
+        x = standardised(block, arrays)
         torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2, out=out)
     return distances.clamp_(min=0).div_(features.shape[1])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, option
-from fbpbench_heads.columns import BLOCK, moments, target_columns, total
+from fbpbench_heads.columns import BLOCK, scaling, standardised, target_columns, total
 from fbpbench_heads.leave_out import LeastSquares
 
 _PENALTIES = torch.logspace(-2, 6, 17, dtype=torch.float64)
@@ -17,11 +17,10 @@ class Ridge(FittedHead):
     penalty: float | None = option(None, "none chooses it by leave-one-out.", least=1e-9)
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
-        mean, std = moments(features)
-        targets, penalty = target_columns(labels), self.penalty
+        arrays, targets, penalty = scaling(features), target_columns(labels), self.penalty
 
         def on(kept: Tensor) -> LeastSquares:
-            return LeastSquares.of(lambda rows: (features[kept[rows]] - mean) / std, targets[kept])
+            return LeastSquares.of(lambda n: standardised(features[kept[n]], arrays), targets[kept])
 
         whole = on(torch.arange(len(features)))
         if penalty is None:
@@ -32,9 +31,8 @@ class Ridge(FittedHead):
             losses = total(errors.square().sum((1, 2)) for _, errors in blocks)
             penalty = float(_PENALTIES[losses.argmin()])
         weights = whole.solve(penalty)[0].reshape(-1, *targets.shape[1:])
-        arrays = {"mean": mean, "std": std, "weights": weights, "bias": targets.mean(0)}
-        return Fit(arrays, {"penalty": penalty})
+        return Fit(arrays | {"weights": weights, "bias": targets.mean(0)}, {"penalty": penalty})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
-        blocks = ((x - fit.arrays["mean"]) / fit.arrays["std"] for x in features.split(BLOCK))
+        blocks = (standardised(x, fit.arrays) for x in features.split(BLOCK))
         return torch.cat([x @ fit.arrays["weights"] for x in blocks]) + fit.arrays["bias"]
