@@ -30,8 +30,10 @@ class Ridge(FittedHead):
             blocks = trial.leave_out(_PENALTIES, labels.groups[real])
             losses = total(errors.square().sum((1, 2)) for _, errors in blocks)
             penalty = float(_PENALTIES[losses.argmin()])
-        weights = whole.solve(penalty)[0].reshape(-1, *targets.shape[1:])
-        return Fit(arrays | {"weights": weights, "bias": targets.mean(0)}, {"penalty": penalty})
+        weights, bias = whole.solve(penalty)
+        shape = targets.shape[1:]
+        arrays |= {"weights": weights.reshape(-1, *shape), "bias": bias.reshape(shape)}
+        return Fit(arrays, {"penalty": penalty})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
         blocks = (standardised(x, fit.arrays) for x in features.split(BLOCK))
