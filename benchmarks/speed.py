@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 import bare
-from fbpbench import results
+from fbpbench.results.read import summarise
 
 Line = tuple[str, str]
 
@@ -72,7 +72,7 @@ def leaderboard(scratch: Path) -> Iterator[Line]:
     for number in range(1000):
         for split in record["splits"]:
             split["metrics"]["pcc"] = random.uniform(0.6, 0.9)
-        record |= {"id": f"copy{number:08}", "metrics": results.summarise(record["splits"])}
+        record |= {"id": f"copy{number:08}", "metrics": summarise(record["splits"])}
         (scratch / "copies" / record["id"]).mkdir(parents=True)
         (scratch / "copies" / record["id"] / "result.json").write_text(json.dumps(record, indent=1))
     arguments = "--results", scratch / "copies", "--baseline", record["id"]

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import torch
 
-from fbpbench import config, finetune
 from fbpbench.api import InnerSplit, Part, Sample, Scale, Trainer
-from fbpbench.labels import label_tensors
-from fbpbench.learner import Learner, Network
-from fbpbench.scalers import Following
-from fbpbench.steps import take_steps
-from fbpbench.workshop import Workshop
+from fbpbench.config.resolve import Request, resolve
+from fbpbench.runner.command_context import Workshop
+from fbpbench.training import finetune
+from fbpbench.training.labels import label_tensors
+from fbpbench.training.learner import Learner, Network
+from fbpbench.training.loop import take_steps
+from fbpbench.training.scalers import RunningScaler
 from fbpbench_dit.backbone import Dit
 from fbpbench_gan import networks, training
 
@@ -26,9 +27,7 @@ def _steps(trainer: Trainer, context: Workshop, steps: int, images: int) -> Call
 
 def tuning(files: Sequence[Path]) -> Callable[[], int]:
     settings = {"backbone.size": 64, "backbone.pretrained": False}
-    run = config.resolve(
-        config.Request(backbone="resnet18", head="linear", tune="full", set=settings)
-    )
+    run = resolve(Request(backbone="resnet18", head="linear", tune="full", set=settings))
     context, encoder = Workshop("cpu", "auto"), run.backbone.members[0].plugin.build()
     part = Part([Sample(f.name, f, n % 5) for n, f in enumerate(files)], Scale(), "regression")
     labels = label_tensors(part, (), {file.name: file.name for file in files})
@@ -38,7 +37,7 @@ def tuning(files: Sequence[Path]) -> Callable[[], int]:
         return (finetune.crop(pixels[b], encoder.preprocess, context.device, True) for b in batches)
 
     head = run.head.plugin
-    parts = Following(512, len(files)), head.module(512, part.task, part.scale)
+    parts = RunningScaler(512, len(files)), head.module(512, part.task, part.scale)
     network = Network(context.hardware.place(encoder.module), *parts)
     rows = InnerSplit(torch.arange(len(files)), torch.arange(0))
     learner = Learner(network, head, crops, labels, rows, run.train, context.hardware)

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from fbpbench import results
-from fbpbench.results import Result
+from fbpbench.results.read import Result, summarise, validation
 
 FINGERPRINT = "0123456789abcdef"
 
@@ -34,8 +33,8 @@ def result(name, values, *, folds=True, augmenter="none", fingerprint=FINGERPRIN
         | {"protocol": "5fold" if folds else "8:2", "seeds": 1 if folds else len(values)},
         "departures": [],
         "fingerprint": fingerprint,
-        "metrics": results.summarise(splits),
-        "validation": results.validation(splits),
+        "metrics": summarise(splits),
+        "validation": validation(splits),
         "data": {"n_samples": 500, "images": "0", "split_source": "official", "labels_read": []}
         | {"class_names": [], "score_range": [1, 5], "credit": "", "synthetic": False}
         | {"near_identical_pairs_across_splits": 0},

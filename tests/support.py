@@ -76,7 +76,7 @@ def interrupt_third_step(trainer, monkeypatch):
             raise KeyboardInterrupt
         return step(self, index)
 
-    monkeypatch.setattr("fbpbench.steps.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("fbpbench.training.loop.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(trainer, "step", interrupting)
     return taken
 

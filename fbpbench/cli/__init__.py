@@ -14,8 +14,8 @@ from fbpbench.cli.leaderboard import leaderboard
 from fbpbench.cli.plugins import plugins
 from fbpbench.cli.run import run
 from fbpbench.cli.sweep import sweep
-from fbpbench.names import unknown
-from fbpbench.registry import discover
+from fbpbench.config.registry import discover
+from fbpbench.errors import unknown
 
 
 class _Commands(click.Group):
@@ -53,11 +53,11 @@ class _Commands(click.Group):
 
 
 def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
-    from fbpbench import workshop
-    from fbpbench.team import joining
+    from fbpbench.runner.command_context import Workshop
+    from fbpbench.training.team import joining
 
     team, own_device = click.get_current_context().with_resource(joining(device))
-    return workshop.Workshop(own_device, precision, exclude, team)
+    return Workshop(own_device, precision, exclude, team)
 
 
 @click.group(

@@ -11,7 +11,7 @@ def cache() -> None:
 @cache.command()
 def info() -> None:
     """Show where the cache is and how much it holds."""
-    from fbpbench.cache import Cache
+    from fbpbench.storage.cache import Cache
 
     click.echo(Cache.default().root)
     for section, size in Cache.default().sizes().items():
@@ -21,7 +21,7 @@ def info() -> None:
 @cache.command()
 def clear() -> None:
     """Delete cached features, models and images. Results are not touched."""
-    from fbpbench.cache import Cache
+    from fbpbench.storage.cache import Cache
 
     size = sum(Cache.default().sizes().values())
     Cache.default().clear()

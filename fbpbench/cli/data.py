@@ -23,11 +23,12 @@ def check(
     dataset: str, data_dir: str | None, split_file: str | None, set: Sequence[str], as_json: bool
 ) -> None:
     """Count labels and subgroups, and list bad rows and duplicates. Fails where a run would."""
-    from fbpbench import config, datacheck
+    from fbpbench.config.resolve import choose_one, path_of
+    from fbpbench.data.check import as_text, check_dataset
 
-    chosen = config.choose_one("dataset", dataset, "small", set)
-    record = datacheck.check(chosen, config.path_of(data_dir), config.path_of(split_file))
-    click.echo(json.dumps(record, indent=1) if as_json else datacheck.as_text(record))
+    chosen = choose_one("dataset", dataset, "small", set)
+    record = check_dataset(chosen.name, chosen.plugin, path_of(data_dir), path_of(split_file))
+    click.echo(json.dumps(record, indent=1) if as_json else as_text(record))
     bad = sum(not problem["known"] for problem in record["problems"])
     if bad and not chosen.plugin.skip_bad:
         raise click.ClickException(

@@ -19,9 +19,13 @@ def compare(
     run_a: Path, run_b: Path, metric: str | None, data_dir: str | None, as_json: bool
 ) -> None:
     """Test the difference between two runs."""
-    from fbpbench import compare, config, rated, results, significance
+    from fbpbench.analysis import compare
+    from fbpbench.analysis import ground_truth as rated
+    from fbpbench.config import resolve as config
+    from fbpbench.results import read as results
+    from fbpbench.results import significance
 
-    a, b = results.read(run_a), results.read(run_b)
+    a, b = results.read_result(run_a), results.read_result(run_b)
     significance.require_comparable(a, b)
     comparison = compare.compare(a, b, metric, rated.at_hand(a, config.path_of(data_dir)))
     click.echo(json.dumps(comparison.record(), indent=1) if as_json else comparison.text())
@@ -32,9 +36,12 @@ def compare(
 @shared.data_dir_option
 def report(run: Path, data_dir: str | None) -> None:
     """Write report.html, with charts and subgroups, in a run's folder."""
-    from fbpbench import config, rated, report, results
+    from fbpbench.analysis import ground_truth as rated
+    from fbpbench.analysis import report
+    from fbpbench.config import resolve as config
+    from fbpbench.results import read as results
 
-    result = results.read(run)
+    result = results.read_result(run)
     click.echo(report.write_report(result, rated.at_hand(result, config.path_of(data_dir))))
 
 
@@ -44,9 +51,13 @@ def report(run: Path, data_dir: str | None) -> None:
 @shared.split_file_option
 def verify(run: Path, data_dir: str | None, split_file: str | None) -> None:
     """Score a run's predictions against your own copy of the dataset."""
-    from fbpbench import config, results, verify
+    from fbpbench.analysis import verify
+    from fbpbench.config import resolve as config
+    from fbpbench.results import read as results
 
-    count = verify.verify(results.read(run), config.path_of(data_dir), config.path_of(split_file))
+    count = verify.verify(
+        results.read_result(run), config.path_of(data_dir), config.path_of(split_file)
+    )
     click.echo(f"Verified: the splits agree, and {count:,} predictions give the recorded metrics.")
 
 
@@ -72,9 +83,12 @@ def predict(
     device: str,
 ) -> None:
     """Score new images with the mean of a run's fitted models, as CSV."""
-    from fbpbench import csvtext, predict, results, storage
+    from fbpbench.analysis import predict
+    from fbpbench.results import read as results
+    from fbpbench.storage import csvtext
+    from fbpbench.storage import files as storage
 
-    result, found = results.read(run), predict.find_images(images)
+    result, found = results.read_result(run), predict.find_images(images)
     scores = predict.predict(result, list(found), found, fold, seed, device).averaged()
     text = csvtext.csv_text([("image", "prediction"), *zip(map(str, found), scores, strict=True)])
     if out:
@@ -94,8 +108,10 @@ def evaluate(
     run: Path, dataset: str, data_dir: str | None, set: Sequence[str], device: str, as_json: bool
 ) -> None:
     """Test a run's fitted models on another dataset."""
-    from fbpbench import config, evaluate, results
+    from fbpbench.analysis import cross_dataset as evaluate
+    from fbpbench.config import resolve as config
+    from fbpbench.results import read as results
 
-    result, chosen = results.read(run), config.choose_one("dataset", dataset, "small", set)
+    result, chosen = results.read_result(run), config.choose_one("dataset", dataset, "small", set)
     record = evaluate.evaluate(result, chosen, config.path_of(data_dir), device)
     click.echo(json.dumps(record, indent=1) if as_json else evaluate.describe(result, record))

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from fbpbench import catalogue
-from fbpbench.cli import shared
-from fbpbench.registry import PLUGIN_KINDS, discover
+from fbpbench.cli import catalogue, shared
+from fbpbench.config.registry import PLUGIN_KINDS, discover
 
 
 @click.group(invoke_without_command=True)
@@ -51,7 +50,7 @@ def check(name: str, set: Sequence[str], data_dir: str | None) -> None:
 @click.argument("name")
 def new(kind: str, name: str) -> None:
     """Write fbpbench-NAME/, a working package with a dataset, backbone, augmenter or head."""
-    from fbpbench.scaffold import write_package
+    from fbpbench.cli.scaffold import write_package
 
     folder = write_package(kind, name, Path())
     click.echo(

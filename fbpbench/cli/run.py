@@ -39,17 +39,21 @@ def run(dry_run: bool, as_json: bool, **options: Any) -> None:
     """
     from tabulate import tabulate
 
-    from fbpbench import config, dryrun, experiment, runner, summary
+    from fbpbench.config.resolve import Request, resolve
+    from fbpbench.results import summary
+    from fbpbench.runner.dry_run import list_stages
+    from fbpbench.runner.execute import execute
+    from fbpbench.runner.prepare import prepare
 
-    prepared = experiment.prepare(config.resolve(config.Request(**options)))
+    prepared = prepare(resolve(Request(**options)))
     if dry_run:
-        stages = dryrun.stages(prepared)
+        stages = list_stages(prepared)
         table = tabulate(stages, ("fold", "stage", "size", "status"))
         listed = [stage._asdict() for stage in stages]
         plan = {"id": prepared.id, "config": prepared.config_record, "stages": listed}
         click.echo(json.dumps(plan, indent=1) if as_json else f"{prepared.id}\n\n{table}")
         return
-    result = runner.execute(prepared)
+    result = execute(prepared)
     click.echo(json.dumps(result.record, indent=1) if as_json else summary.run_table(result))
     click.echo(f"\nSaved in {result.folder}. `fbpbench leaderboard` compares runs.", err=True)
     if result.config["dataset"]["name"] == "demo":

@@ -20,9 +20,9 @@ def sweep(
     grid: Path, out: str | None, jobs: int | None, scheduler: str | None, dry_run: bool
 ) -> None:
     """Run every cell of a grid that is not finished, then write the leaderboard."""
-    from fbpbench.names import some
+    from fbpbench.errors import indented_list
     from fbpbench.sweep.cluster import Cluster
-    from fbpbench.sweep.conduct import Sweep
+    from fbpbench.sweep.coordinator import Sweep
     from fbpbench.sweep.grid import read_grid
     from fbpbench.sweep.local import Processes
 
@@ -39,7 +39,7 @@ def sweep(
     click.echo(sweep.summary(done))
     faults = sweep.faults(done)
     if faults:
-        click.echo(f"\nFailed:{some(faults, len(faults))}", err=True)
+        click.echo(f"\nFailed:{indented_list(faults, len(faults))}", err=True)
     if len(faults) < len(done):
         click.echo(f"\n{sweep.leaderboard(done)}")
     if faults:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fbpbench import summary
 from fbpbench.api import UserError
-from fbpbench.results import Result, unit
-from fbpbench.significance import ALPHA, Paired, holm, paired
-from fbpbench.storage import digest
+from fbpbench.results import summary
+from fbpbench.results.read import Result, unit
+from fbpbench.results.significance import ALPHA, Paired, holm, paired
+from fbpbench.storage.files import digest
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 from textwrap import shorten
 
 from fbpbench.leaderboard.boards import Board
-from fbpbench.significance import interval
-from fbpbench.summary import setting
+from fbpbench.results.significance import interval
+from fbpbench.results.summary import setting
 from fbpbench.templates import render
 
 _LEFT, _WIDTH, _LINE = 420, 420, 20

@@ -10,7 +10,7 @@ from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.figure import means_figure
 from fbpbench.leaderboard.published import published
-from fbpbench.summary import headline
+from fbpbench.results.summary import headline
 
 MARK = "Written by fbpbench leaderboard; edits are lost"
 SUFFIXES = (".md", ".svg")

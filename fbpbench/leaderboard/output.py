@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from fbpbench import progress, results
+from fbpbench import progress
 from fbpbench.api import UserError
+from fbpbench.errors import indented_list
 from fbpbench.leaderboard import latex, markdown, sheet
 from fbpbench.leaderboard.boards import boards
-from fbpbench.names import some
-from fbpbench.storage import replacing
+from fbpbench.results.read import find_results
+from fbpbench.storage.files import replacing
 
 FORMATS = {"markdown": markdown, "latex": latex, "csv": sheet}
 
@@ -28,9 +29,11 @@ def regenerate(
     check: bool = False,
 ) -> dict[Path, str]:
     """The text of each file. Nothing is written unless every result reads and every file fits."""
-    finished, unfinished = results.find(roots)
+    finished, unfinished = find_results(roots)
     if unfinished:
-        progress.note(f"These runs are unfinished, and in no table:{some(map(str, unfinished))}")
+        progress.note(
+            f"These runs are unfinished, and in no table:{indented_list(map(str, unfinished))}"
+        )
     if not finished:
         raise UserError(f"There is no finished run in {' or '.join(map(str, roots))}.")
     writer = FORMATS[form]
@@ -47,7 +50,7 @@ def regenerate(
     changed = sorted(path for path in {*files, *ours} if files.get(path) != ours.get(path))
     if check and changed:
         raise UserError(
-            f"These files are stale. Run this without --check:{some(map(str, changed))}"
+            f"These files are stale. Run this without --check:{indented_list(map(str, changed))}"
         )
     with ExitStack() as staged:  # every file is complete before any takes its place
         for path in (path for path in changed if path in files):

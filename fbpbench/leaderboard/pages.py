@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from fbpbench import subgroups
 from fbpbench.leaderboard.boards import Board, Row
-from fbpbench.results import Result
-from fbpbench.significance import ALPHA
-from fbpbench.summary import figure, mean_and_sd, millions, p_value, setting, signed, span
+from fbpbench.results import subgroups
+from fbpbench.results.read import Result
+from fbpbench.results.significance import ALPHA
+from fbpbench.results.summary import figure, mean_and_sd, millions, p_value, setting, signed, span
 
 _FOLDS = (
     "p is a two-sided paired t-test over the folds. Corrected p and the 95% interval add Nadeau "

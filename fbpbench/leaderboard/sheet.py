@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fbpbench import subgroups, summary
-from fbpbench.csvtext import csv_text
 from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board, Planned, Row
-from fbpbench.significance import Paired
+from fbpbench.results import subgroups, summary
+from fbpbench.results.significance import Paired
+from fbpbench.storage.csvtext import csv_text
 
 MARK = "rank,run,method,preset,departures,"
 SUFFIXES = (".csv",)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, ParamSpec
 
-from fbpbench import config
 from fbpbench.api import UserError
-from fbpbench.stamp import Stamp, changes
+from fbpbench.config.resolve import Request, resolve
+from fbpbench.storage.stamp import Stamp, changes
 
 Arguments = ParamSpec("Arguments")
 Options = Mapping[str, Any]
@@ -38,21 +38,23 @@ def caught(work: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
 
 @caught
 def check(options: Options, listing: bool) -> Outcome:
-    from fbpbench import dryrun, experiment
+    from fbpbench.runner.dry_run import list_stages
+    from fbpbench.runner.prepare import prepare
 
-    prepared = experiment.prepare(config.resolve(config.Request.of(options)))
-    return Outcome(prepared.id, stages=dryrun.stages(prepared) if listing else ())
+    prepared = prepare(resolve(Request.of(options)))
+    return Outcome(prepared.id, stages=list_stages(prepared) if listing else ())
 
 
 @caught
 def run(options: Options, expected: str, finished: Stamp | None) -> Outcome:
     """`finished` is the stamp of the result that the caller already has under that id."""
-    from fbpbench import experiment, runner
+    from fbpbench.runner.execute import execute, start
+    from fbpbench.runner.prepare import prepare
 
-    prepared = experiment.prepare(config.resolve(config.Request.of(options)))
+    prepared = prepare(resolve(Request.of(options)))
     if prepared.id != expected:
         raise UserError("Its data or files are not those that were checked when the sweep began.")
-    started = runner.start(prepared)
+    started = start(prepared)
     if finished and not changes(finished, started.stamp):
         return Outcome(prepared.id, skipped=True)
-    return Outcome(runner.execute(prepared, started).id)
+    return Outcome(execute(prepared, started).id)

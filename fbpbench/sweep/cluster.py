@@ -11,9 +11,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fbpbench import config, progress, results, storage
+from fbpbench import progress
 from fbpbench.api import UserError
-from fbpbench.cache import Cache
+from fbpbench.config.resolve import Request, path_of, resolve
+from fbpbench.results.read import PREDICTIONS, RESULT
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import walk
 from fbpbench.sweep import cells
 from fbpbench.sweep.cells import Options, Outcome
 from fbpbench.sweep.local import Call, Work
@@ -73,13 +76,11 @@ class _Errand:
 def _absolute(options: Options) -> Options:
     """A worker has its own current folder."""
     found: dict[str, Any] = {
-        key: str(config.path_of(options[key]))
-        for key in ("data_dir", "split_file")
-        if key in options
+        key: str(path_of(options[key])) for key in ("data_dir", "split_file") if key in options
     }
     with suppress(UserError):  # the worker reports it
         found["set"] = dict(options["set"])
-        for plugin in config.resolve(config.Request.of(options)).plugins:
+        for plugin in resolve(Request.of(options)).plugins:
             owner = plugin.name if plugin.offer.kind == "backbone" else plugin.offer.kind
             found["set"] |= {f"{owner}.{key}": path for key, path in plugin.paths.items()}
     return {**options, **found}
@@ -98,7 +99,7 @@ def _on_worker(errand: _Errand) -> Outcome:
     if errand.work is not cells.run or outcome.error or outcome.skipped:
         return outcome
     run = out / outcome.id
-    paths = [*storage.walk(run / "models"), run / results.PREDICTIONS, run / results.RESULT]
+    paths = [*walk(run / "models"), run / PREDICTIONS, run / RESULT]
     return replace(outcome, files={p.relative_to(run).as_posix(): p.read_bytes() for p in paths})
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from fbpbench.api import UserError
-from fbpbench.config import Request
-from fbpbench.names import unknown
-from fbpbench.summary import option_text
+from fbpbench.config.resolve import Request
+from fbpbench.errors import unknown
+from fbpbench.results.summary import option_text
 
 Cell = dict[str, Any]
 """Flat: the keys of `set` stand beside the others, and are told apart by their dot."""

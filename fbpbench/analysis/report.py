@@ -1,0 +1,77 @@
+"""One self-contained HTML page about a run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fbpbench.analysis import charts
+from fbpbench.results import subgroups, summary
+from fbpbench.results.read import REPORT, Result, unit
+from fbpbench.storage.files import write_bytes
+from fbpbench.templates import render
+
+if TYPE_CHECKING:
+    from fbpbench.analysis.ground_truth import GroundTruth
+
+
+def write_report(result: Result, labels: "GroundTruth | None") -> Path:
+    page = render(
+        "report.html",
+        result=result,
+        summary=summary,
+        unit=unit(result.splits),
+        charts=list(_charts(result, labels)),
+        needs_labels=labels is None and result.config["task"] == "regression",
+        subgroups=subgroups.pooled(result),
+        subgroup_metric=result.headings[subgroups.metric_of(result)],
+    )
+    write_bytes(result.folder / REPORT, page.encode())
+    return result.folder / REPORT
+
+
+def _charts(result: Result, labels: "GroundTruth | None") -> Iterator[tuple[str, str]]:
+    """Captions and images."""
+    splits = result.splits
+    if result.config["task"] == "classification":
+        total = np.sum([split["confusion"] for split in splits], 0).tolist()
+        draw = partial(charts.confusion, total, result.record["data"]["class_names"])
+        yield (
+            "Confusion matrix, summed over the splits. Shade: share of the row.",
+            charts.chart(draw),
+        )
+    elif labels:
+        first = {fold: found for (seed, fold), found in labels.answers(result).items() if not seed}
+        rated = [sample.score or 0 for fold in first for sample in labels.split(fold).test]
+        predicted = [float(value) for found in first.values() for value in found]
+        draw = partial(charts.scatter, rated, predicted)
+        yield "Predicted against rated: every test image, seed 0.", charts.chart(draw)
+
+    if curves := [split["curve"] for split in splits if split["curve"]]:
+        yield (
+            "Training, a line for each split.",
+            charts.chart(partial(charts.curves, curves, "Epoch")),
+        )
+    trainings = defaultdict(list)
+    for split in (split for split in splits if split["seed"] == 0):
+        for name, training in split["pretraining"].items():
+            trainings[f"Pre-training of {name}."].append(training["curve"])
+        if training := split["augmenter"]["training"]:
+            trainings["Training of the augmenter's model."].append(training["curve"])
+    for caption, curves in trainings.items():
+        yield caption, charts.chart(partial(charts.curves, curves, "Step"))
+
+    real, added = (_means(s["class_counts"][key] for s in splits) for key in ("real", "synthetic"))
+    if real:
+        draw = partial(charts.class_counts, real, added)
+        yield "Class counts in the training part, mean over the splits.", charts.chart(draw)
+
+
+def _means(counts: Iterable[Mapping[str, int]]) -> dict[str, float]:
+    each = list(counts)
+    names = dict.fromkeys(name for split in each for name in split)
+    return {name: fmean(split.get(name, 0) for split in each) for name in names}

@@ -1,0 +1,66 @@
+"""What the harness lends to a plugin's commands, and the models that those commands save."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from fbpbench.api.datasets import Part
+from fbpbench.api.plugin import Plugin, Preset, UserError
+from fbpbench.api.training import Context, Job, Trainer
+
+if TYPE_CHECKING:
+    pass
+
+P = TypeVar("P", bound=Plugin)
+
+MODEL_FILE = "model.safetensors"
+
+
+class Workshop(Context, Protocol):
+    """What the harness lends a plugin's commands. click's `ctx.obj` is an `OpenWorkshop`."""
+
+    def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
+        """A plugin with a preset's options and `KIND.OPTION=VALUE` texts."""
+
+    def training_part(self, fold: int, **run: Any) -> Part:
+        """What an augmenter would see of that fold, given options of `fbpbench.run`."""
+
+    def train_into(
+        self, job: Job, folder: Path, watch: Callable[[Trainer, int], None] = ...
+    ) -> bool:
+        """Train or resume in a user's folder, calling `watch` after each step. Of several
+        processes one leads: it alone writes and watches, and gets True."""
+
+    def snapshot(self, job: Job, trainer: Trainer, folder: Path, report: Mapping[str, Any]) -> None:
+        """Save the product so far, as `train_into` saves the last."""
+
+
+class OpenWorkshop(Protocol):
+    def __call__(self, device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
+        """`corpus` will leave out the images of the folders or zips in `exclude`."""
+
+
+def saved_settings(path: Path, job: str) -> dict[str, Any]:
+    """The settings of the job, of that name, whose product `train_into` saved."""
+    from safetensors import SafetensorError, safe_open
+
+    file = path / MODEL_FILE if path.is_dir() else path
+    try:
+        with safe_open(file, "np") as opened:
+            note = json.loads((opened.metadata() or {})["note"])
+        return dict({note["job"]: note["settings"]}[job])
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise UserError(f"{file} is missing, damaged, or not a finished {job}.") from error
+
+
+def require_fit(saved: Mapping[str, Any], kind: str, given: Mapping[str, Any]) -> None:
+    """Refuse an option that contradicts a model's `saved_settings`."""
+    for name, value in given.items():
+        if saved.get(name, value) != value:
+            raise UserError(
+                f"{kind}.{name}={value} does not fit the checkpoint, which was trained "
+                f"with {saved[name]}. Leave the option out."
+            )

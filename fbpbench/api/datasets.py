@@ -1,0 +1,155 @@
+"""The contract of a dataset, and the samples that it gives."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+
+from fbpbench.api.plugin import Extra, Plugin, Task, option
+
+if TYPE_CHECKING:
+    pass
+
+PROTOCOLS = ("5fold", "8:2", "official")
+
+
+@dataclass(frozen=True)
+class Sample:
+    id: str
+    image: Path
+    score: float | None = None
+    label: int | None = None
+    """The class, as an index into `Scale.class_names`."""
+    histogram: tuple[float, ...] | None = None
+    """The share of raters who gave each rating."""
+    subgroups: Mapping[str, str] = field(default_factory=dict)
+    person: str | None = None
+    fold: int | None = None
+    """The official fold in which this sample is tested."""
+    split: Literal["train", "test"] | None = None
+    """Its side of the official split."""
+    row: str = ""
+    """Where it is listed, for messages: `labels.csv row 7`."""
+    synthetic: bool = False
+    copy_of: str | None = None
+    """The id of the training sample that a synthetic one repeats or is made from."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    score_range: tuple[float, float] | None = None
+    """Left out, it is taken from each training part."""
+    class_names: tuple[str, ...] = ()
+    classes_ordered: bool = True
+    """Whether the classes run from the lowest rating to the highest."""
+    classes_declared: bool = True
+    """False if they were collected from the labels: a method then sees only its training part's."""
+    ratings: tuple[float, ...] = ()
+    """The rating that each bin of a histogram stands for."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A listed image that cannot be used. It stops a run unless it is `known` or skipped."""
+
+    kind: Literal["missing", "unreadable", "label", "conflict"]
+    image: str
+    row: str
+    reason: str
+    known: bool = False
+    """A flaw of the dataset's own release, which the plugin has already dealt with."""
+
+
+@dataclass(frozen=True)
+class Data:
+    samples: Sequence[Sample]
+    scale: Scale
+    problems: Sequence[Problem] = ()
+    credit: str = ""
+    """Who made and rated the data; shown under its tables."""
+    synthetic: bool = False
+    anonymise: bool = False
+    """Keep the ids out of result files."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """The training part of a split."""
+
+    samples: Sequence[Sample]
+    scale: Scale
+    task: Task
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row of a label table: stripped text by column key, and its place (`labels.csv row 7`)."""
+
+    cells: Mapping[str, str]
+    place: str
+
+    def number(self, key: str) -> float:
+        """A cell as a finite number, with a decimal point or comma; else a ValueError."""
+        text = self.cells[key]
+        try:
+            value = float(text.replace(",", "."))
+        except ValueError:
+            value = float("nan")
+        if "_" in text or not abs(value) < float("inf"):
+            raise ValueError(f"the {key} {text!r} is not a number" if text else f"no {key}")
+        return value
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    columns: Mapping[str, Sequence[str]]
+    """For each key, the headers that mean it. The key `image` is required."""
+    headerless: Sequence[str] = ()
+    """The keys of the columns in a file that has no header, if such a file is allowed."""
+    encoding: str = "utf-8-sig"
+    sheet: str | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """For `encoding`, `sheet` and column keys: the option that settles a doubt, for messages."""
+
+
+class Files(Protocol):
+    """What the harness lends a dataset. Nothing is ever written to the user's folder."""
+
+    def note(self, message: str) -> None: ...
+
+    def table(self, path: Path, form: TableFormat) -> list[Row]:
+        """Read a label table: delimited text or a workbook."""
+
+    def unpack(self, path: Path) -> Path:
+        """A folder as it is, or a zip unpacked into the cache."""
+
+    def walk(self, folder: Path) -> list[Path]:
+        """Every file under a folder, less what operating systems leave behind."""
+
+    def finder(self, folder: Path) -> Callable[[str], Path]:
+        """A function from a listed name to its image. It raises LookupError with the reason."""
+
+    def derived(self, key: Sequence[object], fill: Callable[[Path], None]) -> Path:
+        """A cached folder, made once by `fill`. Paths in the key stand for their contents."""
+
+
+@dataclass(frozen=True)
+class Dataset(Plugin, ABC):
+    usual_names: ClassVar[tuple[str, ...]] = ()
+    """What its folder or zip is called under FBPBENCH_DATA."""
+    instructions: ClassVar[str] = ""
+    """Where to get it and how it is laid out; shown when it is not found."""
+    needs_folder: ClassVar[bool] = True
+
+    skip_bad: bool = option(False, "Go on without rows whose image or label is unusable.")
+
+    @abstractmethod
+    def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
+        """List the samples. Labels that are slow to read may be left out unless `wanted`.
+
+        A dataset with no official folds must give the same classes whatever is wanted, because
+        generated folds are stratified by them.
+        """

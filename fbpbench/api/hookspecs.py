@@ -1,0 +1,39 @@
+"""The hooks. A package implements them in a module named by its `fbpbench` entry point."""
+
+from collections.abc import Sequence
+
+import pluggy
+
+from fbpbench.api.plugin import Entry
+
+hookspec = pluggy.HookspecMarker("fbpbench")
+
+
+@hookspec
+def fbpbench_datasets() -> Sequence[Entry]:
+    """InstalledPlugin subclasses of `api.Dataset`."""
+    return ()
+
+
+@hookspec
+def fbpbench_backbones() -> Sequence[Entry]:
+    """InstalledPlugin subclasses of `api.Backbone`."""
+    return ()
+
+
+@hookspec
+def fbpbench_augmenters() -> Sequence[Entry]:
+    """InstalledPlugin subclasses of `api.Augmenter`."""
+    return ()
+
+
+@hookspec
+def fbpbench_heads() -> Sequence[Entry]:
+    """InstalledPlugin subclasses of `api.FittedHead` or `api.TrainableHead`."""
+    return ()
+
+
+@hookspec
+def fbpbench_commands() -> Sequence[Entry]:
+    """InstalledPlugin click commands, which become subcommands of `fbpbench`."""
+    return ()

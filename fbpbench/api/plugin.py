@@ -1,0 +1,59 @@
+"""What every kind of plugin shares: its entry, its options and its errors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+
+import pluggy
+
+if TYPE_CHECKING:
+    pass
+
+T = TypeVar("T")
+Task = Literal["regression", "classification"]
+Tune = Literal["frozen", "full"]
+Preset = Literal["demo", "small", "paper"]
+Presets = Mapping[Preset, Mapping[str, Any]]
+Extra = Literal["classes", "histograms"]
+
+API_VERSION = 1
+"""Raised when a plugin written for the previous number would no longer work."""
+
+hookimpl = pluggy.HookimplMarker("fbpbench")
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The command line shows it without a traceback."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a hook returns. `target` is `module:object`, imported only when the plugin is used."""
+
+    name: str
+    summary: str
+    target: str
+    api: int = 1
+    """The `API_VERSION` that the plugin is written for."""
+
+
+def option(default: T, help: str, *, least: float | None = None, most: float | None = None) -> T:
+    """Declare an option, with inclusive bounds if it is a number."""
+    return field(default=default, metadata={"help": help, "least": least, "most": most})
+
+
+@dataclass(frozen=True)
+class Plugin:
+    presets: ClassVar[Presets] = {}
+    """Option values that replace the defaults under each preset."""
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Option values that follow from those the user gave. They replace the preset's."""
+        return {}
+
+    def wants(self) -> frozenset[Extra]:
+        """The labels, beyond the task's own, that the dataset should read if it has them."""
+        return frozenset()

@@ -1,0 +1,113 @@
+"""What the harness lends to a plugin that trains a model of its own."""
+
+from __future__ import annotations
+
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from fbpbench.api.datasets import Data
+
+if TYPE_CHECKING:
+    import torch
+    from accelerate import Accelerator
+    from torch import Tensor, nn
+
+Interpolation = Literal["bilinear", "bicubic", "lanczos", "box"]
+ImageFile = Path | zipfile.Path
+
+
+class Trainer(ABC):
+    """One training step at a time. The harness seeds, times, checkpoints and resumes the steps."""
+
+    parts: Mapping[str, nn.Module | torch.optim.Optimizer]
+    """All that changes in training. Keep running values as buffers of a module."""
+    product: nn.Module
+    """What is kept at the end."""
+
+    @abstractmethod
+    def step(self, index: int) -> Mapping[str, float]:
+        """Take one step, drawing from torch's global generator. Return values for the curves."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model to train once and cache by everything here except `start`."""
+
+    name: str
+    version: int
+    """Raise it whenever the same settings would train a different model."""
+    settings: Mapping[str, Any]
+    images: Sequence[ImageFile]
+    steps: int
+    seed: int
+    start: Callable[[Context], Trainer]
+    labels: Sequence[int] = ()
+
+
+class Pixels(Protocol):
+    """Resized images, kept on disk. Row numbers give uint8 (N, 3, size, size) on the CPU."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Tensor) -> Tensor: ...
+
+
+Notes = Mapping[str, float]
+Draw = Callable[[Mapping[int, int]], Iterable[tuple[int, "Tensor", Notes]]]
+"""Given a seed for each missing index, it yields (index, uint8 (3, H, W), notes), in any order."""
+
+
+@dataclass(frozen=True)
+class Drawn:
+    image: Path
+    notes: Notes
+
+
+class Context(Protocol):
+    """What the harness lends augmenters, backbones and trainers."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def team(self) -> Accelerator | None:
+        """The processes of a command that `accelerate launch` started. Never set in a run."""
+
+    def autocast(self) -> AbstractContextManager[object]:
+        """Mixed precision, where this hardware gains from it."""
+
+    def note(self, message: str) -> None: ...
+
+    def record(self, details: Mapping[str, Any]) -> None:
+        """From `augment`: JSON values to keep in the result, beside the plan's details."""
+
+    def image(self, file: ImageFile) -> Tensor:
+        """One image, upright and at its own size, as uint8 (3, H, W)."""
+
+    def pixels(self, images: Sequence[ImageFile], size: int, method: Interpolation) -> Pixels: ...
+
+    def corpus(self, path: Path) -> Sequence[ImageFile]:
+        """The readable images of a folder or zip, less any that the evaluated dataset has."""
+
+    def auxiliary(self, dataset: str, path: Path | None) -> Data:
+        """Another dataset's official training part, or else all of it, less any image that the
+        evaluated dataset has. Ask for it first in `plan`, so that a result depends on it."""
+
+    def load(self, path: Path) -> dict[str, Tensor]:
+        """The product that `Workshop.train_into` saved."""
+
+    def save_image(self, pixels: Tensor) -> Path:
+        """A cached PNG of uint8 (3, H, W)."""
+
+    def train(self, job: Job) -> dict[str, Tensor]:
+        """The state of the job's product: from the cache, resumed, or trained now."""
+
+    def synthesise(
+        self, model: nn.Module, keys: Sequence[Sequence[object]], draw: Draw
+    ) -> list[Drawn]:
+        """A PNG for each key, cached by it and the model's weights. Paths stand for contents."""

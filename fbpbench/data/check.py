@@ -1,0 +1,128 @@
+"""`fbpbench data check`: what a dataset holds, and what is wrong with it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fbpbench import progress
+from fbpbench.api import Dataset, Problem, Sample, UserError
+from fbpbench.api.datasets import PROTOCOLS
+from fbpbench.data.load import DatasetNotFound, LoadedDataset, describe, load_dataset
+from fbpbench.data.splits import make_splits
+from fbpbench.errors import indented_list
+from fbpbench.storage.cache import Cache
+
+_SHOWN = 50
+_KINDS = {
+    "missing": "Missing images",
+    "unreadable": "Unreadable images",
+    "label": "Unusable labels",
+    "conflict": "Conflicting labels",
+}
+
+
+def check_dataset(
+    name: str, dataset: Dataset, data_dir: Path | None, split_file: Path | None
+) -> dict[str, Any]:
+    given = name, dataset, data_dir
+    try:
+        checked = load_dataset(*given, frozenset({"classes"}), Cache.default())
+    except DatasetNotFound:
+        raise
+    except UserError as error:
+        checked = load_dataset(*given, frozenset(), Cache.default())
+        progress.note(f"Going on without classes. {error}")
+    data = checked.data
+    classes = Counter(sample.label for sample in data.samples)
+    subgroups: dict[str, dict[str, int]] = {}
+    for (attribute, value), n in sorted(
+        Counter(p for s in data.samples for p in s.subgroups.items()).items()
+    ):
+        subgroups.setdefault(attribute, {})[value] = n
+    labels = {sample.id: (sample.score, sample.label) for sample in data.samples}
+    protocols = [*PROTOCOLS, *["split-file"] * bool(split_file)]
+    return {
+        "dataset": name,
+        "n_samples": len(data.samples),
+        "scores": _scores(data.samples, data.scale.score_range),
+        "class_counts": {name: classes[n] for n, name in enumerate(data.scale.class_names)},
+        "subgroups": subgroups,
+        "missing": [problem.image for problem in data.problems if problem.kind == "missing"],
+        "problems": [asdict(problem) for problem in data.problems],
+        "duplicate_groups": checked.identical,
+        "conflicting_duplicates": [g for g in checked.identical if len({labels[n] for n in g}) > 1],
+        "near_duplicates": checked.near,
+        "splits": {protocol: _crossings(checked, protocol, split_file) for protocol in protocols},
+    }
+
+
+def as_text(record: Mapping[str, Any]) -> str:
+    lines = [f"{record['dataset']}: {record['n_samples']:,} usable samples"]
+    if scores := record["scores"]:
+        lines.append(
+            "Scores: {min:.2f} to {max:.2f}, mean {mean:.2f}, sd {std:.2f}".format(**scores)
+        )
+        edges, counts = scores["edges"], scores["counts"]
+        for low, high, count in zip(edges, edges[1:], counts, strict=False):
+            bar = "#" * round(40 * count / max(counts))
+            lines.append(f"  {low:6.2f} to {high:6.2f} {count:7,} {bar}".rstrip())
+    for name, counts in {"Classes": record["class_counts"], **record["subgroups"]}.items():
+        if counts:
+            listed = ", ".join(f"{value}: {count:,}" for value, count in counts.items())
+            lines.append(f"{name.capitalize()}: {listed}")
+
+    for kind, heading in _KINDS.items():
+        problems = [Problem(**problem) for problem in record["problems"] if problem["kind"] == kind]
+        problems.sort(key=lambda problem: problem.known)
+        told = [describe(p) + " (known in the dataset's release)" * p.known for p in problems]
+        lines.append(f"{heading}: {len(problems)}{indented_list(told, _SHOWN)}")
+
+    def groups(key: str, heading: str) -> str:
+        told = []
+        for group in record[key]:
+            parted = [p for p, split in record["splits"].items() if group in split.get(key, ())]
+            remarks = ["labels differ"] * (group in record["conflicting_duplicates"])
+            remarks += [f"crosses {', '.join(parted)}"] * bool(parted)
+            told.append(", ".join(group) + f" ({'; '.join(remarks)})" * bool(remarks))
+        return f"{heading}: {len(told)}{indented_list(told, _SHOWN)}"
+
+    lines.append(groups("duplicate_groups", "Groups of identical images"))
+    lines.append(groups("near_duplicates", "Pairs of near-identical images"))
+    lines.append("Splits (a test image's identical copies are always left out of training):")
+    for protocol, split in record["splits"].items():
+        found = split.get("unavailable") or (
+            f"{split['source']}; crossed by {len(split['duplicate_groups'])} identical groups and "
+            f"{len(split['near_duplicates'])} near-identical pairs"
+        )
+        lines.append(f"  {protocol}: {found}")
+    return "\n".join(lines)
+
+
+def _scores(samples: Sequence[Sample], span: tuple[float, float] | None) -> dict[str, Any] | None:
+    scores = np.array([sample.score for sample in samples if sample.score is not None])
+    if not len(scores):
+        return None
+    counts, edges = np.histogram(scores, 8, span)
+    moments = {name: float(getattr(scores, name)()) for name in ("min", "max", "mean", "std")}
+    return moments | {"edges": edges.tolist(), "counts": counts.tolist()}
+
+
+def _crossings(checked: LoadedDataset, protocol: str, split_file: Path | None) -> dict[str, Any]:
+    if not checked.data.samples:
+        return {"unavailable": "there are no samples"}
+    try:
+        splits = make_splits(checked, protocol, split_file if protocol == "split-file" else None)
+    except UserError as error:
+        if protocol == "split-file":
+            raise
+        return {"unavailable": str(error)}
+    return {
+        "source": splits.source,
+        "sizes": [[len(split.train), len(split.test)] for split in splits.splits],
+        "duplicate_groups": list(filter(splits.crosses, checked.identical)),
+        "near_duplicates": list(filter(splits.crosses, checked.near)),
+    }

@@ -1,0 +1,71 @@
+"""Unlabelled images in a folder or a zip, less those that must not be trained on."""
+
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from fbpbench import progress
+from fbpbench.api import ImageFile, UserError
+from fbpbench.data import duplicates, images
+from fbpbench.data.lookup import IMAGE_SUFFIXES
+from fbpbench.errors import indented_list
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import content_digest, is_content, walk
+
+
+@dataclass(frozen=True)
+class Corpus:
+    images: Sequence[ImageFile]
+    """Each distinct file once, in the order of their hashes, whatever they are called."""
+    digests: Sequence[str]
+    signatures: Sequence[bytes]
+    n_unreadable: int
+    n_left_out: int
+
+    def record(self) -> dict[str, int]:
+        counts = len(self.images), self.n_unreadable, self.n_left_out
+        return dict(zip(("n_images", "n_unreadable", "n_left_out"), counts, strict=True))
+
+
+def read_corpus(path: Path, guarded: Sequence[bytes], cache: Cache) -> Corpus:
+    """Leaves out each image that is identical or near-identical to a guarded signature."""
+    found, faults = image_files(path), []
+    files: dict[str, ImageFile] = {}
+    with progress.bar(f"Reading {path.name}", len(found)) as advance:
+        for file in found:
+            try:
+                files.setdefault(content_digest(file), file)
+            except images.READ_ERRORS as error:
+                faults.append(f"{file}: {error}")
+            advance(1)
+    signed, unreadable = duplicates.sign(files, cache)
+    faults += [f"{files[key]}: {reason}" for key, reason in unreadable.items()]
+    if faults:
+        progress.note(
+            f"Skipping {len(faults)} unreadable images of {path.name}:{indented_list(faults)}"
+        )
+    keys = sorted(signed)
+    overlap = duplicates.among([signed[key] for key in keys], guarded)
+    kept = [key for key, overlaps in zip(keys, overlap, strict=True) if not overlaps]
+    if left_out := len(keys) - len(kept):
+        progress.note(f"{left_out} images of {path.name} are in the evaluated data, and left out.")
+    if not kept:
+        raise UserError(f"{path} has no usable image.")
+    return Corpus([files[k] for k in kept], kept, [signed[k] for k in kept], len(faults), left_out)
+
+
+def image_files(path: Path) -> list[ImageFile]:
+    """The images at any depth of a folder or a zip. A zip is read in place."""
+    if path.is_dir():
+        return [file for file in walk(path) if file.suffix.lower() in IMAGE_SUFFIXES]
+    try:
+        root = zipfile.Path(path).root
+    except zipfile.BadZipFile as error:
+        raise UserError(f"{path} is neither a folder nor a readable zip: {error}.") from error
+    names = ((member.filename, PureWindowsPath(member.filename)) for member in root.infolist())
+    return [
+        zipfile.Path(root, name)
+        for name, place in names
+        if place.suffix.lower() in IMAGE_SUFFIXES and all(map(is_content, place.parts))
+    ]

@@ -1,0 +1,126 @@
+"""Finds identical and near-identical images by their pixels and a perceptual hash."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+
+import imagehash
+import numpy as np
+import torch
+from scipy.cluster.hierarchy import DisjointSet
+from torch import Tensor
+
+from fbpbench import progress
+from fbpbench.api import ImageFile
+from fbpbench.data import images
+from fbpbench.storage.cache import Cache, locked
+from fbpbench.storage.files import digest
+from fbpbench.storage.shards import RowStore
+
+# Of 256 bits. In SCUT-FBP5500, whose faces are all framed alike, two crops of one photograph
+# differ by 14 bits or more, and two people by 40 or more.
+NEAR_BITS = 36
+_TILE = 1024
+
+
+def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Signatures by content hash, and the reason for each file that does not decode.
+
+    A signature is 32 bytes of SHA-256 over the pixels, then 32 bytes of perceptual hash.
+    """
+    store = RowStore(cache.path("signatures", digest("phash-256", images.VERSION)))
+    unreadable: dict[str, str] = {}
+    if missing := store.missing(files):
+        with locked(store.folder / f".{digest(sorted(files))[:16]}.lock", "these images"):
+            unreadable = _add({key: files[key] for key in store.missing(missing)}, store)
+    readable = [key for key in files if key not in unreadable]
+    signatures = from_rows(store.rows(readable)) if readable else []
+    return dict(zip(readable, signatures, strict=True)), unreadable
+
+
+def _add(files: Mapping[str, ImageFile], store: RowStore) -> dict[str, str]:
+    unreadable = {}
+    with progress.bar("Checking images", len(files)) as advance:
+        for shard in images.chunks(list(files), 1024):
+            signed = {}
+            outcomes = images.ahead(_signature, (files[key] for key in shard))
+            for key, outcome in zip(shard, outcomes, strict=True):
+                if isinstance(outcome, str):
+                    unreadable[key] = outcome
+                else:
+                    signed[key] = outcome
+                advance(1)
+            if signed:
+                store.add(list(signed), torch.stack(list(signed.values())))
+    return unreadable
+
+
+def _signature(path: ImageFile) -> Tensor | str:
+    try:
+        image = images.decode(path)
+    except images.UnreadableImage as error:
+        return error.reason
+    pixels = hashlib.sha256(image.tobytes())
+    pixels.update(str(image.size).encode())
+    looks = np.packbits(imagehash.phash(image, hash_size=16).hash).tobytes()
+    return torch.frombuffer(bytearray(pixels.digest() + looks), dtype=torch.uint8)
+
+
+def sharing(values: Mapping[str, Hashable]) -> list[list[str]]:
+    """The sets of two or more ids that have one value."""
+    ids = defaultdict(list)
+    for name, value in sorted(values.items()):
+        ids[value].append(name)
+    return [names for names in ids.values() if len(names) > 1]
+
+
+def near_pairs(signatures: Mapping[str, bytes]) -> list[tuple[str, str]]:
+    """Pairs of ids that look alike without being identical."""
+    ids = sorted(signatures)
+    listed = [signatures[name] for name in ids]
+    pairs = []
+    for start in range(0, len(ids), _TILE):
+        for column, near in _near(listed[start : start + _TILE], listed[start:]):
+            found = (near.nonzero() + torch.tensor([start, start + column])).tolist()
+            pairs += [(ids[a], ids[b]) for a, b in found if a < b and listed[a] != listed[b]]
+    return sorted(pairs)
+
+
+def among(signatures: Sequence[bytes], others: Sequence[bytes]) -> list[bool]:
+    """For each signature, whether one of the others is identical or near-identical."""
+    found = torch.zeros(len(signatures), dtype=torch.bool)
+    for start in range(0, len(signatures), _TILE):
+        for _, near in _near(signatures[start : start + _TILE], others):
+            found[start : start + _TILE] |= near.any(1)
+    return found.tolist()
+
+
+def as_rows(signatures: Sequence[bytes]) -> Tensor:
+    return torch.from_numpy(np.frombuffer(bytearray().join(signatures), np.uint8).reshape(-1, 64))
+
+
+def from_rows(rows: Tensor) -> list[bytes]:
+    return [row.tobytes() for row in rows.numpy()]
+
+
+def _signs(signatures: Sequence[bytes]) -> Tensor:
+    """The perceptual hashes as ±1, (N, 256)."""
+    return torch.from_numpy(np.unpackbits(as_rows(signatures).numpy()[:, 32:], 1)).float() * 2 - 1
+
+
+def _near(few: Sequence[bytes], many: Sequence[bytes]) -> Iterator[tuple[int, Tensor]]:
+    """For each tile of the many: where it starts, and which pairs (few, tile) are near."""
+    signs = _signs(few)
+    for start in range(0, len(many), _TILE):
+        products = signs @ _signs(many[start : start + _TILE]).T  # 256 − 2 × differing bits
+        yield start, products >= 256 - 2 * NEAR_BITS
+
+
+def connect(ids: Iterable[str], links: Iterable[Sequence[str]]) -> dict[str, str]:
+    """For each id, the first id of all those that a chain of links joins it to."""
+    sets = DisjointSet(ids)
+    for first, *others in links:
+        for other in others:
+            sets.merge(first, other)
+    firsts = [(min(subset), subset) for subset in sets.subsets()]
+    return {name: first for first, subset in firsts for name in subset}

@@ -1,0 +1,78 @@
+"""The file handling that the harness lends to datasets: `api.Files`."""
+
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from fbpbench import progress
+from fbpbench.api import Row, TableFormat, UserError
+from fbpbench.data import tables
+from fbpbench.data.lookup import IMAGE_SUFFIXES, NameIndex
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import content_digest, digest, walk
+
+MAX_ZIP_BYTES = 200 * 2**30
+MAX_ZIP_FILES = 2_000_000
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    cache: Cache
+
+    def note(self, message: str) -> None:
+        progress.note(message)
+
+    def table(self, path: Path, form: TableFormat) -> list[Row]:
+        return tables.read_table(path, form)
+
+    def unpack(self, path: Path) -> Path:
+        if path.is_dir():
+            return path
+        try:
+            with zipfile.ZipFile(path) as archive:
+                _check_zip(path, archive.infolist())
+                return self.derived(["zip", path], lambda folder: _extract(path, archive, folder))
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise UserError(f"{path} is neither a folder nor a readable zip: {error}.") from error
+
+    def walk(self, folder: Path) -> list[Path]:
+        return walk(folder)
+
+    def finder(self, folder: Path) -> Callable[[str], Path]:
+        found = (file for file in walk(folder) if file.suffix.lower() in IMAGE_SUFFIXES)
+        index = NameIndex(file.relative_to(folder).as_posix() for file in found)
+        return lambda name: folder / index.find(name)
+
+    def derived(self, key: Sequence[object], fill: Callable[[Path], None]) -> Path:
+        parts = [content_digest(part) if isinstance(part, Path) else part for part in key]
+        return self.cache.folder(digest(parts), fill)
+
+
+def _check_zip(path: Path, members: Sequence[zipfile.ZipInfo]) -> None:
+    if len(members) > MAX_ZIP_FILES or sum(m.file_size for m in members) > MAX_ZIP_BYTES:
+        raise UserError(
+            f"{path} unpacks to over the limit of {MAX_ZIP_BYTES // 2**30} GiB or "
+            f"{MAX_ZIP_FILES:,} files. Unpack it yourself and give the folder."
+        )
+    for member in members:
+        name = PureWindowsPath(member.filename)  # reads both kinds of slash
+        if name.anchor or ".." in name.parts:
+            raise UserError(f"{path} holds {member.filename!r}, which points outside its folder.")
+
+
+def _extract(path: Path, archive: zipfile.ZipFile, folder: Path) -> None:
+    members = archive.infolist()
+    size = sum(member.file_size for member in members)
+    if size > shutil.disk_usage(folder).free:
+        raise UserError(
+            f"{path} unpacks to {size / 2**30:.1f} GiB, more than is free for the cache. "
+            "Set FBPBENCH_CACHE to a folder on a larger disk."
+        )
+    with progress.bar(f"Unpacking {path.name}", len(members)) as advance:
+        for member in members:
+            member.filename = member.filename.replace("\\", "/")  # as Windows tools write them
+            archive.extract(member, folder)
+            advance(1)

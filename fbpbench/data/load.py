@@ -1,0 +1,158 @@
+"""Loads a dataset and checks every row and image before anything trains on it."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fbpbench import progress
+from fbpbench.api import Data, Dataset, Extra, Problem, Sample, Scale, UserError
+from fbpbench.data import duplicates
+from fbpbench.data.files import DataFiles
+from fbpbench.errors import blaming, indented_list
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import content_digest, digest
+
+
+class DatasetNotFound(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class LoadedDataset:
+    data: Data
+    """Its samples are usable and sorted by id; its problems account for every other row."""
+    digests: Mapping[str, str]
+    """Each sample's file, by id."""
+    signatures: Mapping[str, bytes]
+    identical: Sequence[Sequence[str]]
+    near: Sequence[tuple[str, str]]
+    identities: Mapping[str, str]
+    """A name for each id that identical images and one person's images share."""
+    groups: Mapping[str, str]
+    """As `identities`, with near-identical images joined too."""
+
+    def public(self, name: str) -> str:
+        """An id as result files show it."""
+        # With the image's hash mixed in, a guessed file name cannot be confirmed.
+        return digest(name, self.digests.get(name))[:16] if self.data.anonymise else name
+
+
+def load_dataset(
+    name: str,
+    dataset: Dataset,
+    data_dir: Path | None,
+    wanted: frozenset[Extra],
+    cache: Cache,
+    option: str = "--data-dir",
+) -> LoadedDataset:
+    """`option` is what gives `data_dir`, for messages."""
+    with blaming(f"The dataset {name!r}"):
+        data = dataset.load(_locate(name, dataset, data_dir, option), wanted, DataFiles(cache))
+    problems = list(data.problems)
+    usable, digests = [], {}
+    for sample in _once_each(data.samples, problems):
+        try:
+            _check_labels(sample, data.scale)
+            digests[sample.id] = content_digest(sample.image)
+            usable.append(sample)
+        except ValueError as error:
+            problems.append(Problem("label", sample.id, sample.row, str(error)))
+        except FileNotFoundError:
+            problems.append(Problem("missing", sample.id, sample.row, "there is no such image"))
+        except OSError as error:
+            problems.append(Problem("unreadable", sample.id, sample.row, str(error.strerror)))
+
+    signed, unreadable = duplicates.sign({digests[s.id]: s.image for s in usable}, cache)
+    for sample in usable:
+        if reason := unreadable.get(digests[sample.id]):
+            problems.append(Problem("unreadable", sample.id, sample.row, reason))
+    samples = [sample for sample in usable if digests[sample.id] in signed]
+
+    signatures = {sample.id: signed[digests[sample.id]] for sample in samples}
+    identical, near = duplicates.sharing(signatures), duplicates.near_pairs(signatures)
+    people = duplicates.sharing({s.id: s.person for s in samples if s.person})
+    return LoadedDataset(
+        replace(data, samples=samples, problems=problems),
+        {sample.id: digests[sample.id] for sample in samples},
+        signatures,
+        identical,
+        near,
+        identities=duplicates.connect(signatures, [*identical, *people]),
+        groups=duplicates.connect(signatures, [*identical, *people, *near]),
+    )
+
+
+def require_usable(data: Data, skip_bad: bool) -> None:
+    """Stop at bad rows unless told to skip them, and say what is left out."""
+    bad = [problem for problem in data.problems if not problem.known]
+    listed = indented_list(map(describe, bad))
+    if bad and not skip_bad:
+        raise UserError(
+            f"{len(bad)} of the dataset's rows cannot be used:{listed}\n"
+            "Mend them, or add --set dataset.skip_bad=true to go on without them."
+        )
+    if bad:
+        progress.note(f"Skipping {len(bad)} of the dataset's rows:{listed}")
+    if gaps := sum(problem.known and problem.kind == "missing" for problem in data.problems):
+        progress.note(f"The dataset's own release lacks {gaps} of the images that it lists.")
+    if not data.samples:
+        raise UserError("The dataset has no usable samples.")
+
+
+def describe(problem: Problem) -> str:
+    return ": ".join(filter(None, (problem.row, problem.image, problem.reason)))
+
+
+def _locate(name: str, dataset: Dataset, data_dir: Path | None, option: str) -> Path:
+    if not dataset.needs_folder:
+        if data_dir is not None:
+            raise UserError(
+                f"The dataset {name!r} reads no folder, so {option} would be ignored. "
+                "Name the dataset too: --dataset scut-fbp5500, or --dataset folder for your own."
+            )
+        return Path()
+    if data_dir is not None:
+        if data_dir.exists():
+            return data_dir
+        cause = f"{data_dir} does not exist."
+    elif (home := os.environ.get("FBPBENCH_DATA")) and dataset.usual_names:
+        for usual in dataset.usual_names:
+            if (path := Path(home).expanduser().absolute() / usual).exists():
+                return path
+        cause = f"FBPBENCH_DATA ({home}) has no {' or '.join(dataset.usual_names)}."
+    else:
+        cause = f"Say where the dataset {name!r} is, with {option}"
+        cause += " or FBPBENCH_DATA." if dataset.usual_names else "."
+    raise DatasetNotFound(f"{cause}\n{dataset.instructions}".strip())
+
+
+def _once_each(samples: Sequence[Sample], problems: list[Problem]) -> Iterator[Sample]:
+    rows = defaultdict(list)
+    for sample in samples:
+        rows[sample.id].append(sample)
+    repeats = []
+    for name, (first, *others) in sorted(rows.items()):
+        if all(replace(other, row=first.row) == first for other in others):
+            repeats += [f"{other.row}: {name}" for other in others]
+            yield first
+        else:
+            places = ", ".join(sample.row for sample in rows[name])
+            problems.append(Problem("conflict", name, places, "its rows disagree"))
+    if repeats:
+        progress.note(f"Rows that repeat an earlier one are counted once:{indented_list(repeats)}")
+
+
+def _check_labels(sample: Sample, scale: Scale) -> None:
+    if sample.score is not None:
+        low, high = scale.score_range or (-math.inf, math.inf)
+        if not math.isfinite(sample.score):
+            raise ValueError(f"the score {sample.score} is not a number")
+        if not low <= sample.score <= high:
+            raise ValueError(f"the score {sample.score:g} is outside {low:g} to {high:g}")
+    if sample.label is not None and not 0 <= sample.label < len(scale.class_names):
+        raise ValueError(f"the class {sample.label} is not one of {len(scale.class_names)}")
+    if sample.histogram is not None and len(sample.histogram) != len(scale.ratings):
+        raise ValueError(f"its histogram does not have the scale's {len(scale.ratings)} ratings")

@@ -1,0 +1,38 @@
+"""Deals samples into stratified, grouped folds.
+
+The deal depends on ids and hashes alone, not on row order or a library's random numbers, so a
+generated split has the same fingerprint on every machine and in every year.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from fbpbench.api import Sample
+from fbpbench.storage.files import digest
+
+
+def deal(
+    strata: Mapping[str, int], groups: Mapping[str, str], folds: int, salt: object
+) -> dict[str, int]:
+    """A fold from 1 for each id. Each group, largest first, goes where its strata are scarcest."""
+    members = defaultdict(list)
+    for name in strata:
+        members[groups[name]].append(name)
+    held: list[Counter[int]] = [Counter() for _ in range(folds)]
+    dealt = {}
+    for group in sorted(members, key=lambda group: (-len(members[group]), digest(salt, group))):
+        brings = Counter(strata[name] for name in members[group])
+        loads = [(sum(fold[s] * n for s, n in brings.items()), fold.total()) for fold in held]
+        fold = loads.index(min(loads))
+        held[fold].update(brings)
+        dealt.update(dict.fromkeys(members[group], fold + 1))
+    return dealt
+
+
+def strata(samples: Sequence[Sample], by_class: bool) -> dict[str, int]:
+    """Each sample's class, or else the decile of its score."""
+    if by_class:
+        return {sample.id: sample.label or 0 for sample in samples}
+    scores = sorted(sample.score or 0 for sample in samples)
+    return {s.id: 10 * bisect_left(scores, s.score or 0) // len(scores) for s in samples}

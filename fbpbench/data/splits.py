@@ -1,0 +1,178 @@
+"""The splits of each protocol, and the fingerprint that says two runs used the same ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fbpbench.api import Dataset, Part, Row, Sample, Scale, TableFormat, Task, UserError
+from fbpbench.data import partition
+from fbpbench.data.load import LoadedDataset
+from fbpbench.data.lookup import NameIndex
+from fbpbench.data.tables import read_table
+from fbpbench.errors import indented_list
+from fbpbench.storage.files import digest
+
+MIN_TRAIN, MIN_TEST = 8, 2
+_TRAIN_ONLY = 0  # the fold of a sample that is never tested
+
+_SPLIT_FILE = TableFormat(
+    {
+        "image": ("image", "image name", "image path", "file", "file name", "path", "name"),
+        "split": ("split", "set", "subset"),
+        "fold": ("fold",),
+    }
+)
+_SIDES = {"test": 1, "testing": 1} | dict.fromkeys(
+    ("train", "training", "val", "valid", "validation"), _TRAIN_ONLY
+)
+
+
+@dataclass(frozen=True)
+class Split:
+    fold: int
+    train: Sequence[Sample]
+    test: Sequence[Sample]
+    n_dropped: int
+    """Left out of training as a copy of a test image, or as the same person."""
+
+
+@dataclass(frozen=True)
+class Splits:
+    splits: Sequence[Split]
+    source: str
+    """`official`, `generated` or `file`."""
+    folds: Mapping[str, int]
+
+    def crosses(self, ids: Sequence[str]) -> bool:
+        """Whether the split as given parts these samples."""
+        return len({self.folds[name] for name in ids if name in self.folds}) > 1
+
+    def fingerprint(self, task: Task, scale: Scale) -> str:
+        """A hash of the ids, the task's target and the split, and nothing else."""
+
+        def rows(samples: Sequence[Sample]) -> list[tuple[str, str]]:
+            if task == "regression":
+                return [(s.id, f"{s.score:.6f}") for s in samples]
+            return [(s.id, scale.class_names[s.label or 0]) for s in samples]
+
+        return digest([(rows(split.train), rows(split.test)) for split in self.splits])[:16]
+
+
+def make_splits(loaded: LoadedDataset, protocol: str, split_file: Path | None = None) -> Splits:
+    samples = loaded.data.samples
+    if split_file is not None:
+        folds, source = _from_file(split_file, loaded), "file"
+    elif protocol == "official":
+        if any(sample.split is None for sample in samples):
+            raise UserError(
+                "This copy of the dataset has no official train/test split. "
+                "Use --protocol 5fold or 8:2, or give one with --split-file."
+            )
+        folds, source = {s.id: int(s.split == "test") for s in samples}, "official"
+    elif protocol == "5fold" and all(sample.fold is not None for sample in samples):
+        folds, source = _numbered({s.id: s.fold or 0 for s in samples}), "official"
+        if (count := max(folds.values())) != 5:
+            raise UserError(
+                f"The dataset lists {count} folds, and --protocol 5fold needs five. "
+                "Give its table as --split-file to use them as they are."
+            )
+    else:
+        strata = partition.strata(samples, all(s.label is not None for s in samples))
+        folds, source = partition.deal(strata, loaded.groups, 5, protocol), "generated"
+        if protocol == "8:2":
+            folds = {name: int(fold == 1) for name, fold in folds.items()}
+    return from_folds(loaded, folds, source, 5 if protocol == "5fold" else 1)
+
+
+def from_folds(
+    loaded: LoadedDataset, folds: Mapping[str, int], source: str, least: int = 1
+) -> Splits:
+    """`folds` has the fold that tests each sample, or 0 for one that is only trained on."""
+    count = max(least, *folds.values())
+    return Splits([_split(loaded, folds, fold) for fold in range(1, count + 1)], source, folds)
+
+
+def require_target(loaded: LoadedDataset, name: str, dataset: Dataset, task: Task) -> None:
+    if task == "regression" and any(sample.score is None for sample in loaded.data.samples):
+        raise UserError(
+            f"The dataset {name!r} has no scores, so it cannot be used for regression. "
+            "Use --task classification."
+        )
+    if task == "classification" and any(sample.label is None for sample in loaded.data.samples):
+        hint = " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
+        raise UserError(
+            f"The dataset {name!r} has no classes, so it cannot be used for classification."
+            + hint * hasattr(dataset, "class_edges")
+        )
+
+
+def training_part(split: Split, scale: Scale, task: Task) -> Part:
+    """What plugins see of a split. Whatever the dataset did not declare comes from these rows."""
+    samples = split.train
+    scores = [sample.score for sample in samples if sample.score is not None]
+    if scale.score_range is None and scores:
+        scale = replace(scale, score_range=(min(scores), max(scores)))
+    if not scale.classes_declared:
+        seen = sorted({sample.label for sample in samples if sample.label is not None})
+        scale = replace(scale, class_names=tuple(scale.class_names[label] for label in seen))
+        samples = [s if s.label is None else replace(s, label=seen.index(s.label)) for s in samples]
+    return Part(tuple(samples), scale, task)
+
+
+def _split(loaded: LoadedDataset, folds: Mapping[str, int], fold: int) -> Split:
+    test = [s for s in loaded.data.samples if folds.get(s.id) == fold]
+    others = [s for s in loaded.data.samples if folds.get(s.id, fold) != fold]
+    tested = {loaded.identities[sample.id] for sample in test}
+    train = [sample for sample in others if loaded.identities[sample.id] not in tested]
+    n_groups = len({loaded.groups[sample.id] for sample in train})
+    if len(train) < MIN_TRAIN or len(test) < MIN_TEST or n_groups < 3:
+        raise UserError(
+            f"Split {fold} has {len(train)} training and {len(test)} test samples, and needs at "
+            f"least {MIN_TRAIN} and {MIN_TEST}, with three distinct faces to train on. Copies of "
+            "an image, and one person's images, stay on one side."
+        )
+    return Split(fold, train, test, len(others) - len(train))
+
+
+def _numbered(folds: Mapping[str, float]) -> dict[str, int]:
+    order = sorted(set(folds.values()))
+    return {name: order.index(fold) + 1 for name, fold in folds.items()}
+
+
+def _from_file(path: Path, loaded: LoadedDataset) -> dict[str, int]:
+    rows = read_table(path, _SPLIT_FILE)
+    if {"split", "fold"} <= rows[0].cells.keys():
+        raise UserError(f"{path} has both a split and a fold column. Keep one.")
+    skipped = {problem.image for problem in loaded.data.problems if problem.image.strip("./\\")}
+    index = NameIndex({*loaded.digests, *skipped})
+    places: dict[str, float | None] = {}
+    faults = []
+    for row in rows:
+        try:
+            name, place = index.find(row.cells["image"]), _place(row)
+            if places.setdefault(name, place) != place:
+                raise ValueError("an earlier row puts it elsewhere")
+        except (LookupError, ValueError) as error:
+            faults.append(f"{row.place}: {row.cells['image']}: {error}")
+    if faults:
+        raise UserError(f"{path} does not fit the dataset:{indented_list(faults)}")
+    if absent := [name for name in loaded.digests if name not in places]:
+        raise UserError(
+            f"{path} leaves out {len(absent)} of the dataset's images. "
+            f"List them as 'unused' if that is meant:{indented_list(absent)}"
+        )
+    used = {name: at for name in loaded.digests if (at := places[name]) is not None}
+    if not used:
+        raise UserError(f"{path} marks every image as unused.")
+    return _numbered(used) if "fold" in rows[0].cells else {n: int(at) for n, at in used.items()}
+
+
+def _place(row: Row) -> float | None:
+    value = row.cells.get("split", row.cells.get("fold", "")).lower()
+    if value == "unused":
+        return None
+    if "fold" in row.cells:
+        return row.number("fold")
+    if value not in _SIDES:
+        raise ValueError(f"the split {value!r} is not train, val, test or unused")
+    return _SIDES[value]

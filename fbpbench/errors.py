@@ -1,0 +1,40 @@
+"""Turns mistakes and failures into messages for the user."""
+
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+from fbpbench.api import UserError
+
+
+@contextmanager
+def blaming(who: str) -> Iterator[None]:
+    """Name the plugin whose code raises. Its author needs the traceback, so that is kept."""
+    try:
+        yield
+    except (UserError, OSError):
+        raise
+    except Exception as error:
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        raise PluginError(f"{who} failed: {type(error).__name__}: {error}\n\n{trace}") from error
+
+
+class PluginError(UserError):
+    pass
+
+
+def unknown(what: str, name: object, valid: Iterable[str], more: str = "") -> UserError:
+    choices = sorted(valid)
+    message = f"Unknown {what} {name!r}."
+    for nearest in get_close_matches(str(name).lower(), choices, n=1, cutoff=0):
+        message += f" Did you mean {nearest!r}? Choose from: {', '.join(choices)}."
+    return UserError(message + ("" if choices else " There are none.") + more)
+
+
+def indented_list(lines: Iterable[str], limit: int = 10) -> str:
+    """An indented list that says how much it leaves out."""
+    shown = list(lines)
+    if len(shown) > limit:
+        shown[limit:] = [f"... and {len(shown) - limit} more"]
+    return "".join(f"\n  {line}" for line in shown)

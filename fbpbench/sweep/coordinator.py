@@ -1,0 +1,99 @@
+"""Checks every cell, runs those that are not finished, and sums up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from textwrap import indent
+
+from tabulate import tabulate
+
+from fbpbench import progress
+from fbpbench.api import UserError
+from fbpbench.errors import indented_list
+from fbpbench.leaderboard import output, pages
+from fbpbench.leaderboard.boards import boards
+from fbpbench.results import summary
+from fbpbench.results.folder import finished_stamp, named, receive
+from fbpbench.results.read import find_results, read_result
+from fbpbench.sweep import cells
+from fbpbench.sweep.cells import Outcome
+from fbpbench.sweep.cluster import Cluster
+from fbpbench.sweep.grid import Cell, Grid, options_of
+from fbpbench.sweep.local import Processes
+
+Workers = Processes | Cluster
+Done = Sequence[tuple[Cell, Outcome]]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    grid: Grid
+    out: Path
+    workers: Workers
+
+    def check(self, listing: bool = False) -> Done:
+        """Refuses the sweep if any cell would be refused. Cells that are one run count once."""
+        calls = [(self._options(cell), listing) for cell in self.grid.cells]
+        outcomes = dict(self.workers.map(cells.check, calls))
+        checked = [(cell, outcomes[number]) for number, cell in enumerate(self.grid.cells)]
+        if faults := self.faults(checked):
+            raise UserError(
+                f"{len(faults)} of the {len(checked)} cells cannot run, so none was started. Mend "
+                f"them, or leave them out with [[exclude]]:{indented_list(faults, 20)}"
+            )
+        return list({outcome.id: (cell, outcome) for cell, outcome in checked}.values())
+
+    def run(self) -> Done:
+        checked, done = self.check(), {}
+        calls = [(self._options(c), o.id, finished_stamp(self.out / o.id)) for c, o in checked]
+        for number, outcome in self.workers.map(cells.run, calls):
+            cell = checked[number][0]
+            done[number] = cell, self._keep(cell, outcome)
+            status = _status(done[number][1])
+            progress.note(f"[{len(done)}/{len(calls)}] {status}: {self.grid.describe(cell)}")
+        return [done[number] for number in sorted(done)]
+
+    def faults(self, done: Done) -> list[str]:
+        failed = ((self.grid.describe(cell), o.error) for cell, o in done if o.error)
+        return [f"{name}:\n{indent(error, '    ')}" for name, error in failed]
+
+    def plan(self, checked: Done) -> str:
+        headers = ("fold", "stage", "size", "status")
+        return "\n\n".join(
+            f"{self.grid.describe(cell)}\n{outcome.id}\n{tabulate(outcome.stages, headers)}"
+            for cell, outcome in checked
+        )
+
+    def summary(self, done: Done) -> str:
+        rows = []
+        for cell, outcome in done:
+            score = "" if outcome.error else summary.headline(read_result(self.out / outcome.id))
+            rows.append([_status(outcome), score, self.grid.describe(cell)])
+        return tabulate(rows, ["status", "score", "cell"], disable_numparse=True)
+
+    def leaderboard(self, done: Done) -> str:
+        """Writes the markdown, and returns the rankings that this sweep has rows in."""
+        folder, ours = output.default_folder([self.out]), {outcome.id for _, outcome in done}
+        output.regenerate([self.out], folder)
+        blocks = []
+        for board in boards(find_results([self.out])[0]):
+            if ours & {row.result.id for row in board.rows}:
+                table = pages.tables(board)[0]
+                grid = tabulate(table.rows, table.headers, disable_numparse=True)
+                blocks.append(f"{pages.title(board)}\n{grid}\nTests: {folder / board.stem}.md")
+        return "\n\n".join(blocks)
+
+    def _options(self, cell: Cell) -> cells.Options:
+        return options_of(cell) | {"out": self.out}
+
+    @cells.caught
+    def _keep(self, cell: Cell, outcome: Outcome) -> Outcome:
+        if outcome.files:
+            receive(self.out / outcome.id, outcome.files)
+        if outcome.skipped:
+            named(self.out / outcome.id, cell.get("name"))
+        return replace(outcome, files={})
+
+
+def _status(outcome: Outcome) -> str:
+    return "failed" if outcome.error else "skipped" if outcome.skipped else "done"

@@ -1,0 +1,82 @@
+"""The device, its precision, and seeding."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from fbpbench.api import UserError
+from fbpbench.errors import unknown
+from fbpbench.storage.files import digest
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, device: str, precision: str) -> "Hardware":
+        chosen = _device(device)
+        if precision == "auto":
+            precision = "bf16" if _has_bf16(chosen) else "fp32"
+        return cls(chosen, precision)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What makes cached numbers differ."""
+        return self.device.type, self.precision
+
+    def place(self, module: nn.Module) -> nn.Module:
+        """Move a backbone to the device, in the layout that convolutions run fastest in."""
+        flat = all(parameter.dim() <= 4 for parameter in module.parameters())
+        layout = torch.channels_last if flat else torch.preserve_format
+        return module.to(self.device, memory_format=layout)  # type: ignore[call-overload,no-any-return]
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if self.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16)
+
+    @contextmanager
+    def seeded(self, *stage: Any) -> Iterator[None]:
+        """Give a stage its own random numbers, whatever ran or was skipped before it."""
+        devices = [self.device.index] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(devices, device_type="cuda"):
+            torch.manual_seed(int(digest(*stage)[:15], 16))
+            yield
+
+    def record(self) -> dict[str, Any]:
+        cuda = self.device.type == "cuda"
+        return {
+            "device": self.device.type,
+            "name": torch.cuda.get_device_name(self.device) if cuda else platform.machine(),
+            "precision": self.precision,
+            "cores": os.cpu_count(),
+            "threads": torch.get_num_threads(),
+        }
+
+
+def _device(name: str) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = ["cuda"] * bool(gpus) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    present += [f"cuda:{index}" for index in range(gpus)]
+    if name == "auto":
+        name = present[0]
+    if name not in present:
+        if name.partition(":")[0] in ("cuda", "mps"):
+            raise UserError(f"torch finds no device {name!r} here, only: {', '.join(present)}.")
+        raise unknown("device", name, ["auto", "cpu", "cuda", "mps"])
+    return torch.device("cuda:0" if name == "cuda" else name)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Whether bfloat16 runs natively. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

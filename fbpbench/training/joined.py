@@ -1,0 +1,38 @@
+"""Several backbones as one module, for training them together."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from fbpbench.api import Encoder, Preprocess
+from fbpbench.data import images
+
+
+def join(encoders: Sequence[Encoder]) -> Encoder:
+    if len(encoders) == 1:
+        return encoders[0]
+    size = max(encoder.preprocess.size for encoder in encoders)
+    unscaled = Preprocess(size, mean=(0, 0, 0), std=(1, 1, 1))
+    return Encoder(_Joined(encoders), unscaled, trained_on(encoders))
+
+
+def trained_on(encoders: Sequence[Encoder]) -> str:
+    return "; ".join(dict.fromkeys(encoder.trained_on for encoder in encoders))
+
+
+class _Joined(nn.Module):
+    """Each member sees the same crop, at its own size and with its own normalisation."""
+
+    def __init__(self, encoders: Sequence[Encoder]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(encoder.module for encoder in encoders)
+        self.preprocesses = [encoder.preprocess for encoder in encoders]
+
+    def forward(self, batch: Tensor) -> Tensor:
+        features = []
+        for member, preprocess in zip(self.members, self.preprocesses, strict=True):
+            resized = interpolate(batch, preprocess.size, mode="bilinear", antialias=True)
+            features.append(member(images.normalise(255 * resized, preprocess)).float())
+        return torch.cat(features, 1)

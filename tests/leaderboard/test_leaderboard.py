@@ -1,0 +1,201 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from fbpbench.results.read import find_results
+from records import written
+from support import ROOT, cli, cli_json
+
+GOOD, POOR = [0.90, 0.92, 0.91, 0.93, 0.89], [0.80, 0.83, 0.81, 0.82, 0.80]
+CLOSE = [0.91, 0.90, 0.91, 0.92, 0.90]
+FORMATS = ("markdown", "latex", "csv")
+
+
+def page(suffix="md"):
+    (path,) = Path("results").glob(f"scut*.{suffix}")
+    return path.read_text(encoding="utf-8")
+
+
+def rows(section):
+    lines = page().split(f"## {section}\n")[1].split("\n\n")[0].strip().splitlines()
+    header, _, *body = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    return [dict(zip(header, cells, strict=True)) for cells in body]
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path("results").iterdir() if path.is_file()}
+
+
+def test_a_page():
+    written("vit", GOOD, augmenter="omega"), written("vit", POOR), written("clip", CLOSE)
+    cli("leaderboard")
+    assert [(r["Method"], r["PCC"]) for r in rows("Results")] == [
+        ("vit + omega + ridge", "0.9100 ± 0.0158"),
+        ("clip + ridge", "0.9080 ± 0.0084"),
+        ("vit + ridge", "0.8120 ± 0.0130"),
+    ]
+    (twin,) = rows("Planned comparisons")
+    assert (twin["Against"], twin["PCC difference"], twin["Verdict"]) == (
+        "#3 (no augmenter)",
+        "+0.0980",
+        "better",
+    )
+    assert [row["Remark"] for row in rows("Against the best row")] == [
+        "not distinguished from the best",
+        "",
+    ]
+    details = rows("Details")[0]
+    assert (details["ER"], details["EP"], details["Parameters"]) == ("10.0%", "118.0%", "11.2 M")
+    assert details["Worst subgroup: MAE"] == "male (n = 200): 0.3000"
+    assert {"LMOL", "Diff-FBP"} < {
+        row["Method"] for row in rows("Published: the official five folds")
+    }
+    assert "Nadeau" in page()
+    assert len(ElementTree.fromstring(page("svg")).findall("{*}circle")) == 3
+
+
+def test_a_baseline_joins_the_family_that_holm_adjusts():
+    base, _, _ = (
+        written("vit", POOR),
+        written("vit", GOOD, augmenter="omega"),
+        written("clip", CLOSE),
+    )
+    cli("leaderboard", "--format=csv", "--baseline", base.folder)
+    twin, other, _ = csv.DictReader(page("csv").splitlines())
+    assert other["baseline"] == twin["twin"] == base.id
+    assert float(twin["twin_p_holm"]) == pytest.approx(2 * float(twin["twin_p_corrected"]), 1e-5)
+    assert "not the folder, id or name" in cli("leaderboard", "--baseline=none", fails=True).stderr
+
+
+def test_one_split_marks_no_win():
+    written("vit", GOOD, augmenter="omega", folds=False), written("vit", POOR, folds=False)
+    cli("leaderboard")
+    (twin,) = rows("Planned comparisons")
+    assert (twin["p"], twin["Verdict"]) == ("&lt; 0.0001", "no verdict on one split")
+
+
+def test_a_twin_made_with_other_code_is_no_twin():
+    written("vit", GOOD, augmenter="omega")
+    other = written("vit", POOR)
+    (other.folder / "result.json").write_text(json.dumps(other.record | {"stamp": {"head": "new"}}))
+    cli("leaderboard")
+    assert "no run without the augmenter" in rows("Planned comparisons")[0]["Verdict"]
+
+
+def test_other_fingerprints_never_share_a_table():
+    a, b = written("vit", GOOD), written("vit", POOR, fingerprint="f" * 16)
+    cli("leaderboard")
+    assert len(list(Path("results").glob("scut*.md"))) == 2
+    assert Path("results/README.md").read_text(encoding="utf-8").count("](scut") == 2
+    assert "splits differ" in cli("compare", a.folder, b.folder, fails=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "statement"),
+    [
+        ([0.9], [0.8], "one seed"),
+        ([0.9] * 3, [0.8] * 3, "do not vary"),
+        ([None] * 3, [None] * 3, "undefined"),
+    ],
+)
+def test_awkward_runs_get_a_plain_statement(a, b, statement):
+    runs = written("vit", a, augmenter="omega", folds=False), written("vit", b, folds=False)
+    texts = [cli("compare", *(run.folder for run in runs)).stdout]
+    for form, suffix in zip(FORMATS, ("md", "tex", "csv"), strict=True):
+        cli("leaderboard", "--format", form)
+        texts.append(page(suffix))
+    for text in texts:
+        assert statement in text
+        assert not {"nan", "inf", "none"} & set(text.lower().replace(",", " ").split())
+    assert cli_json("compare", *(run.folder for run in runs))["p"] is None
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_check_fails_exactly_when_the_files_are_stale(form):
+    written("vit", GOOD)
+    check = "leaderboard", "--format", form, "--check"
+    cli(*check, fails=True)
+    assert not snapshot()
+    cli(*check[:-1])
+    first = snapshot()
+    cli(*check[:-1])
+    assert snapshot() == first
+    cli(*check)
+    other = written("vit", POOR, fingerprint="f" * 16)
+    cli(*check, fails=True)
+    cli(*check[:-1])
+    (other.folder / "result.json").unlink()
+    cli(*check, fails=True)
+    cli(*check[:-1])
+    assert snapshot() == first
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:200], "is damaged"),
+        (lambda text: "[]", "is damaged"),
+        (lambda text: text.replace('"schema": 1', '"schema": 2'), "upgrade fbpbench"),
+        (lambda text: text.replace('"mean": 0.812', '"mean": 0.99'), "not the mean"),
+        (lambda text: text.replace('"fold": 5', '"fold": 4'), "missing or repeated"),
+        (lambda text: text.replace('"pcc": 0.83', '"pcc": NaN'), "finite"),
+        (lambda text: text.replace('"n": 40, ', ""), "is damaged"),
+    ],
+)
+def test_a_damaged_result_is_named_and_no_table_changes(damage, message):
+    written("vit", GOOD)
+    cli("leaderboard")
+    before, path = snapshot(), written("clip", POOR).folder / "result.json"
+    path.write_text(damage(path.read_text()))
+    outcome = cli("leaderboard", fails=True)
+    assert str(path) in outcome.stderr
+    assert message in outcome.stderr
+    assert snapshot() == before
+
+
+def test_the_users_own_readme_is_not_overwritten():
+    written("vit", GOOD)
+    Path("results/README.md").write_text("My notes")
+    assert "--out" in cli("leaderboard", fails=True).stderr
+    assert list(snapshot().values()) == [b"My notes"]
+
+
+def test_a_name_stays_text():
+    name = "=a|b <script>_5%\n[x](y) \\hline"
+    written("vit", GOOD, label=name)
+    for form in FORMATS:
+        cli("leaderboard", "--format", form)
+    assert r"| =a\|b &lt;script&gt;\_5% \[x\](y) \\hline: vit + ridge |" in page()
+    assert (
+        r"=a\textbar{}b \textless{}script\textgreater{}\_5\% {[}x](y) \textbackslash{}hline"
+        in page("tex")
+    )
+    assert page("tex").count("\\toprule") == page("tex").count("\\bottomrule") > 0
+    assert next(csv.DictReader(page("csv").splitlines(True)))["method"] == f"'{name}: vit + ridge"
+    assert "=a|b <script>_5%" in "".join(ElementTree.fromstring(page("svg")).itertext())
+
+
+def test_it_needs_no_torch():
+    written("vit", GOOD)
+    code = "import sys, fbpbench.cli; fbpbench.cli.main(standalone_mode=False)\n"
+    code += "assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, "leaderboard"], check=True, capture_output=True)
+    assert "vit + ridge" in page()
+
+
+def test_the_projects_results_are_of_real_data_and_hold_no_labels():
+    finished, unfinished = find_results([ROOT / "leaderboards" / "results"])
+    assert finished
+    assert not unfinished
+    for run in finished:
+        assert not run.record["data"]["synthetic"]
+        assert (
+            (run.folder / "predictions.csv")
+            .read_text("utf-8")
+            .startswith("seed,fold,image,prediction\n")
+        )

@@ -1,0 +1,177 @@
+"""The published datasets, in the forms that people have them."""
+
+import io
+import shutil
+import zipfile
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+import layouts
+from fbpbench.api import UserError
+from fbpbench.storage.files import content_digest
+from fbpbench_datasets import mebeauty
+from support import cli, cli_json, picture, predictions, tiny
+
+TASKS = ("regression", "classification")
+
+
+def zipped(folder):
+    return shutil.make_archive(str(folder), "zip", folder.parent, folder.name)
+
+
+def fingerprints(dataset, data_dir, protocols=("5fold", "official"), tasks=TASKS):
+    options = {"dataset": dataset, "data_dir": data_dir, "head": "constant"}
+    runs = [
+        tiny(protocol=protocol, task=task, **options) for protocol in protocols for task in tasks
+    ]
+    return [result.record["fingerprint"] for result in runs]
+
+
+def test_every_form_of_scut_has_one_fingerprint(tmp_path, monkeypatch):
+    root = layouts.scut(tmp_path / "a")
+    expected = fingerprints("scut-fbp5500", root)
+    assert len(set(expected)) == 4
+    lists_zipped = layouts.scut(tmp_path / "b")
+    zipped(lists_zipped / "train_test_files")
+    shutil.rmtree(lists_zipped / "train_test_files")
+    old_names = layouts.scut(tmp_path / "c", old_names=True)
+    layouts.lsafbd(root.parent), layouts.mebeauty(root.parent)
+    both_names = layouts.scut(tmp_path / "d")
+    shutil.copytree(
+        old_names / "train_test_files/5_folders_cross_validations_files", both_names / "old"
+    )
+    for form in (
+        both_names,
+        root.parent,
+        zipped(root),
+        lists_zipped,
+        zipped(lists_zipped),
+        old_names,
+    ):
+        assert fingerprints("scut-fbp5500", form) == expected
+    monkeypatch.setenv("FBPBENCH_DATA", str(tmp_path / "c"))
+    assert fingerprints("scut-fbp5500", None) == expected
+
+
+def test_scut_uses_the_official_folds_and_the_lowest_mode(tmp_path):
+    root = layouts.scut(tmp_path)
+    rows = predictions(tiny(dataset="scut-fbp5500", data_dir=root, head="ldl"))
+    assert {row["image"] for row in rows if row["fold"] == "2"} == set(layouts.SCUT_NAMES[8:16])
+    record = cli_json("data", "check", "--dataset=scut-fbp5500", "--data-dir", root)
+    assert record["class_counts"] == {"0": 7, "1": 9, "2": 8, "3": 8, "4": 8}
+    assert record["subgroups"]["gender"] == {"female": 20, "male": 20}
+
+
+def test_the_workbook_is_read_only_when_needed(tmp_path):
+    root = layouts.scut(tmp_path)
+    options = {"dataset": "scut-fbp5500", "data_dir": root}
+    by_mode = tiny(task="classification", **options)
+    (root / "All_Ratings.xlsx").write_text("not a workbook")
+    assert tiny(**options).record["data"]["n_samples"] == 40
+    (root / "All_Ratings.xlsx").unlink()
+    with pytest.raises(UserError, match=r"dataset\.classes=rounded"):
+        tiny(task="classification", **options)
+    rounded = tiny(task="classification", set={"dataset.classes": "rounded"}, **options)
+    assert rounded.record["fingerprint"] != by_mode.record["fingerprint"]
+    assert (
+        cli_json("data", "check", "--dataset=scut-fbp5500", "--data-dir", root)["n_samples"] == 40
+    )
+
+
+def test_the_kaggle_and_hugging_face_copies_agree_and_say_their_folds_are_generated(tmp_path):
+    images = layouts.scut(tmp_path) / "Images"
+    shutil.copytree(images, tmp_path / "kaggle" / "Images" / "Images")
+    layouts.write_list(tmp_path / "kaggle" / "labels.txt", layouts.scut_rows())
+    rows = [
+        {
+            "image": {"bytes": (images / name).read_bytes()},
+            "image_name": name,
+            "beauty_score": score,
+        }
+        for name, score in layouts.scut_rows()
+    ]
+    (tmp_path / "hub" / "data").mkdir(parents=True)
+    for side, part in (("train", rows[:30]), ("test", rows[30:])):
+        path = tmp_path / "hub" / "data" / f"{side}-00000-of-00001.parquet"
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(part), path)
+    kaggle, hub = (
+        tiny(dataset="scut-fbp5500", data_dir=name, out=f"{name}-out") for name in ("kaggle", "hub")
+    )
+    assert predictions(kaggle) == predictions(hub)
+    assert hub.record["data"]["split_source"] == "generated"
+
+
+def test_scut_folds_that_overlap_are_refused(tmp_path):
+    root = layouts.scut(tmp_path)
+    layouts.write_list(next(root.rglob("train_3.txt")), layouts.scut_rows())
+    with pytest.raises(UserError, match="do not divide"):
+        tiny(dataset="scut-fbp5500", data_dir=root)
+
+
+def test_mebeauty(tmp_path):
+    root = layouts.mebeauty(tmp_path)
+    record = cli_json("data", "check", "--dataset=mebeauty", "--data-dir", root)
+    assert record["class_counts"] == {"0": 10, "1": 14, "2": 16}
+    assert record["subgroups"]["ethnicity"] == {"asian": 20, "indian": 20}
+    assert record["splits"]["official"]["sizes"] == [[30, 10]]
+    assert fingerprints("mebeauty", zipped(root)) == fingerprints("mebeauty", root)
+
+
+def test_only_the_gaps_of_mebeautys_own_release_are_let_through(tmp_path, monkeypatch):
+    root, name = layouts.mebeauty(tmp_path), layouts.MEBEAUTY_NAMES[4]
+    (root / "original_images" / name).unlink()
+    with pytest.raises(UserError, match=rf"train_2022.txt row 3: {name}"):
+        tiny(dataset="mebeauty", data_dir=root)
+    monkeypatch.setattr(mebeauty, "_KNOWN_MISSING", mebeauty._hash(name))
+    (skipped,) = tiny(dataset="mebeauty", data_dir=root).record["data"]["skipped"]
+    assert (skipped["image"], skipped["known"]) == (name, True)
+
+
+def test_an_official_split_drops_a_test_images_copies_from_training(tmp_path):
+    root = layouts.mebeauty(tmp_path)
+    test, train = (root / "original_images" / layouts.MEBEAUTY_NAMES[n] for n in (3, 4))
+    shutil.copy(test, train)
+    (split,) = tiny(dataset="mebeauty", data_dir=root, protocol="official").splits
+    assert (split["n_train"], split["n_test"], split["n_dropped"]) == (29, 10, 1)
+
+
+def test_lsafbd_has_classes_only(tmp_path):
+    options = {"dataset": "lsafbd", "data_dir": layouts.lsafbd(tmp_path), "protocol": "official"}
+    (split,) = tiny(task="classification", augmenter="omega", **options).splits
+    assert (split["n_train"], split["n_synthetic"], split["n_test"]) == (30, 12, 10)
+    with pytest.raises(UserError, match="no scores"):
+        tiny(**options)
+
+
+def test_nothing_is_written_into_the_dataset(tmp_path):
+    root = layouts.scut(tmp_path / "data")
+    zipped(root / "train_test_files")
+    shutil.rmtree(root / "train_test_files")
+    before = sorted(root.parent.rglob("*")), content_digest(root)
+    tiny(dataset="scut-fbp5500", data_dir=root, backbone="dit", augmenter="omega", protocol="8:2")
+    assert (sorted(root.parent.rglob("*")), content_digest(root)) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["../escaped.png", "a/../../escaped.png", "..\\escaped.png", "/escaped.png"]
+)
+def test_a_zip_cannot_write_outside_its_folder(name, tmp_path, cold):
+    cache, content = cold(), io.BytesIO()
+    picture(0).save(content, "png")
+    with zipfile.ZipFile("faces.zip", "w") as archive:
+        archive.writestr(name, content.getvalue())
+    outcome = cli("data", "check", "--dataset=folder", "--data-dir=faces.zip", fails=True)
+    assert "outside its folder" in outcome.stderr
+    assert not [*cache.rglob("escaped*"), *tmp_path.rglob("escaped*")]
+
+
+def test_a_zip_over_the_limit_or_cut_short_is_refused(tmp_path, monkeypatch):
+    archive = zipped(layouts.lsafbd(tmp_path))
+    (tmp_path / "half.zip").write_bytes((tmp_path / "LSAFBD.zip").read_bytes()[:5000])
+    with pytest.raises(UserError, match="nor a readable zip"):
+        tiny(dataset="lsafbd", data_dir="half.zip")
+    monkeypatch.setattr("fbpbench.data.files.MAX_ZIP_BYTES", 1000)
+    with pytest.raises(UserError, match="over the limit"):
+        tiny(dataset="lsafbd", data_dir=archive)

@@ -1,0 +1,191 @@
+"""The Diffusion Transformer, its pre-training and its commands."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from fbpbench.api import UserError
+from fbpbench.config.resolve import choose_one
+from fbpbench.runner.command_context import Workshop
+from fbpbench.training import checkpoints
+from fbpbench_dit.diffusion import add_noise, alpha_bars, denoise
+from fbpbench_dit.model import Block, DiT, Shape, patchify, unpatchify
+from fbpbench_dit.pretraining import Denoising
+from support import (
+    TINY_DIT,
+    as_flags,
+    cli,
+    interrupt_third_step,
+    own_dataset,
+    picture,
+    pictures,
+    predictions,
+    tiny,
+)
+from team import in_two_processes
+
+PRETRAIN = ["dit", "pretrain", "--preset=demo", "--device=cpu", "--precision=fp32", "--sheets=0"]
+PRETRAIN += as_flags(TINY_DIT)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return pictures(tmp_path / "corpus", [f"{n // 10:02}/{n}.png" for n in range(30)], 500)
+
+
+def weights(folder):
+    return torch.cat([t.flatten() for _, t in sorted(checkpoints.load(Path(folder)).state.items())])
+
+
+def test_a_new_block_is_the_identity_and_a_new_model_outputs_zero():
+    h = torch.randn(2, 16, 32)
+    assert Block(32, 4)(h, torch.randn(2, 1, 32)).equal(h)
+    output = DiT(Shape(16, 4, 2, 32, 4))(torch.randn(2, 3, 16, 16), torch.tensor([0, 999]))
+    assert output.equal(torch.zeros(2, 3, 16, 16))
+
+
+def test_patchify_and_unpatchify_invert_each_other():
+    images = torch.randn(2, 3, 12, 12)
+    tokens = patchify(images, 4)
+    assert tokens[1, 5].equal(images[1, :, 4:8, 8:].permute(1, 2, 0).flatten())
+    assert unpatchify(tokens, 4).equal(images)
+
+
+@pytest.mark.parametrize("t", [0, 300, 999])
+def test_noising_has_the_mean_and_variance_of_equation_2(t):
+    alpha_bar = 1.0
+    for step in range(t + 1):
+        alpha_bar *= 1 - (1e-4 + (0.02 - 1e-4) * step / 999)
+    noise = torch.randn(1, 3, 300, 300, generator=torch.Generator().manual_seed(0))
+    noised = add_noise(torch.full_like(noise, 0.7), alpha_bars("linear")[t], noise)
+    assert noised.mean().item() == pytest.approx(0.7 * alpha_bar**0.5, abs=0.01)
+    assert noised.var().item() == pytest.approx(1 - alpha_bar, rel=0.02)
+
+
+@pytest.mark.parametrize("noise", ["linear", "cosine"])
+def test_a_perfect_denoiser_draws_its_image(noise):
+    levels, image = alpha_bars(noise), torch.rand(1, 3, 8, 8) * 2 - 1
+
+    def oracle(x, t):
+        return (x - levels[t].sqrt() * image) / (1 - levels[t]).sqrt()
+
+    assert denoise(oracle, torch.randn(1, 3, 8, 8), levels, 10).allclose(image, atol=1e-3)
+
+
+def test_a_tiny_model_learns_and_can_be_sampled(corpus):
+    cli(*PRETRAIN, "--corpus", corpus, "--out=model", "--set=backbone.steps=200", "--sheets=2")
+    curve = json.loads(Path("model/training.json").read_text())["curve"]
+    assert curve["loss"][0] > 0.9
+    assert max(curve["loss"][-1], curve["held_out_loss"][-1]) < 0.4
+    assert len(list(Path("model/samples").iterdir())) == 2
+    cli("dit", "sample", "model", "--count=4", "--steps=5")
+    with Image.open("samples.png") as sheet:
+        assert sheet.size == (38, 38)
+
+
+def test_the_paper_model_takes_a_step(corpus):
+    settings = {"backbone.corpus": corpus, "backbone.batch_size": 1}
+    dit = choose_one("backbone", "dit", "paper", settings).plugin
+    workshop = Workshop("cpu", "fp32")
+    trainer = dit.job(workshop.corpus(corpus)[:2]).start(workshop)
+    assert dit.shape == Shape(256, 16, 12, 768, 12)
+    assert trainer.step(0)["loss"] == pytest.approx(1, abs=0.02)
+    assert trainer.average.out.weight.any()
+
+
+def test_a_variant_sets_the_shape_unless_overridden():
+    settings = {"backbone.variant": "XL", "backbone.depth": 3}
+    assert choose_one("backbone", "dit", "small", settings).plugin.shape == Shape(
+        32, 4, 3, 1152, 16
+    )
+
+
+def test_a_resumed_command_ends_with_the_same_weights(corpus, monkeypatch):
+    cli(*PRETRAIN, "--corpus", corpus, "--out=unbroken")
+    taken = interrupt_third_step(Denoising, monkeypatch)
+    command = *PRETRAIN, "--corpus", corpus, "--out=model"
+    cli(*command, fails=True)
+    assert "other options" in cli(*command, "--set=backbone.lr=0.1", fails=True).stderr
+    resume = Path("model/resume.safetensors")
+    whole = resume.read_bytes()
+    resume.write_bytes(whole[:-9])
+    assert "is damaged" in cli(*command, fails=True).stderr
+    resume.write_bytes(whole)
+    cli(*command)
+    assert taken == [0, 1, 2, 2, 3]
+    assert weights("model").equal(weights("unbroken"))
+
+
+def test_accumulation_and_packaging_do_not_change_the_model(corpus):
+    cli(*PRETRAIN, "--corpus", corpus, "--out=plain")
+    cli(*PRETRAIN, "--corpus", corpus, "--out=pieces", "--set=backbone.accumulate=3")
+    assert (weights("pieces") - weights("plain")).abs().mean() < 1e-7
+    (corpus / "00" / "._1.png").write_bytes(b"litter")
+    (corpus / "broken.png").write_bytes((corpus / "00" / "1.png").read_bytes()[:200])
+    outcome = cli(
+        *PRETRAIN, "--corpus", shutil.make_archive("faces", "zip", corpus), "--out=zipped"
+    )
+    assert "Skipping 1 unreadable" in outcome.stderr
+    assert "broken.png" in outcome.stderr
+    assert weights("zipped").equal(weights("plain"))
+
+
+def test_two_processes_end_with_equal_weights(corpus):
+    command = *PRETRAIN, "--corpus", corpus, "--out=team", "--set=backbone.accumulate=2"
+    in_two_processes(Denoising, *command)
+    cli(*PRETRAIN, "--corpus", corpus, "--out=alone")
+    assert (weights("team") - weights("alone")).abs().mean() < 1e-7
+
+
+def test_a_corpus_loses_the_evaluated_images_and_trains_once(corpus, tmp_path, cold):
+    cache = cold()
+    data = {"dataset": "folder", "data_dir": own_dataset(tmp_path / "faces"), "backbone": "dit"}
+    clean = tiny(set={"backbone.corpus": corpus}, **data)
+    shutil.copy(tmp_path / "faces" / "000.png", corpus / "copy.png")
+    picture(1, size=80).save(corpus / "resized.jpg")
+    mixed = tiny(set={"backbone.corpus": corpus}, **data)
+    assert mixed.record["data"]["corpora"] == {
+        "corpus": {"n_images": 30, "n_unreadable": 0, "n_left_out": 2}
+    }
+    assert predictions(mixed) == predictions(clean)
+    assert len(list(cache.glob("*/models/*"))) == 1
+
+
+def test_a_checkpoint_that_saw_a_test_image_is_refused(corpus, tmp_path):
+    faces = own_dataset(tmp_path / "faces")
+    picture(7, size=80).save(corpus / "resized.jpg")
+
+    def run(**settings):
+        given = {f"backbone.{key}": value for key, value in settings.items()}
+        return tiny(
+            dataset="folder",
+            data_dir=faces,
+            backbone="dit",
+            set=given | {"train.precision": "fp32"},
+        )
+
+    cli(*PRETRAIN, "--corpus", corpus, "--out=leaky")
+    with pytest.raises(UserError, match=r"(?s)1 of the test images.*007\.png"):
+        run(checkpoint="leaky")
+    cli(*PRETRAIN, "--corpus", corpus, "--out=clean", "--exclude", faces)
+    result = run(checkpoint="clean/model.safetensors")
+    assert predictions(result) == predictions(run(corpus=corpus))
+    shutil.rmtree("clean")
+    cli("predict", result.folder, faces)
+
+
+def test_a_checkpoint_brings_its_shape_and_a_bad_one_is_refused(corpus):
+    cli(*PRETRAIN, "--corpus", corpus, "--out=model")
+    run = "run", "--head=ridge", "--preset=paper", "--set=backbone.checkpoint=model"
+    assert "backbone.width=64" in cli(*run, "--set=dataset.n_samples=30").stdout
+    assert "does not fit the checkpoint" in cli(*run, "--set=backbone.variant=S", fails=True).stderr
+    file = Path("model/model.safetensors")
+    whole = file.read_bytes()
+    for damaged in (whole[:100], whole[:-1] + b"\x42" if whole[-1] != 0x42 else whole[:-1], b""):
+        file.write_bytes(damaged)
+        for command in (run, ("dit", "sample", "model")):
+            assert "damaged" in cli(*command, fails=True).stderr

@@ -1,0 +1,128 @@
+"""Backbones from timm and open_clip."""
+
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from fbpbench.api import UserError
+from fbpbench.config.resolve import choose_one
+from fbpbench.testing import check_plugin
+from support import cli, picture, predictions, tiny
+
+SMALL = {"backbone.size": 32, "dataset.n_samples": 25}
+SMALL_VIT = {"backbone.model": "test_vit", "backbone.size": 32}
+OPEN_CLIP = {"backbone.model": "ViT-S-32-alt", "backbone.size": 32, "backbone.pretrained": False}
+RANDOM = {"backbone.pretrained": False}
+
+
+def built(name, settings):
+    torch.manual_seed(0)
+    return choose_one("backbone", name, "demo", settings).plugin.build()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("alexnet", RANDOM | {"backbone.size": 64}),
+        ("mobilevit", RANDOM),
+        ("timm", SMALL_VIT | RANDOM),
+        ("open-clip", OPEN_CLIP),
+    ],
+)
+def test_with_random_weights(name, settings):
+    result = tiny(backbone=name, protocol="8:2", set=SMALL | settings)
+    assert result.record["backbone"]["trained_on"] == "nothing (random weights)"
+    check_plugin("backbone", name, settings)
+
+
+@pytest.mark.weights
+@pytest.mark.parametrize(
+    ("name", "width", "red"),
+    [
+        ("resnet18", 512, 0.485),
+        ("resnext", 2048, 0.485),
+        ("vit", 768, 0.5),
+        ("dinov2", 384, 0.485),
+        ("clip", 512, 0.48145466),
+    ],
+)
+def test_with_published_weights(name, width, red):
+    result = tiny(backbone=name, protocol="8:2", set=SMALL)
+    assert result.record["backbone"]["preprocess"][0]["mean"][0] == pytest.approx(red)
+    assert not list(result.folder.glob("models/backbone*"))
+    assert built(name, {}).module(torch.zeros(2, 3, 64, 64)).shape == (2, width)
+    check_plugin("backbone", name, {"backbone.size": 32})
+
+
+@pytest.mark.weights
+def test_clip_has_exactly_the_published_weights():
+    import open_clip
+
+    expected = open_clip.create_model("ViT-B-32-quickgelu", "openai").visual.eval()
+    images = torch.randn(1, 3, 224, 224)
+    assert built("clip", {"backbone.size": 224}).module.eval()(images).equal(expected(images))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "width"), [("timm", SMALL_VIT | RANDOM, 64), ("open-clip", OPEN_CLIP, 384)]
+)
+def test_blocks_poolings_and_flips(name, settings, width):
+    images = torch.randn(2, 3, 64, 64)
+
+    def features(inputs=images, **options):
+        chosen = settings | {"backbone.size": 64} | {f"backbone.{k}": v for k, v in options.items()}
+        return built(name, chosen).module.eval()(inputs)
+
+    two = features(blocks=2)
+    assert two.shape == (2, 4 * width)
+    assert two[:, 2 * width :].equal(features(blocks=1))
+    cells = features(blocks=1, pooling="grid").unflatten(1, (width, 4))
+    assert cells.mean(2).allclose(two[:, 3 * width :], atol=1e-5)
+    assert features(flip=True).allclose((features() + features(images.flip(3))) / 2)
+
+
+def test_local_weights_are_loaded_and_kept_with_the_run():
+    model = timm.create_model("test_vit").eval()
+    save_file(model.state_dict(), "own.safetensors")
+    settings = SMALL_VIT | {"backbone.weights": "own.safetensors"}
+    assert built("timm", settings).module.patch_embed.proj.weight.equal(
+        model.patch_embed.proj.weight
+    )
+    first = tiny(backbone="timm", protocol="8:2", set=settings)
+    save_file(timm.create_model("test_vit").state_dict(), "own.safetensors")
+    assert predictions(tiny(backbone="timm", protocol="8:2", set=settings)) != predictions(first)
+    Path("own.safetensors").unlink()
+    picture(0).save("face.png")
+    assert "face.png," in cli("predict", first.folder, "face.png").stdout
+
+
+def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
+    save_file({"other": torch.zeros(1)}, "other.safetensors")
+    for name, settings in (("resnet18", {}), ("open-clip", {"backbone.model": "ViT-S-32-alt"})):
+        with pytest.raises(UserError, match=r"other\.safetensors"):
+            built(name, settings | {"backbone.weights": "other.safetensors"})
+
+    def unreachable(*arguments, **options):
+        raise OSError("no route")
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", unreachable)
+    with pytest.raises(UserError, match=r"backbone\.weights=PATH"):
+        built("mobilevit", {})
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("timm", {"backbone.model": "resnet19"}, "resnet18"),
+        ("clip", {"backbone.tag": "opnai"}, "openai"),
+        ("resnet18", RANDOM | {"backbone.blocks": 1}, "not a plain vision transformer"),
+        ("timm", SMALL_VIT | RANDOM | {"backbone.blocks": 99}, "has 6"),
+        ("clip", {"backbone.pooling": "mean"}, r"backbone\.blocks"),
+    ],
+)
+def test_mistakes(name, settings, message):
+    with pytest.raises(UserError, match=message):
+        built(name, settings)

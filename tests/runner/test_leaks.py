@@ -1,0 +1,132 @@
+"""Nothing about the test images may shape a prediction."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+from fbpbench.api import Part, Sample, Scale
+from fbpbench.data import images
+from fbpbench.training.context import RunContext
+from fbpbench.training.labels import inner_splits, label_tensors
+from fbpbench_datasets.demo import Demo
+from fbpbench_heads.ridge import Ridge
+from support import own_dataset, picture, predictions, tiny
+
+HEADS = ["mlp", "linear", "ridge", "kernel", "ldl", "constant"]
+METHODS = [{"head": head} for head in HEADS]
+METHODS += [{"augmenter": name, "backbone": "dit", "head": "mlp"} for name in ("gan", "omega")]
+METHODS += [{"augmenter": "omega", "backbone": "dit", "head": "mlp", "tune": "full"}]
+METHODS += [{"augmenter": "omega", "set": {"augmenter.source": "resample"}}]
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+@pytest.mark.parametrize("method", METHODS, ids=str)
+def test_test_labels_do_not_change_predictions(method, task, cold, monkeypatch):
+    load = Demo.load
+
+    def relabelled(*arguments):
+        data, wrong = load(*arguments), {"score": 5.0, "label": 4, "histogram": (0, 0, 0, 0, 1)}
+        samples = [replace(s, **wrong) if s.split == "test" else s for s in data.samples]
+        return replace(data, samples=samples)
+
+    cold()
+    honest = tiny(protocol="official", task=task, **method)
+    cold()
+    monkeypatch.setattr(Demo, "load", relabelled)
+    changed = tiny(protocol="official", task=task, **method)
+    assert changed.metrics != honest.metrics
+    assert predictions(changed) == predictions(honest)
+    assert changed.record["validation"] == honest.record["validation"]
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+def test_an_undeclared_range_and_classes_come_from_training(task, tmp_path, cold):
+    def run(score, label):
+        cold()
+        columns = {
+            "score": lambda n: score if n < 10 else 1 + n % 9,
+            "class": lambda n: label if n < 10 else 1 + n % 3,
+            "split": lambda n: "test" if n < 10 else "train",
+        }
+        data = {"dataset": "folder", "data_dir": own_dataset(tmp_path / "faces", **columns)}
+        return predictions(
+            tiny(augmenter="omega", head="mlp", protocol="official", task=task, **data)
+        )
+
+    assert run(score=5, label=2) == run(score=-100, label=0)
+
+
+def test_no_test_image_reaches_the_gan_the_dit_or_the_fit(tmp_path, cold, monkeypatch):
+    cold()
+    folder = own_dataset(tmp_path / "faces", fold=lambda n: n % 5)
+    shutil.copy(folder / "000.png", folder / "001.png")  # a test image of fold 1, listed in fold 2
+    given, fitted, pixels, fit = [], [], RunContext.pixels, Ridge.fit
+
+    def watch_pixels(self, files, *others):
+        given.append({images.decode(file).tobytes() for file in files})
+        return pixels(self, files, *others)
+
+    def watch_fit(self, features, labels, *others):
+        fitted.append(features[~labels.synthetic, -3:])
+        return fit(self, features, labels, *others)
+
+    monkeypatch.setattr(RunContext, "pixels", watch_pixels)
+    monkeypatch.setattr(Ridge, "fit", watch_fit)
+    settings = {"pixels.size": 1, "dit.size": 16, "dit.steps": 2}
+    result = tiny(
+        dataset="folder", data_dir=folder, backbone="dit+pixels", augmenter="omega", set=settings
+    )
+
+    assert len(given) == len(fitted) == 10  # for each fold: GAN and DiT; inner and whole fit
+    for fold in range(5):
+        paths = [
+            folder / row["image"] for row in predictions(result) if row["fold"] == str(fold + 1)
+        ]
+        tested = {images.decode(path).tobytes() for path in paths}
+        colours = next(images.batches([paths], 1, "bicubic")).flatten(1) / 127.5 - 1
+        for seen, rows in zip(given[2 * fold :][:2], fitted[2 * fold :][:2], strict=True):
+            assert len(seen) > 25
+            assert not seen & tested
+            assert torch.cdist(rows, colours, p=1).min() > 1e-3
+
+
+def test_other_test_images_do_not_change_a_prediction(tmp_path, cold):
+    folder = own_dataset(tmp_path / "faces", split=lambda n: "test" if n < 10 else "train")
+    method = {"backbone": "dit", "augmenter": "omega", "head": "mlp", "protocol": "official"}
+    before = predictions(tiny(dataset="folder", data_dir=folder, **method))
+    for number in range(1, 10):
+        picture(500 + number).save(folder / f"{number:03}.png")
+    cold()
+    after = predictions(tiny(dataset="folder", data_dir=folder, **method))
+    assert after[0] == before[0]
+    assert after[1] != before[1]
+
+
+@pytest.mark.parametrize("tune", ["frozen", "full"])
+def test_a_warm_cache_gives_what_a_cold_one_does(tune, cold):
+    method = {"backbone": "dit", "augmenter": "omega", "head": "mlp", "protocol": "8:2", "seeds": 2}
+    cold()
+    first = predictions(tiny(out="cold", tune=tune, **method))
+    assert predictions(tiny(out="warm", tune=tune, **method)) == first
+    cold()
+    tiny(out="other", backbone="dit", protocol="8:2")  # leaves the cache half warm
+    assert predictions(tiny(out="half", tune=tune, **method)) == first
+    assert first[0]["prediction"] != first[len(first) // 2]["prediction"]  # the seeds differ
+
+
+def test_validation_is_real_and_its_copies_stay_out_of_the_fit(tmp_path):
+    real = [Sample(str(n), tmp_path, score=n % 5) for n in range(70)]
+    similar = {sample.id: str(int(sample.id) // 2) for sample in real}
+    extra = [replace(s, id=f"{s.id}#", synthetic=True, copy_of=s.id) for s in real]
+    part = Part(real, Scale((0, 4)), "regression")
+    labels = label_tensors(part, extra, similar)
+    inner, nested = inner_splits(part, labels, similar, 0)
+    owners = torch.arange(140) % 70 // 2
+    for split, rows in ((inner, torch.arange(140)), (nested, inner.fit)):
+        validation, fit = rows[split.validation], rows[split.fit]
+        assert len(validation) == 70 // 7
+        assert validation.max() < 70
+        assert not torch.isin(owners[fit], owners[validation]).any()
+        assert len(fit) + 2 * len(validation) == len(rows)
