@@ -1,8 +1,8 @@
 """The user's own images, with a label table."""
 
+import os
 import unicodedata
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ from fbpbench.api import (
     UserError,
     option,
 )
+from fbpbench_datasets.folder_ids import image_ids, shown_name
 
 _TABLES = ("labels.csv", "labels.tsv", "labels.txt", "labels.xlsx")
 _COLUMNS = {
@@ -83,19 +84,18 @@ ethnicity."""
         find = files.finder(table.parent)
         samples, problems = [], []
         for row in rows:
+            listed = row.cells["image"]
             try:
-                samples.append(self._sample(row, find(row.cells["image"]), scale))
+                here = os.path.isabs(listed) and os.path.isfile(listed)  # noqa: PTH113, PTH117
+                image = Path(os.path.normpath(listed)) if here else find(listed)
+                samples.append(self._sample(row, image, scale))
             except LookupError as error:
-                problems.append(Problem("missing", row.cells["image"], row.place, str(error)))
+                problems.append(Problem("missing", shown_name(listed), row.place, str(error)))
             except ValueError as error:
-                problems.append(Problem("label", row.cells["image"], row.place, str(error)))
+                problems.append(Problem("label", shown_name(listed), row.place, str(error)))
 
-        # An id is the file's name, or its path where two files share a name.
-        uses = Counter(image.name for image in {sample.image for sample in samples})
-        for index, sample in enumerate(samples):
-            path_id = sample.image.relative_to(table.parent).as_posix()
-            name = sample.image.name if uses[sample.image.name] == 1 else path_id
-            samples[index] = replace(sample, id=unicodedata.normalize("NFC", name))
+        ids = image_ids([sample.image for sample in samples], table.parent)
+        samples = [replace(sample, id=ids[sample.image]) for sample in samples]
         return Data(samples, scale, problems, anonymise=self.anonymise)
 
     def _table(self, path: Path, files: Files) -> Path:

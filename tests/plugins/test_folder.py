@@ -3,6 +3,7 @@
 import json
 import shutil
 import unicodedata
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -11,6 +12,7 @@ from fbpbench.api import UserError
 from fbpbench.config.resolve import choose_one, path_of
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.storage.cache import Cache
+from fbpbench_datasets.folder_ids import image_ids
 from support import cli, cli_json, own_dataset, picture, pictures, predictions, tiny
 
 SCORES = {"anna.jpg": 3.5, "José María.png": 2.25, "two words.JPG": 4.0, "007.webp": 1.0}
@@ -195,3 +197,20 @@ def test_data_check_finds_copies_conflicts_and_what_crosses(tmp_path):
         == []
     )
     assert "000.png, 001.png (labels differ; crosses 5fold)" in cli(*arguments, fails=True).stdout
+
+
+def test_an_absolute_path_is_used_as_it_is_and_never_recorded(tmp_path):
+    names = [f"{batch}/{n}.png" for batch in "ab" for n in range(15)] + ["a/only.png"]
+    photos = pictures(tmp_path / "photos", names)
+    pictures(tmp_path / "study", ["only.png"], 99)
+    rows = [f"{photos / name},{n % 5}" for n, name in enumerate([*names, "a/lost.png"])]
+    (tmp_path / "study" / "labels.csv").write_text("\n".join(["image,score", *rows]))
+    assert set(scores(tmp_path / "study", skip_bad=True)) == {*names[:-1], "only.png"}
+    result = tiny(dataset="folder", data_dir="study", set={"dataset.skip_bad": True})
+    assert [row["image"] for row in result.record["data"]["skipped"]] == ["lost.png"]
+    assert "photos" not in json.dumps([result.record, predictions(result)])
+
+
+def test_images_with_only_the_root_in_common_get_short_ids():
+    images = [Path("/home/anna/a/1.png"), Path("/mnt/disk/b/1.png")]
+    assert set(image_ids(images, Path("/study")).values()) == {"a/1.png", "b/1.png"}
