@@ -39,9 +39,22 @@ class Entry:
     """The `API_VERSION` that the plugin is written for."""
 
 
-def option(default: T, help: str, *, least: float | None = None, most: float | None = None) -> T:
-    """Declare an option, with inclusive bounds if it is a number."""
-    return field(default=default, metadata={"help": help, "least": least, "most": most})
+def option(
+    default: T,
+    help: str,
+    *,
+    least: float | None = None,
+    most: float | None = None,
+    added: bool = False,
+) -> T:
+    """Declare an option. `least` and `most` are inclusive bounds for a number.
+
+    Give `added=True` to an option that earlier versions of the plugin lacked, and whose default
+    keeps their behaviour. Results then record it only when it has another value, so the ids of
+    earlier runs stay the same.
+    """
+    metadata = {"help": help, "least": least, "most": most, "added": added}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)

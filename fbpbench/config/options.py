@@ -40,7 +40,11 @@ def located(path: Path) -> Path:
 
 def record(options: object) -> dict[str, Any]:
     """The options as JSON. A path is recorded by its last name and its content."""
-    return {field.name: _plain(getattr(options, field.name)) for field in _fields(options)}
+    return {
+        field.name: _plain(getattr(options, field.name))
+        for field in _fields(options)
+        if not (field.metadata.get("added") and getattr(options, field.name) == field.default)
+    }
 
 
 def paths(options: object) -> dict[str, str]:
