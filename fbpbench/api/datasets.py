@@ -6,14 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 from fbpbench.api.plugin import Extra, Plugin, Task, option
 
-if TYPE_CHECKING:
-    pass
-
 PROTOCOLS = ("5fold", "8:2", "official")
+ListSource = Literal["official", "listed"]
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,9 @@ class Sample:
     subgroups: Mapping[str, str] = field(default_factory=dict)
     person: str | None = None
     fold: int | None = None
-    """The official fold in which this sample is tested."""
+    """The fold in which the dataset's own lists test this sample."""
     split: Literal["train", "test"] | None = None
-    """Its side of the official split."""
+    """Its side of the dataset's own train/test split."""
     row: str = ""
     """Where it is listed, for messages: `labels.csv row 7`."""
     synthetic: bool = False
@@ -73,6 +71,11 @@ class Data:
     synthetic: bool = False
     anonymise: bool = False
     """Keep the ids out of result files."""
+    fold_source: ListSource = "official"
+    """`official` if the samples' folds are those that the dataset's authors published.
+    `listed` if they come from any other list, such as the user's own."""
+    split_source: ListSource = "official"
+    """The same, for the samples' train/test split."""
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,8 @@ class Split:
 class Splits:
     splits: Sequence[Split]
     source: str
-    """`official`, `generated` or `file`."""
+    """`official` (published with the dataset), `listed` (any other lists that came with the
+    data), `generated`, or `file` (from --split-file)."""
     folds: Mapping[str, int]
 
     def crosses(self, ids: Sequence[str]) -> bool:
@@ -59,18 +60,18 @@ class Splits:
 
 
 def make_splits(loaded: LoadedDataset, protocol: str, split_file: Path | None = None) -> Splits:
-    samples = loaded.data.samples
+    data, samples = loaded.data, loaded.data.samples
     if split_file is not None:
         folds, source = _from_file(split_file, loaded), "file"
     elif protocol == "official":
         if any(sample.split is None for sample in samples):
             raise UserError(
-                "This copy of the dataset has no official train/test split. "
+                "This copy of the dataset lists no train/test split. "
                 "Use --protocol 5fold or 8:2, or give one with --split-file."
             )
-        folds, source = {s.id: int(s.split == "test") for s in samples}, "official"
+        folds, source = {s.id: int(s.split == "test") for s in samples}, data.split_source
     elif protocol == "5fold" and all(sample.fold is not None for sample in samples):
-        folds, source = _numbered({s.id: s.fold or 0 for s in samples}), "official"
+        folds, source = _numbered({s.id: s.fold or 0 for s in samples}), data.fold_source
         if (count := max(folds.values())) != 5:
             raise UserError(
                 f"The dataset lists {count} folds, and --protocol 5fold needs five. "

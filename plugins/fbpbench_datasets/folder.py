@@ -96,7 +96,14 @@ ethnicity."""
 
         ids = image_ids([sample.image for sample in samples], table.parent)
         samples = [replace(sample, id=ids[sample.image]) for sample in samples]
-        return Data(samples, scale, problems, anonymise=self.anonymise)
+        return Data(
+            samples,
+            scale,
+            problems,
+            anonymise=self.anonymise,
+            fold_source="listed",
+            split_source="listed",
+        )
 
     def _table(self, path: Path, files: Files) -> Path:
         if path.is_file() and path.suffix.lower() != ".zip":

@@ -1,7 +1,9 @@
 """What the published datasets share: `name value` lists, found anywhere under a folder."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from fbpbench.api import Files, Problem, Row, TableFormat, UserError
 
@@ -16,6 +18,16 @@ _LIST = TableFormat(
 
 def read_list(path: Path, files: Files) -> list[Row]:
     return files.table(path, _LIST)
+
+
+def source_of(parts: Iterable[Iterable[str]], official: str) -> Literal["official", "listed"]:
+    """Whether the names in each part of a split are the published ones, whose hash is given."""
+    return "official" if split_hash(parts) == official else "listed"
+
+
+def split_hash(parts: Iterable[Iterable[str]]) -> str:
+    text = "\n\n".join("\n".join(sorted(set(names))) for names in parts)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def home(path: Path, usual_names: Sequence[str], marks: Sequence[str], files: Files) -> Path:

@@ -46,4 +46,6 @@ LSAFBD is available from its authors on request. Give the zip or the folder:
                 else:
                     reason = f"the class {value:g} is not 0, 1, 2, 3 or 4"
                     problems.append(Problem("label", name, row.place, reason))
-        return Data(samples, Scale(class_names=tuple("01234")), problems, _CREDIT)
+        # No published split is known to compare these lists with.
+        scale = Scale(class_names=tuple("01234"))
+        return Data(samples, scale, problems, _CREDIT, split_source="listed")

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from statistics import fmean
 
 from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError
-from fbpbench_datasets.lists import home, named, read_list, scored_rows
+from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
 
 _CLASS_EDGES = (3.5, 6.5)
 _CREDIT = "MEBeauty (Lebedeva et al., 2022); the faces were rated by about 300 people."
@@ -20,6 +20,7 @@ _KNOWN_MISSING = """
 ba33db6b bed906ec bf6de222 cac319af d8ca4868 dd2f2078 f13ddf73 f4613aae fa43c838 ffc751ea
 """
 _KNOWN_CONFLICT = "67fc7fd4"
+_OFFICIAL_SPLIT = "e6c7db0d4255fbde"  # the `split_hash` of the published lists
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ or download its zip, and give the zip or the folder:
         root = home(path, self.usual_names, ["test_2022.txt"], files)
         found = files.walk(root)
         problems: list[Problem] = []
-        samples = []
+        samples, listed = [], []
         for side in ("train", "val", "test"):
             listing = named(found, f"{side}_2022.txt")
             if listing is None:
@@ -47,7 +48,8 @@ or download its zip, and give the zip or the folder:
                 if not originals.is_dir():
                     raise UserError(f"{path} has no original_images.\n{self.instructions}")
                 find = files.finder(originals)
-            rows = map(_shortened, read_list(listing, files))
+            rows = [_shortened(row) for row in read_list(listing, files)]
+            listed.append([row.cells["image"] for row in rows])
             for row, image, score in scored_rows(rows, find, problems):
                 name = row.cells["image"]
                 sample = Sample(name, image, score, row=row.place)
@@ -66,7 +68,8 @@ or download its zip, and give the zip or the folder:
             reason = "its rows disagree; the mean of their scores is used"
             problems.append(Problem("conflict", repeated[0].id, places, reason, known=True))
         samples = [replace(s, label=bisect_right(_CLASS_EDGES, s.score or 0)) for s in samples]
-        return Data(samples, Scale((1, 10), tuple("012")), problems, _CREDIT)
+        source = source_of(listed, _OFFICIAL_SPLIT)
+        return Data(samples, Scale((1, 10), tuple("012")), problems, _CREDIT, split_source=source)
 
 
 def _shortened(row: Row) -> Row:

@@ -7,12 +7,14 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal
 
 from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError, option
-from fbpbench_datasets.lists import home, named, read_list, scored_rows
+from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
 from fbpbench_datasets.scut_ratings import rating_counts
 
 _OLD_PREFIXES = {"fty": "AF", "mty": "AM", "ftw": "CF", "mtw": "CM"}
 _ETHNICITIES, _GENDERS = {"A": "asian", "C": "caucasian"}, {"F": "female", "M": "male"}
 _MARKS = ("all_labels.txt", "labels.txt", "train_test_files.zip")
+# The `split_hash` of the published five folds, and of the published 60/40 split.
+_OFFICIAL_FOLDS, _OFFICIAL_SPLIT = "9e616d2babe3a541", "a337c2e74a610547"
 _CREDIT = (
     "SCUT-FBP5500 (Liang, Lin, Jin, Xie and Li, ICPR 2018); each face was rated by 60 volunteers."
 )
@@ -56,7 +58,8 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         if not samples:
             raise UserError(f"{path} has none of the images that it lists.\n{self.instructions}")
         listed = {_key(row.cells["image"]) for row in rows}
-        samples = _with_splits(samples, listed, found, files)
+        data = _with_splits(Data(samples, Scale(), problems, _CREDIT), listed, found, files)
+        samples = list(data.samples)
 
         generated = samples[0].fold is None
         if generated:
@@ -72,7 +75,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         if self.classes == "rounded":
             samples = [replace(s, label=_rounded(s.score or 0)) for s in samples]
         classes = tuple("01234") if samples and samples[0].label is not None else ()
-        return Data(samples, Scale((1, 5), classes, ratings=(1, 2, 3, 4, 5)), problems, _CREDIT)
+        return replace(data, samples=samples, scale=Scale((1, 5), classes, ratings=(1, 2, 3, 4, 5)))
 
     def _rows(self, path: Path, found: Sequence[Path], files: Files) -> list[Row]:
         if labels := named(found, "All_labels.txt") or named(found, "labels.txt"):
@@ -116,33 +119,40 @@ def _fold_lists(found: Sequence[Path], files: Files) -> list[tuple[Path | None, 
     pairs = {k: (listing(f"train_{k}.txt"), listing(f"test_{k}.txt")) for k in "12345"}
     lacking = [f"test_{k}.txt" for k, (_, test) in pairs.items() if test is None]
     if lacking and any(path for pair in pairs.values() for path in pair):
-        raise UserError(f"The official folds are incomplete: there is no {', '.join(lacking)}.")
+        raise UserError(f"The lists of folds are incomplete: there is no {', '.join(lacking)}.")
     return [(train, test) for train, test in pairs.values() if test]
 
 
-def _with_splits(
-    samples: list[Sample], listed: set[str], found: Sequence[Path], files: Files
-) -> list[Sample]:
-    def tested(train: Path | None, test: Path) -> set[str]:
-        sides = [{_key(r.cells["image"]) for r in read_list(p, files)} for p in (test, train) if p]
-        odd = sides[0] - listed | (sides[1] ^ (listed - sides[0]) if train else set())
-        if odd:
-            raise UserError(
-                f"{test} and its training list do not divide the {len(listed)} labelled images "
-                f"between them (see {min(odd)}). Restore the lists from the official zip."
-            )
-        return sides[0]
+def _tested(train: Path | None, test: Path, listed: set[str], files: Files) -> set[str]:
+    """The keys in a test list. With its training list, it must cover each image once."""
+    sides = [{_key(r.cells["image"]) for r in read_list(p, files)} for p in (test, train) if p]
+    odd = sides[0] - listed | (sides[1] ^ (listed - sides[0]) if train else set())
+    if odd:
+        raise UserError(
+            f"{test} and its training list do not divide the {len(listed)} labelled images "
+            f"between them (see {min(odd)}). Restore the lists from the official zip."
+        )
+    return sides[0]
 
-    if folds := [tested(*pair) for pair in _fold_lists(found, files)]:
+
+def _with_splits(data: Data, listed: set[str], found: Sequence[Path], files: Files) -> Data:
+    if folds := [_tested(*pair, listed, files) for pair in _fold_lists(found, files)]:
         for key in sorted(listed):
             if (count := sum(key in fold for fold in folds)) != 1:
                 raise UserError(f"{key} is in {count} of test_1.txt to test_5.txt, not in one.")
         numbers = {key: number for number, fold in enumerate(folds, 1) for key in fold}
-        samples = [replace(sample, fold=numbers[_key(sample.id)]) for sample in samples]
+        samples = [replace(sample, fold=numbers[_key(sample.id)]) for sample in data.samples]
+        data = replace(data, samples=samples, fold_source=source_of(folds, _OFFICIAL_FOLDS))
     if test := named(found, "test.txt"):
-        keys = tested(named(found, "train.txt"), test)
-        samples = [replace(s, split="test" if _key(s.id) in keys else "train") for s in samples]
-    return samples
+        keys = _tested(named(found, "train.txt"), test, listed, files)
+        samples = [
+            replace(s, split="test" if _key(s.id) in keys else "train") for s in data.samples
+        ]
+        source = source_of([listed - keys, keys], _OFFICIAL_SPLIT)
+        data = replace(data, samples=samples, split_source=source)
+    if "listed" in (data.fold_source, data.split_source):
+        files.note("This copy has lists that are not the official ones. Their source is 'listed'.")
+    return data
 
 
 def _with_ratings(samples: list[Sample], workbook: Path, problems: list[Problem]) -> list[Sample]:

@@ -11,8 +11,9 @@ import pytest
 import layouts
 from fbpbench.api import UserError
 from fbpbench.storage.files import content_digest
-from fbpbench_datasets import mebeauty
-from support import cli, cli_json, picture, predictions, tiny
+from fbpbench_datasets import mebeauty, scut
+from fbpbench_datasets.lists import split_hash
+from support import cli, cli_json, own_dataset, picture, predictions, tiny
 
 TASKS = ("regression", "classification")
 
@@ -175,3 +176,28 @@ def test_a_zip_over_the_limit_or_cut_short_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("fbpbench.data.files.MAX_ZIP_BYTES", 1000)
     with pytest.raises(UserError, match="over the limit"):
         tiny(dataset="lsafbd", data_dir=archive)
+
+
+def sources(dataset, data_dir):
+    splits = cli_json("data", "check", "--dataset", dataset, "--data-dir", data_dir)["splits"]
+    return splits["5fold"]["source"], splits["official"]["source"]
+
+
+def test_only_the_published_lists_are_called_official(tmp_path, monkeypatch):
+    root = layouts.scut(tmp_path)
+    assert sources("scut-fbp5500", root) == ("listed", "listed")
+    assert tiny(dataset="scut-fbp5500", data_dir=root).record["data"]["split_source"] == "listed"
+    keys = [name.removesuffix(".jpg") for name in layouts.SCUT_NAMES]
+    folds = [keys[start : start + 8] for start in range(0, 40, 8)]
+    monkeypatch.setattr(scut, "_OFFICIAL_FOLDS", split_hash(folds))
+    assert sources("scut-fbp5500", root) == ("official", "listed")
+    monkeypatch.setattr(scut, "_OFFICIAL_SPLIT", split_hash([keys[:24], keys[24:]]))
+    old_names = layouts.scut(tmp_path / "old", old_names=True)
+    assert sources("scut-fbp5500", old_names) == ("official", "official")
+    assert sources("mebeauty", layouts.mebeauty(tmp_path)) == ("generated", "listed")
+
+
+def test_a_users_own_fold_and_split_columns_are_listed(tmp_path):
+    columns = {"fold": lambda n: n % 5, "split": lambda n: "train" if n % 4 else "test"}
+    assert sources("folder", own_dataset(tmp_path / "faces", **columns)) == ("listed", "listed")
+    assert cli_json("data", "check", "--dataset=demo")["splits"]["official"]["source"] == "official"
