@@ -7,13 +7,13 @@ from torch import nn
 from torchvision import models
 
 from fbpbench.api import Encoder, Preprocess, option
-from fbpbench_vision.published import Published, require
+from fbpbench_vision.published import MAX_SIZE, Published, require
 
 
 @dataclass(frozen=True)
 class AlexNet(Published):
     model: str = option("alexnet", "torchvision's name for the model.")
-    size: int = option(224, "The side of the input, in pixels.", least=63)
+    size: int = option(224, "The side of the input, in pixels.", least=63, most=MAX_SIZE)
 
     def build(self) -> Encoder:
         require("model", self.model, ["alexnet"])

@@ -1,7 +1,7 @@
 """Backbones from open_clip: the image tower's embedding."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -11,14 +11,24 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fbpbench.api import Encoder, Preprocess, UserError, option
-from fbpbench_vision.published import Published, require
+from fbpbench_vision.published import Published, require, require_agreement
 
-_TAG = "open_clip's name for the weights, which also sets the normalisation."
+_TAG = "open_clip's name for the weights, which also sets the activation and normalisation."
 
 
 @dataclass(frozen=True)
 class OpenClip(Published):
     tag: str = option("", _TAG)
+
+    @classmethod
+    def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A local file is treated as the model's published weights are, if they all agree."""
+        if not given.get("weights") or given.get("tag"):
+            return {}
+        model = given.get("model", cls.model)
+        tags = open_clip.list_pretrained_tags_by_model(model)
+        require_agreement(model, {tag: _treatment(model, tag) for tag in tags}, "backbone.tag=TAG")
+        return {} if cls.tag in tags else {"tag": next(iter(tags), "")}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,7 +45,8 @@ class OpenClip(Published):
         published = open_clip.get_pretrained_cfg(self.model, self.tag) if self.tag else {}
         source = str(self.weights or self.tag) if self.pretrained else None
         logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # it logs what it then raises
-        with self.loading(), _NoRandomStart() if self.pretrained else nullcontext():
+        usual_size = _usual_size(self.model)
+        with self.loading(usual_size), _NoRandomStart() if self.pretrained else nullcontext():
             model = open_clip.create_model(
                 self.model,
                 source,
@@ -51,9 +62,20 @@ class OpenClip(Published):
             "OpenAI's web images" if self.tag == "openai" else f"open_clip's {self.tag} weights"
         )
         tower = model.visual
+        self.require_fit(tower, usual_size)
         plain = isinstance(tower, open_clip.transformer.VisionTransformer)
         module = self.read_out(tower, len(tower.transformer.resblocks) if plain else 0, _tokens)
         return Encoder(module, preprocess, self.trained_on(corpus), self.downloads)
+
+
+def _treatment(model: str, tag: str) -> tuple[object, ...]:
+    published = open_clip.get_pretrained_cfg(model, tag)
+    return bool(published.get("quick_gelu")), published["mean"], published["std"]
+
+
+def _usual_size(model: str) -> int:
+    size = open_clip.get_model_config(model).get("vision_cfg", {}).get("image_size", 224)
+    return size if isinstance(size, int) else int(size[0])
 
 
 class _NoRandomStart(TorchFunctionMode):

@@ -1,18 +1,20 @@
 """What the published backbones share: where their weights come from, and what is read."""
 
 from abc import ABC
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import ClassVar
 
+import torch
 from torch import nn
 
 from fbpbench.api import Backbone, Encoder, Presets, UserError, option
 from fbpbench_vision.readout import Blocks, FlipAverage, Pooling, Tokens
 
+MAX_SIZE = 2048  # twice the largest input of any published model
 _POOLING: tuple[Pooling, ...] = ("cls", "mean")
 
 
@@ -23,7 +25,7 @@ class Published(Backbone, ABC):
     model: str = option("", "The library's name for the model.")
     pretrained: bool = option(True, "false gives random weights.")
     weights: Path | None = option(None, "A local file to load in place of the download.")
-    size: int = option(224, "The side of the input, in pixels.", least=16)
+    size: int = option(224, "The side of the input, in pixels.", least=16, most=MAX_SIZE)
     blocks: int = option(0, "Read a transformer's last N blocks; 0 is the model's output.", least=0)
     pooling: tuple[Pooling, ...] = option(
         _POOLING, "Of each block read: class token, token mean, or means over a 2 × 2 grid."
@@ -47,6 +49,21 @@ class Published(Backbone, ABC):
         module = Blocks(model, tokens, self.blocks, self.pooling) if self.blocks else model
         return FlipAverage(module) if self.flip else module
 
+    def require_fit(self, model: nn.Module, usual_size: int) -> None:
+        """Neither library records every size that a model takes, so try the one asked for."""
+        if self.size == usual_size:
+            return
+        training = model.training
+        try:
+            with torch.no_grad():
+                model.eval()(torch.zeros(1, 3, self.size, self.size))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise UserError(
+                f"{self.model} cannot take images of {self.size} px: {_cause(error)}\n"
+                f"It was made for --set backbone.size={usual_size}."
+            ) from error
+        model.train(training)
+
     @property
     def downloads(self) -> bool:
         return self.pretrained and self.weights is None
@@ -57,12 +74,14 @@ class Published(Backbone, ABC):
         return published if self.pretrained else "nothing (random weights)"
 
     @contextmanager
-    def loading(self) -> Iterator[None]:
+    def loading(self, usual_size: int | None = None) -> Iterator[None]:
         """The libraries raise many kinds of error for weights that cannot be had or do not fit."""
         try:
             yield
         except Exception as error:
-            cause = " ".join(str(error).split())[:300] or type(error).__name__
+            cause = _cause(error)
+            if usual_size not in (None, self.size):
+                cause += f"\nIt was made for backbone.size={usual_size}, and is given {self.size}."
             if not self.downloads:
                 source = f" from {self.weights}" if self.weights else ""
                 raise UserError(f"Cannot build {self.model}{source}: {cause}") from error
@@ -70,6 +89,25 @@ class Published(Backbone, ABC):
                 f"Cannot get the weights of {self.model}: {cause}\n"
                 "If they cannot be downloaded here, give a file with --set backbone.weights=PATH."
             ) from error
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def require_agreement(model: str, tags: Mapping[str, object], setting: str) -> None:
+    """A file of weights does not record its activation or normalisation, but a tag does.
+
+    `tags` has those two for each published tag of the model. `setting` is how a user names one.
+    """
+    examples = {kind: tag for tag, kind in reversed(list(tags.items()))}
+    if len(examples) > 1:
+        raise UserError(
+            f"The published weights of {model} differ in their activation or normalisation, and "
+            "backbone.weights does not say which it needs. Name the weights that your file is, "
+            f"or was trained from, with --set {setting}. One tag of each kind: "
+            f"{', '.join(sorted(examples.values()))}."
+        )
 
 
 def require(what: str, name: str, valid: Iterable[str]) -> None:

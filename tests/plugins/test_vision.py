@@ -10,6 +10,8 @@ from safetensors.torch import save_file
 from fbpbench.api import UserError
 from fbpbench.config.resolve import choose_one
 from fbpbench.testing import check_plugin
+from fbpbench_vision.clip import OpenClip
+from fbpbench_vision.timm_models import Timm
 from support import cli, picture, predictions, tiny
 
 SMALL = {"backbone.size": 32, "dataset.n_samples": 25}
@@ -126,3 +128,60 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
 def test_mistakes(name, settings, message):
     with pytest.raises(UserError, match=message):
         built(name, settings)
+
+
+def chosen(name, **options):
+    settings = {f"backbone.{key}": value for key, value in options.items()}
+    return choose_one("backbone", name, "demo", settings).plugin
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "remedy"),
+    [
+        ("open-clip", "ViT-B-32", "backbone.tag=TAG.*laion2b_e16, openai"),
+        ("clip", "ViT-B-32", "backbone.tag=TAG"),
+        ("timm", "vit_base_patch32_clip_224", r"backbone.model=vit_base_patch32_clip_224\.TAG"),
+        ("timm", "vit_base_patch16_224", r"backbone.model=vit_base_patch16_224\.TAG"),
+    ],
+)
+def test_a_file_of_weights_needs_a_tag_where_the_published_ones_differ(name, model, remedy):
+    Path("own.bin").touch()
+    with pytest.raises(UserError, match=remedy):
+        chosen(name, model=model, weights="own.bin")
+
+
+def test_a_file_of_weights_is_treated_as_the_published_ones_where_they_agree():
+    Path("own.bin").touch()
+    assert chosen("clip", weights="own.bin").tag == "openai"
+    assert chosen("open-clip", model="ViT-B-32", weights="own.bin", tag="openai").tag == "openai"
+    for name in ("clip", "open-clip"):
+        assert chosen(name, model="ViT-B-16-SigLIP", weights="own.bin").tag == "webli"
+
+
+def test_timm_builds_quick_gelu_for_weights_that_need_it_and_old_runs_keep_gelu():
+    def activation(plugin):
+        return type(plugin.blank().module.blocks[0].mlp.act).__name__
+
+    assert chosen("timm", model="vit_base_patch32_clip_224.openai").quick_gelu
+    assert not chosen("timm", model="vit_base_patch32_clip_224.laion2b").quick_gelu
+    assert activation(chosen("timm", model="test_vit", quick_gelu=True)) == "QuickGELU"
+    # A saved run is restored from its recorded options alone, with nothing implied.
+    assert not Timm(model="vit_base_patch32_clip_224.openai").quick_gelu
+    old = OpenClip(model="ViT-S-32-alt", weights=Path("gone.bin"), size=32)
+    assert old.blank().preprocess.mean[0] == pytest.approx(0.48145466)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        ("timm", RANDOM | {"backbone.model": "inception_v3"}, "64 px.*\n.*backbone.size=299"),
+        ("open-clip", OPEN_CLIP | {"backbone.size": 16}, "backbone.size=224"),
+        ("resnet18", {"backbone.size": 20000}, "at most 2048"),
+        ("alexnet", {"backbone.size": 20000}, "at most 2048"),
+        ("pixels", {"backbone.size": 20000}, "at most 512"),
+    ],
+)
+def test_a_size_that_the_model_cannot_take_is_one_message(name, settings, message):
+    with pytest.raises(UserError, match=message) as raised:
+        built(name, settings)
+    assert "Traceback" not in str(raised.value)
