@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, Protocol
@@ -118,6 +118,27 @@ class TableFormat:
     """For `encoding`, `sheet` and column keys: the option that settles a doubt, for messages."""
 
 
+class Finder(Protocol):
+    """Matches listed names to the images under one folder."""
+
+    @property
+    def images(self) -> Sequence[Path]:
+        """Every image under the folder."""
+
+    def __call__(self, name: str) -> Path:
+        """The image that one name means. Raises LookupError with the reason."""
+
+    def __contains__(self, name: str) -> bool:
+        """Whether any image has this file name."""
+
+    def all(self, names: Iterable[str]) -> Mapping[str, Path | LookupError]:
+        """The image of each name in a table, or why it has none.
+
+        Prefer this to single calls. With every name in view, it can tell a path from another
+        machine from the path of a missing file, and can safely accept another extension.
+        """
+
+
 class Files(Protocol):
     """What the harness lends a dataset. Nothing is ever written to the user's folder."""
 
@@ -132,8 +153,8 @@ class Files(Protocol):
     def walk(self, folder: Path) -> list[Path]:
         """Every file under a folder, less what operating systems leave behind."""
 
-    def finder(self, folder: Path) -> Callable[[str], Path]:
-        """A function from a listed name to its image. It raises LookupError with the reason."""
+    def finder(self, folder: Path, pattern: str | None = None) -> Finder:
+        """Finds images by name, or through a glob in which `{}` stands for the name."""
 
     def derived(self, key: Sequence[object], fill: Callable[[Path], None]) -> Path:
         """A cached folder, made once by `fill`. Paths in the key stand for their contents."""

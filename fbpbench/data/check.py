@@ -11,18 +11,19 @@ import numpy as np
 from fbpbench import progress
 from fbpbench.api import Dataset, Problem, Sample, UserError
 from fbpbench.api.datasets import PROTOCOLS
-from fbpbench.data.load import DatasetNotFound, LoadedDataset, describe, load_dataset
+from fbpbench.data.load import (
+    PROBLEM_KINDS,
+    DatasetNotFound,
+    LoadedDataset,
+    describe,
+    load_dataset,
+    require_samples,
+)
 from fbpbench.data.splits import make_splits
 from fbpbench.errors import indented_list
 from fbpbench.storage.cache import Cache
 
 _SHOWN = 50
-_KINDS = {
-    "missing": "Missing images",
-    "unreadable": "Unreadable images",
-    "label": "Unusable labels",
-    "conflict": "Conflicting labels",
-}
 
 
 def check_dataset(
@@ -37,6 +38,7 @@ def check_dataset(
         checked = load_dataset(*given, frozenset(), Cache.default())
         progress.note(f"Going on without classes. {error}")
     data = checked.data
+    require_samples(data)
     classes = Counter(sample.label for sample in data.samples)
     subgroups: dict[str, dict[str, int]] = {}
     for (attribute, value), n in sorted(
@@ -75,7 +77,7 @@ def as_text(record: Mapping[str, Any]) -> str:
             listed = ", ".join(f"{value}: {count:,}" for value, count in counts.items())
             lines.append(f"{name.capitalize()}: {listed}")
 
-    for kind, heading in _KINDS.items():
+    for kind, heading in PROBLEM_KINDS.items():
         problems = [Problem(**problem) for problem in record["problems"] if problem["kind"] == kind]
         problems.sort(key=lambda problem: problem.known)
         told = [describe(p) + " (known in the dataset's release)" * p.known for p in problems]
@@ -112,8 +114,6 @@ def _scores(samples: Sequence[Sample], span: tuple[float, float] | None) -> dict
 
 
 def _crossings(checked: LoadedDataset, protocol: str, split_file: Path | None) -> dict[str, Any]:
-    if not checked.data.samples:
-        return {"unavailable": "there are no samples"}
     try:
         splits = make_splits(checked, protocol, split_file if protocol == "split-file" else None)
     except UserError as error:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from fbpbench import progress
-from fbpbench.api import Row, TableFormat, UserError
+from fbpbench.api import Finder, Row, TableFormat, UserError
 from fbpbench.data import tables
-from fbpbench.data.lookup import IMAGE_SUFFIXES, NameIndex
+from fbpbench.data.finder import ImageFinder
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest, digest, walk
 
@@ -41,10 +41,8 @@ class DataFiles:
     def walk(self, folder: Path) -> list[Path]:
         return walk(folder)
 
-    def finder(self, folder: Path) -> Callable[[str], Path]:
-        found = (file for file in walk(folder) if file.suffix.lower() in IMAGE_SUFFIXES)
-        index = NameIndex(file.relative_to(folder).as_posix() for file in found)
-        return lambda name: folder / index.find(name)
+    def finder(self, folder: Path, pattern: str | None = None) -> Finder:
+        return ImageFinder(folder, pattern)
 
     def derived(self, key: Sequence[object], fill: Callable[[Path], None]) -> Path:
         parts = [content_digest(part) if isinstance(part, Path) else part for part in key]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,13 @@ from fbpbench.data.files import DataFiles
 from fbpbench.errors import blaming, indented_list
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest, digest
+
+PROBLEM_KINDS = {
+    "missing": "Missing images",
+    "unreadable": "Unreadable images",
+    "label": "Unusable labels",
+    "conflict": "Conflicting labels",
+}
 
 
 class DatasetNotFound(UserError):
@@ -87,6 +94,7 @@ def load_dataset(
 
 def require_usable(data: Data, skip_bad: bool) -> None:
     """Stop at bad rows unless told to skip them, and say what is left out."""
+    require_samples(data)
     bad = [problem for problem in data.problems if not problem.known]
     listed = indented_list(map(describe, bad))
     if bad and not skip_bad:
@@ -98,8 +106,19 @@ def require_usable(data: Data, skip_bad: bool) -> None:
         progress.note(f"Skipping {len(bad)} of the dataset's rows:{listed}")
     if gaps := sum(problem.known and problem.kind == "missing" for problem in data.problems):
         progress.note(f"The dataset's own release lacks {gaps} of the images that it lists.")
-    if not data.samples:
-        raise UserError("The dataset has no usable samples.")
+
+
+def require_samples(data: Data) -> None:
+    """When every row fails, skipping cannot help, so give one example of each kind of failure."""
+    if data.samples:
+        return
+    examples = {problem.kind: problem for problem in reversed(data.problems)}
+    counts = Counter(problem.kind for problem in data.problems)
+    causes = (
+        f"{PROBLEM_KINDS[kind]}: {count:,}, such as {describe(examples[kind])}"
+        for kind, count in counts.most_common()
+    )
+    raise UserError(f"The dataset has no usable samples.{indented_list(causes)}")
 
 
 def describe(problem: Problem) -> str:

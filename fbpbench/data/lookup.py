@@ -1,4 +1,4 @@
-"""Matches the names in a list to files or ids, however the list's author spelt the paths."""
+"""Matches the names in a list to ids, however the list's author spelt the paths."""
 
 import unicodedata
 from collections import defaultdict
@@ -16,7 +16,7 @@ class NameIndex:
     def __init__(self, paths: Iterable[str]) -> None:
         self._by_last: dict[str, list[tuple[Parts, str]]] = defaultdict(list)
         for path in paths:
-            parts = _parts(path)
+            parts = name_parts(path)
             self._by_last[parts[-1].casefold()].append((parts, path))
             last = PurePosixPath(parts[-1])
             if last.suffix.lower() in IMAGE_SUFFIXES:
@@ -24,7 +24,7 @@ class NameIndex:
 
     def find(self, name: str) -> str:
         """The one path that a name means, or a LookupError that says why not."""
-        wanted = _parts(name)
+        wanted = name_parts(name)
         if not wanted:
             raise LookupError("no image is named")
         ranked = defaultdict(list)
@@ -41,5 +41,6 @@ class NameIndex:
         return best[0]
 
 
-def _parts(name: str) -> Parts:
+def name_parts(name: str) -> Parts:
+    """The folders and file name of a path that has either kind of slash."""
     return PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/")).parts

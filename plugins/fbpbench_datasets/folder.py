@@ -23,6 +23,7 @@ from fbpbench.api import (
     UserError,
     option,
 )
+from fbpbench_datasets.folder_groups import with_known_groups
 from fbpbench_datasets.folder_ids import image_ids, shown_name
 
 _TABLES = ("labels.csv", "labels.tsv", "labels.txt", "labels.xlsx")
@@ -81,13 +82,19 @@ ethnicity."""
         rows = files.table(table, self._format())
         self._check_columns(table, rows[0])
         scale = self._scale(rows)
-        find = files.finder(table.parent)
+        names = {row.cells["image"] for row in rows}
+        here = {
+            n: Path(os.path.normpath(n))
+            for n in names
+            if Path(n).is_absolute() and Path(n).is_file()
+        }
+        images = {**files.finder(table.parent).all(sorted(names - here.keys())), **here}
         samples, problems = [], []
         for row in rows:
             listed = row.cells["image"]
             try:
-                here = os.path.isabs(listed) and os.path.isfile(listed)  # noqa: PTH113, PTH117
-                image = Path(os.path.normpath(listed)) if here else find(listed)
+                if isinstance(image := images[listed], LookupError):
+                    raise image
                 samples.append(self._sample(row, image, scale))
             except LookupError as error:
                 problems.append(Problem("missing", shown_name(listed), row.place, str(error)))
@@ -96,6 +103,7 @@ ethnicity."""
 
         ids = image_ids([sample.image for sample in samples], table.parent)
         samples = [replace(sample, id=ids[sample.image]) for sample in samples]
+        samples = with_known_groups(samples, files)
         return Data(
             samples,
             scale,

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from fbpbench.api import Files, Problem, Row, TableFormat, UserError
+from fbpbench.api import Files, Finder, Problem, Row, TableFormat, UserError
+from fbpbench_datasets.folder_ids import shown_name
 
 _LIST = TableFormat(
     {
@@ -58,13 +59,16 @@ def named(
 
 
 def scored_rows(
-    rows: Iterable[Row], find: Callable[[str], Path], problems: list[Problem]
+    rows: Sequence[Row], find: Finder, problems: list[Problem]
 ) -> Iterator[tuple[Row, Path, float]]:
     """Each usable row with its image and its value. The others go to `problems`."""
+    images = find.all(row.cells["image"] for row in rows)
     for row in rows:
+        name, image = shown_name(row.cells["image"]), images[row.cells["image"]]
+        if isinstance(image, LookupError):
+            problems.append(Problem("missing", name, row.place, str(image)))
+            continue
         try:
-            yield row, find(row.cells["image"]), row.number("score")
-        except LookupError as error:
-            problems.append(Problem("missing", row.cells["image"], row.place, str(error)))
+            yield row, image, row.number("score")
         except ValueError as error:
-            problems.append(Problem("label", row.cells["image"], row.place, str(error)))
+            problems.append(Problem("label", name, row.place, str(error)))

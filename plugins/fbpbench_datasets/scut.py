@@ -53,7 +53,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         find = files.finder(root)
         samples = [
             Sample(image.name, image, round(score, 6), subgroups=_subgroups(image), row=row.place)
-            for row, image, score in scored_rows(map(_renamed, rows), find, problems)
+            for row, image, score in scored_rows([*map(_renamed, rows)], find, problems)
         ]
         if not samples:
             raise UserError(f"{path} has none of the images that it lists.\n{self.instructions}")

@@ -214,3 +214,45 @@ def test_an_absolute_path_is_used_as_it_is_and_never_recorded(tmp_path):
 def test_images_with_only_the_root_in_common_get_short_ids():
     images = [Path("/home/anna/a/1.png"), Path("/mnt/disk/b/1.png")]
     assert set(image_ids(images, Path("/study")).values()) == {"a/1.png", "b/1.png"}
+
+
+def check(folder, *settings, fails=False):
+    flags = [f"--set=dataset.{setting}" for setting in settings]
+    arguments = "data", "check", "--json", "--dataset=folder", "--data-dir", folder
+    return cli(*arguments, *flags, fails=fails)
+
+
+def test_unknown_is_neither_a_person_nor_a_subgroup(tmp_path):
+    unknown = ["N/A", "n.a.", "unknown", "NaN", "-", "?", "None", "#N/A"]
+    folder = own_dataset(
+        tmp_path / "faces",
+        person=lambda n: "N/A" if n < 24 else unknown[n % 8],
+        gender=lambda n: unknown[n % 8] if n < 16 else n % 2,
+        makeup=lambda n: "none" if n % 2 else "some",
+    )
+    outcome = check(folder, "subgroups=makeup")
+    record = json.loads(outcome.stdout)
+    assert record["splits"]["8:2"]["sizes"] == [[32, 8]]
+    assert record["subgroups"] == {"gender": {"0": 12, "1": 12}, "makeup": {"none": 20, "some": 20}}
+    assert "person 'n/a' (26 images)" in outcome.stderr
+
+
+@pytest.mark.parametrize("value", [lambda n: 3.17 * (n % 3), lambda n: 20 + n])
+def test_a_column_of_measurements_gives_no_subgroups(value, tmp_path):
+    outcome = check(own_dataset(tmp_path / "faces", gender=value))
+    assert json.loads(outcome.stdout)["subgroups"] == {}
+    assert "'gender' holds numbers" in outcome.stderr
+
+
+def test_a_missing_image_does_not_take_its_namesake(folder):
+    table = CLEAN.replace("anna", "batch2/anna")
+    (folder / "set 1" / "labels.csv").write_text(table, encoding="utf-8")
+    with pytest.raises(UserError, match=r"batch2/anna\.jpg: there is no such image"):
+        scores(folder)
+
+
+def test_data_check_fails_when_no_sample_is_usable(tmp_path):
+    folder = own_dataset(tmp_path / "faces", score=lambda n: "good")
+    message = check(folder, "skip_bad=true", fails=True).stderr
+    assert message.count("not a number") == 1
+    assert "skip_bad" not in check(folder, fails=True).stderr
