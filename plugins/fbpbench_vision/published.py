@@ -58,11 +58,14 @@ class Published(Backbone, ABC):
             with torch.no_grad():
                 model.eval()(torch.zeros(1, 3, self.size, self.size))
         except (RuntimeError, AssertionError, ValueError) as error:
-            raise UserError(
-                f"{self.model} cannot take images of {self.size} px: {_cause(error)}\n"
-                f"It was made for --set backbone.size={usual_size}."
-            ) from error
+            raise self._wrong_size(_cause(error), usual_size) from error
         model.train(training)
+
+    def _wrong_size(self, cause: str, usual_size: int | None) -> UserError:
+        return UserError(
+            f"{self.model} cannot take images of {self.size} px: {cause}\n"
+            f"It was made for --set backbone.size={usual_size}."
+        )
 
     @property
     def downloads(self) -> bool:
@@ -80,8 +83,8 @@ class Published(Backbone, ABC):
             yield
         except Exception as error:
             cause = _cause(error)
-            if usual_size not in (None, self.size):
-                cause += f"\nIt was made for backbone.size={usual_size}, and is given {self.size}."
+            if usual_size not in (None, self.size) and "greater than 0" in cause:  # under one patch
+                raise self._wrong_size(cause, usual_size) from error
             if not self.downloads:
                 source = f" from {self.weights}" if self.weights else ""
                 raise UserError(f"Cannot build {self.model}{source}: {cause}") from error
