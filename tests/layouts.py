@@ -1,5 +1,7 @@
 """Made-up data in the layouts of the published datasets."""
 
+import zipfile
+
 import openpyxl
 
 from support import pictures
@@ -68,4 +70,35 @@ def lsafbd(parent):
     pictures(root, [name for name, _ in rows], first_seed=2000)
     write_list(root / "train.txt", rows[:30])
     write_list(root / "test.txt", rows[30:])
+    return root
+
+
+def mebeauty_workbook(root):
+    """Two raters, who give half a point less and more than the listed score."""
+    book = openpyxl.Workbook()
+    book.active.title = "Sheet1"
+    book.create_sheet("Other").append(["mean", "image", "path"])
+    book.active.append(["mean", "image", "path", "A1WORKER", "A2WORKER", "A3WORKER"])
+    rows = [
+        [0, name, f"/home/someone/images/{name}", 1 + n % 9, None, 2 + n % 9]
+        for n, name in enumerate(MEBEAUTY_NAMES)
+    ]
+    for row in [*rows, rows[0], [5, "lost.jpg", None, 5, 5, 5]]:
+        book.active.append(row)
+    book.save(root / "scores" / "generic_scores_all_2022.xlsx")
+
+
+def omi(parent):
+    """Every fourth face is rated as a child's, and face n has the ratings n and n + 10."""
+    root, numbers = parent / "omi", range(1, 41)
+    pictures(root / "images", [f"{n}.jpg" for n in numbers], first_seed=3000)
+    pictures(root / "validation_images", ["1.jpg"], first_seed=4000)
+    means = [f"{n},{n + 5},{18 if n % 4 else 17.9},0.{n}" for n in numbers]
+    (root / "attribute_means.csv").write_text("\n".join(["stimulus,attractive,age,gender", *means]))
+    ratings = ["rating,attribute,rating_type,stimulus"]
+    for n in numbers:
+        ratings += [f"{n},attractive,normal,{n}", f"{n + 10},attractive,repeat,{n}"]
+        ratings += [f"99,smart,normal,{n}"]
+    with zipfile.ZipFile(root / "attribute_ratings.zip", "w") as archive:
+        archive.writestr("attribute_ratings.csv", "\n".join(ratings))
     return root

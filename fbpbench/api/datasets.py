@@ -6,9 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
 
 from fbpbench.api.plugin import Extra, Plugin, Task, option
+
+if TYPE_CHECKING:
+    from numpy import float64
+    from numpy.typing import NDArray
 
 PROTOCOLS = ("5fold", "8:2", "official")
 ListSource = Literal["official", "listed"]
@@ -62,6 +66,29 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Ratings:
+    """The single ratings behind the scores. The harness measures the raters' agreement on them."""
+
+    values: Mapping[str, Sequence[float] | NDArray[float64]]
+    """For each sample's id, its ratings in any order."""
+    n_raters: int | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a dataset read the user's files. `data check` and a run show it."""
+
+    folder: Path
+    """Where the images were looked for."""
+    unlisted: Sequence[str] = ()
+    """The images in that folder that no row lists."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """For each role, such as `score`, the header of the column that has it."""
+    ignored: Sequence[str] = ()
+    """The headers of the columns that were not read. Never put a rater's id here."""
+
+
+@dataclass(frozen=True)
 class Data:
     samples: Sequence[Sample]
     scale: Scale
@@ -76,6 +103,8 @@ class Data:
     `listed` if they come from any other list, such as the user's own."""
     split_source: ListSource = "official"
     """The same, for the samples' train/test split."""
+    ratings: Ratings | None = None
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True)
@@ -109,17 +138,41 @@ class Row:
 @dataclass(frozen=True)
 class TableFormat:
     columns: Mapping[str, Sequence[str]]
-    """For each key, the headers that mean it. The key `image` is required."""
+    """For each key, the headers that mean it. The table must have the `image` column, if that
+    key is given."""
     headerless: Sequence[str] = ()
     """The keys of the columns in a file that has no header, if such a file is allowed."""
     encoding: str = "utf-8-sig"
     sheet: str | None = None
     settings: Mapping[str, str] = field(default_factory=dict)
     """For `encoding`, `sheet` and column keys: the option that settles a doubt, for messages."""
+    fallbacks: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a key that `columns` does not find, further headers to try in order."""
+    headers: Sequence[str] = ()
+    """Headers for a file that has none. Its first line is then a row."""
+    holds_ratings: Callable[[str], bool] | None = None
+    """Whether a header without a key is that of a column of ratings. This helps to find the
+    header row of a table that has a column for each rater or for each image."""
+    advice: str = ""
+    """Added to the message when no header row is found, or two columns have one key."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table that is read line by line, with all its columns."""
+
+    headers: Sequence[str]
+    columns: Mapping[str, int]
+    """For each key that was found, the place of its column."""
+    lines: Iterable[tuple[int, Sequence[str]]]
+    """Each row's number, and its stripped cells, one for each header. It can be read once."""
 
 
 class Finder(Protocol):
     """Matches listed names to the images under one folder."""
+
+    @property
+    def folder(self) -> Path: ...
 
     @property
     def images(self) -> Sequence[Path]:
@@ -145,7 +198,10 @@ class Files(Protocol):
     def note(self, message: str) -> None: ...
 
     def table(self, path: Path, form: TableFormat) -> list[Row]:
-        """Read a label table: delimited text or a workbook."""
+        """Read a label table: delimited text, a workbook, JSON Lines or parquet."""
+
+    def open_table(self, path: Path, form: TableFormat) -> Table:
+        """As `table`, for a table that is very long or has columns without a key."""
 
     def unpack(self, path: Path) -> Path:
         """A folder as it is, or a zip unpacked into the cache."""

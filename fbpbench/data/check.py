@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from fbpbench import progress
-from fbpbench.api import Dataset, Problem, Sample, UserError
+from fbpbench.api import Dataset, Extra, Problem, Reading, Sample, UserError
 from fbpbench.api.datasets import PROTOCOLS
+from fbpbench.data import reliability
+from fbpbench.data.files import DataFiles
 from fbpbench.data.load import (
     PROBLEM_KINDS,
     DatasetNotFound,
     LoadedDataset,
     describe,
+    describe_reading,
     load_dataset,
     require_samples,
 )
@@ -29,14 +32,7 @@ _SHOWN = 50
 def check_dataset(
     name: str, dataset: Dataset, data_dir: Path | None, split_file: Path | None
 ) -> dict[str, Any]:
-    given = name, dataset, data_dir
-    try:
-        checked = load_dataset(*given, frozenset({"classes"}), Cache.default())
-    except DatasetNotFound:
-        raise
-    except UserError as error:
-        checked = load_dataset(*given, frozenset(), Cache.default())
-        progress.note(f"Going on without classes. {error}")
+    checked = _with_most_labels(name, dataset, data_dir)
     data = checked.data
     require_samples(data)
     classes = Counter(sample.label for sample in data.samples)
@@ -46,10 +42,16 @@ def check_dataset(
     ):
         subgroups.setdefault(attribute, {})[value] = n
     labels = {sample.id: (sample.score, sample.label) for sample in data.samples}
-    protocols = [*PROTOCOLS, *["split-file"] * bool(split_file)]
+    protocols = (*PROTOCOLS, "split-file") if split_file else PROTOCOLS
+    reading, raters = data.reading or Reading(Path()), reliability.reliability(data)
     return {
         "dataset": name,
         "n_samples": len(data.samples),
+        "columns": dict(reading.roles),
+        "ignored_columns": list(reading.ignored),
+        "n_unlisted": len(reading.unlisted),
+        "unlisted": list(reading.unlisted),
+        "raters": asdict(raters) if raters else None,
         "scores": _scores(data.samples, data.scale.score_range),
         "class_counts": {name: classes[n] for n, name in enumerate(data.scale.class_names)},
         "subgroups": subgroups,
@@ -62,8 +64,33 @@ def check_dataset(
     }
 
 
+def _with_most_labels(name: str, dataset: Dataset, data_dir: Path | None) -> LoadedDataset:
+    """A copy may lack the files that its histograms or classes come from."""
+    files = DataFiles(Cache.default())
+
+    def load(*wanted: Extra) -> LoadedDataset:
+        return load_dataset(name, dataset, data_dir, frozenset(wanted), files.cache, files=files)
+
+    try:
+        return load("classes", "histograms")
+    except DatasetNotFound:
+        raise
+    except UserError as error:
+        cause = error
+    try:
+        checked, lacking = load("classes"), "histograms"
+    except UserError:
+        checked, lacking = load(), "classes"
+    progress.note(f"Going on without {lacking}. {cause}")
+    return checked
+
+
 def as_text(record: Mapping[str, Any]) -> str:
     lines = [f"{record['dataset']}: {record['n_samples']:,} usable samples"]
+    reading = Reading(Path(), record["unlisted"], record["columns"], record["ignored_columns"])
+    lines += describe_reading(reading)
+    if record["raters"]:
+        lines.append(reliability.describe(reliability.Reliability(**record["raters"])))
     if scores := record["scores"]:
         lines.append(
             "Scores: {min:.2f} to {max:.2f}, mean {mean:.2f}, sd {std:.2f}".format(**scores)
@@ -80,16 +107,21 @@ def as_text(record: Mapping[str, Any]) -> str:
     for kind, heading in PROBLEM_KINDS.items():
         problems = [Problem(**problem) for problem in record["problems"] if problem["kind"] == kind]
         problems.sort(key=lambda problem: problem.known)
-        told = [describe(p) + " (known in the dataset's release)" * p.known for p in problems]
+        told = [
+            f"{describe(p)} (known in the dataset's release)" if p.known else describe(p)
+            for p in problems
+        ]
         lines.append(f"{heading}: {len(problems)}{indented_list(told, _SHOWN)}")
 
     def groups(key: str, heading: str) -> str:
         told = []
         for group in record[key]:
             parted = [p for p, split in record["splits"].items() if group in split.get(key, ())]
-            remarks = ["labels differ"] * (group in record["conflicting_duplicates"])
-            remarks += [f"crosses {', '.join(parted)}"] * bool(parted)
-            told.append(", ".join(group) + f" ({'; '.join(remarks)})" * bool(remarks))
+            remarks = ["labels differ"] if group in record["conflicting_duplicates"] else []
+            if parted:
+                remarks.append(f"crosses {', '.join(parted)}")
+            names = ", ".join(group)
+            told.append(f"{names} ({'; '.join(remarks)})" if remarks else names)
         return f"{heading}: {len(told)}{indented_list(told, _SHOWN)}"
 
     lines.append(groups("duplicate_groups", "Groups of identical images"))

@@ -4,11 +4,11 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from fbpbench import progress
-from fbpbench.api import Finder, Row, TableFormat, UserError
+from fbpbench.api import Finder, Row, Table, TableFormat, UserError
 from fbpbench.data import tables
 from fbpbench.data.finder import ImageFinder
 from fbpbench.storage.cache import Cache
@@ -21,12 +21,19 @@ MAX_ZIP_FILES = 2_000_000
 @dataclass(frozen=True)
 class DataFiles:
     cache: Cache
+    _said: set[str] = field(default_factory=set)
+    _finders: dict[tuple[Path, str | None], Finder] = field(default_factory=dict)
 
     def note(self, message: str) -> None:
-        progress.note(message)
+        if message not in self._said:
+            self._said.add(message)
+            progress.note(message)
 
     def table(self, path: Path, form: TableFormat) -> list[Row]:
         return tables.read_table(path, form)
+
+    def open_table(self, path: Path, form: TableFormat) -> Table:
+        return tables.open_table(path, form)
 
     def unpack(self, path: Path) -> Path:
         if path.is_dir():
@@ -42,7 +49,9 @@ class DataFiles:
         return walk(folder)
 
     def finder(self, folder: Path, pattern: str | None = None) -> Finder:
-        return ImageFinder(folder, pattern)
+        if (folder, pattern) not in self._finders:
+            self._finders[folder, pattern] = ImageFinder(folder, pattern, self.note)
+        return self._finders[folder, pattern]
 
     def derived(self, key: Sequence[object], fill: Callable[[Path], None]) -> Path:
         parts = [content_digest(part) if isinstance(part, Path) else part for part in key]

@@ -7,12 +7,11 @@ is accepted when only one file fits it, and nothing else suggests that its own f
 import fnmatch
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote, urlsplit
 
-from fbpbench import progress
 from fbpbench.data.lookup import IMAGE_SUFFIXES, Parts, name_parts
 from fbpbench.storage.files import walk
 
@@ -30,7 +29,8 @@ class _Match:
 
 
 class ImageFinder:
-    def __init__(self, folder: Path, pattern: str | None = None) -> None:
+    def __init__(self, folder: Path, pattern: str | None, note: Callable[[str], None]) -> None:
+        self._note = note
         self.folder = folder
         self.images = [file for file in walk(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
         self._pattern = pattern
@@ -58,7 +58,7 @@ class ImageFinder:
             raise LookupError(_MISSING)
         if match.prefix and not self._warned:
             self._warned = True
-            progress.note(f"Some names fit only by their end: {self._example(name, match)}.")
+            self._note(f"Some names fit only by their end: {self._example(name, match)}.")
         return match.image
 
     def __contains__(self, name: str) -> bool:
@@ -76,7 +76,7 @@ class ImageFinder:
         for name in _doubtful(matches):
             found[name] = self._other_image(matches.pop(name).image)
         if loose := [name for name, match in matches.items() if match.prefix or match.respelt]:
-            progress.note(
+            self._note(
                 f"Names that differ from the path of the one file that fits them: {len(loose):,}. "
                 f"For example, {self._example(loose[0], matches[loose[0]])}."
             )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbpbench import progress
-from fbpbench.api import Data, Dataset, Extra, Problem, Sample, Scale, UserError
+from fbpbench.api import Data, Dataset, Extra, Problem, Reading, Sample, Scale, UserError
 from fbpbench.data import duplicates
 from fbpbench.data.files import DataFiles
 from fbpbench.errors import blaming, indented_list
@@ -54,10 +54,13 @@ def load_dataset(
     wanted: frozenset[Extra],
     cache: Cache,
     option: str = "--data-dir",
+    files: DataFiles | None = None,
 ) -> LoadedDataset:
-    """`option` is what gives `data_dir`, for messages."""
+    """`option` is what gives `data_dir`, for messages. Loads that share `files` say things once."""
     with blaming(f"The dataset {name!r}"):
-        data = dataset.load(_locate(name, dataset, data_dir, option), wanted, DataFiles(cache))
+        data = dataset.load(
+            _locate(name, dataset, data_dir, option), wanted, files or DataFiles(cache)
+        )
     problems = list(data.problems)
     usable, digests = [], {}
     for sample in _once_each(data.samples, problems):
@@ -95,6 +98,8 @@ def load_dataset(
 def require_usable(data: Data, skip_bad: bool) -> None:
     """Stop at bad rows unless told to skip them, and say what is left out."""
     require_samples(data)
+    for line in describe_reading(data.reading):
+        progress.note(line)
     bad = [problem for problem in data.problems if not problem.known]
     listed = indented_list(map(describe, bad))
     if bad and not skip_bad:
@@ -118,7 +123,29 @@ def require_samples(data: Data) -> None:
         f"{PROBLEM_KINDS[kind]}: {count:,}, such as {describe(examples[kind])}"
         for kind, count in counts.most_common()
     )
-    raise UserError(f"The dataset has no usable samples.{indented_list(causes)}")
+    message = f"The dataset has no usable samples.{indented_list(causes)}"
+    if data.reading and "missing" in counts:
+        message += f"\nThe images were looked for in {data.reading.folder}."
+    raise UserError(message)
+
+
+def describe_reading(reading: Reading | None) -> list[str]:
+    """Which column got which role, and what was passed over."""
+    lines = []
+    if reading and reading.roles:
+        roles = ", ".join(f"{role} = {header}" for role, header in reading.roles.items())
+        lines.append(f"Columns: {roles}.")
+    if reading and reading.ignored:
+        lines.append(f"Ignored columns: {_first_few(reading.ignored, 20)}.")
+    if reading and reading.unlisted:
+        count = len(reading.unlisted)
+        lines.append(f"Images that no row lists: {count:,} ({_first_few(reading.unlisted, 3)}).")
+    return lines
+
+
+def _first_few(names: Sequence[str], limit: int) -> str:
+    shown = ", ".join(names[:limit])
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
 
 
 def describe(problem: Problem) -> str:
@@ -158,7 +185,7 @@ def _once_each(samples: Sequence[Sample], problems: list[Problem]) -> Iterator[S
             repeats += [f"{other.row}: {name}" for other in others]
             yield first
         else:
-            places = ", ".join(sample.row for sample in rows[name])
+            places = _first_few([sample.row for sample in rows[name]], 3)
             problems.append(Problem("conflict", name, places, "its rows disagree"))
     if repeats:
         progress.note(f"Rows that repeat an earlier one are counted once:{indented_list(repeats)}")

@@ -95,16 +95,22 @@ def from_folds(
 
 def require_target(loaded: LoadedDataset, name: str, dataset: Dataset, task: Task) -> None:
     if task == "regression" and any(sample.score is None for sample in loaded.data.samples):
-        raise UserError(
-            f"The dataset {name!r} has no scores, so it cannot be used for regression. "
-            "Use --task classification."
-        )
+        data = loaded.data
+        message = f"The dataset {name!r} has no scores, so it cannot be used for regression. "
+        header = data.reading.roles.get("class") if data.reading else None
+        if header and all(n.lstrip("-").isdecimal() for n in data.scale.class_names):
+            message += (
+                "Its classes are numbers: if they are ratings, add "
+                f"--set dataset.score_column={header} to make it a regression. Otherwise use "
+            )
+        else:
+            message += "Use "
+        raise UserError(f"{message}--task classification.")
     if task == "classification" and any(sample.label is None for sample in loaded.data.samples):
-        hint = " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
-        raise UserError(
-            f"The dataset {name!r} has no classes, so it cannot be used for classification."
-            + hint * hasattr(dataset, "class_edges")
-        )
+        message = f"The dataset {name!r} has no classes, so it cannot be used for classification."
+        if hasattr(dataset, "class_edges"):
+            message += " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
+        raise UserError(message)
 
 
 def training_part(split: Split, scale: Scale, task: Task) -> Part:
@@ -112,12 +118,24 @@ def training_part(split: Split, scale: Scale, task: Task) -> Part:
     samples = split.train
     scores = [sample.score for sample in samples if sample.score is not None]
     if scale.score_range is None and scores:
+        samples, scale = _without_unused_bins(samples, scale)
         scale = replace(scale, score_range=(min(scores), max(scores)))
     if not scale.classes_declared:
         seen = sorted({sample.label for sample in samples if sample.label is not None})
         scale = replace(scale, class_names=tuple(scale.class_names[label] for label in seen))
         samples = [s if s.label is None else replace(s, label=seen.index(s.label)) for s in samples]
     return Part(tuple(samples), scale, task)
+
+
+def _without_unused_bins(samples: Sequence[Sample], scale: Scale) -> tuple[Sequence[Sample], Scale]:
+    """Drops the lowest and highest bins if no rating of these samples is in them."""
+    histograms = [sample.histogram for sample in samples if sample.histogram is not None]
+    used = [at for at, shares in enumerate(zip(*histograms, strict=True)) if any(shares)]
+    if not used:
+        return samples, scale
+    kept = slice(used[0], used[-1] + 1)
+    samples = [replace(s, histogram=s.histogram and s.histogram[kept]) for s in samples]
+    return samples, replace(scale, ratings=scale.ratings[kept])
 
 
 def _split(loaded: LoadedDataset, folds: Mapping[str, int], fold: int) -> Split:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from fbpbench.api import Data, Dataset, Extra, Files, Sample, Scale, option
+from fbpbench.api import Data, Dataset, Extra, Files, Ratings, Sample, Scale, option
 
 _SIZE, _CANVAS = 64, 256  # drawn large and scaled down, for smooth edges
 _RATERS = 60
@@ -46,8 +46,10 @@ class Demo(Dataset):
 
         folder = files.derived([Path(__file__), self.n_samples, self.seed], draw_all)
         samples: list[Sample] = []
+        given = {}
         for name, face in faces.items():
             ratings = (face.appeal + random.normal(0, 0.6, _RATERS)).round().clip(1, 5)
+            given[name] = ratings
             counts = np.bincount(ratings.astype(int) - 1, minlength=5)
             samples.append(
                 Sample(
@@ -62,7 +64,7 @@ class Demo(Dataset):
             )
         credit = "Synthetic: drawn faces and simulated raters. It says nothing about real faces."
         scale = Scale((1, 5), tuple("01234"), ratings=(1, 2, 3, 4, 5))
-        return Data(samples, scale, credit=credit, synthetic=True)
+        return Data(samples, scale, credit=credit, synthetic=True, ratings=Ratings(given, _RATERS))
 
 
 def _draw(face: _Face) -> Image.Image:

@@ -1,10 +1,12 @@
-"""How the user's images are named in results. No name shows where they lie on this machine."""
+"""How images are named in results and messages. No name shows where they lie on this machine."""
 
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path, PureWindowsPath
+
+from fbpbench.api import Finder
 
 
 def image_ids(images: Collection[Path], home: Path) -> dict[Path, str]:
@@ -38,3 +40,9 @@ def shown_name(listed: str) -> str:
     """A listed name as a result may show it: an absolute path or a URL is cut to its file name."""
     path = PureWindowsPath(listed)  # reads both kinds of slash
     return path.name if path.anchor or "://" in listed or listed.startswith("~") else listed
+
+
+def unlisted(find: Finder, listed: Iterable[Path]) -> list[str]:
+    """The images in the finder's folder that no row lists."""
+    others = set(find.images) - set(listed)
+    return sorted(image.relative_to(find.folder).as_posix() for image in others)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from fbpbench.api import Files, Finder, Problem, Row, TableFormat, UserError
-from fbpbench_datasets.folder_ids import shown_name
+from fbpbench_datasets.ids import shown_name
 
 _LIST = TableFormat(
     {

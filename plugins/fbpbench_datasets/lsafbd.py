@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fbpbench.api import Data, Dataset, Extra, Files, Problem, Sample, Scale, UserError
+from fbpbench.api import Data, Dataset, Extra, Files, Problem, Reading, Sample, Scale, UserError
+from fbpbench_datasets.ids import unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows
 
 _CREDIT = "LSAFBD, from its authors; each face was rated by 75 volunteers."
@@ -29,9 +30,10 @@ LSAFBD is available from its authors on request. Give the zip or the folder:
         base = train.parent if beside else root
         find = files.finder(base)
         problems: list[Problem] = []
-        samples = []
+        samples, listed = [], []
         for listing in (train, test):
             for row, image, value in scored_rows(read_list(listing, files), find, problems):
+                listed.append(image)
                 name = image.relative_to(base).as_posix()
                 if value in range(5):
                     samples.append(
@@ -48,4 +50,5 @@ LSAFBD is available from its authors on request. Give the zip or the folder:
                     problems.append(Problem("label", name, row.place, reason))
         # No published split is known to compare these lists with.
         scale = Scale(class_names=tuple("01234"))
-        return Data(samples, scale, problems, _CREDIT, split_source="listed")
+        reading = Reading(base, unlisted(find, listed))
+        return Data(samples, scale, problems, _CREDIT, split_source="listed", reading=reading)

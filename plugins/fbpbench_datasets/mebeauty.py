@@ -3,11 +3,25 @@
 import hashlib
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from statistics import fmean
 
-from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError
+from fbpbench.api import (
+    Data,
+    Dataset,
+    Extra,
+    Files,
+    Problem,
+    Reading,
+    Row,
+    Sample,
+    Scale,
+    UserError,
+)
+from fbpbench_datasets.ids import unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
+from fbpbench_datasets.mebeauty_ratings import read_workbook, short_name
+from fbpbench_datasets.ratings import optional_ratings, with_histograms
 
 _CLASS_EDGES = (3.5, 6.5)
 _CREDIT = "MEBeauty (Lebedeva et al., 2022); the faces were rated by about 300 people."
@@ -31,7 +45,8 @@ MEBeauty is free for non-commercial research. Clone https://github.com/fbplab/ME
 or download its zip, and give the zip or the folder:
   MEBeauty-database/
     original_images/{female,male}/ETHNICITY/*.jpg
-    scores/{train,val,test}_2022.txt"""
+    scores/{train,val,test}_2022.txt
+    scores/generic_scores_all_2022.xlsx (optional: the single ratings)"""
 
     def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
         root = home(path, self.usual_names, ["test_2022.txt"], files)
@@ -57,6 +72,7 @@ or download its zip, and give the zip or the folder:
                 split = replace(sample, split="test" if side == "test" else "train")
                 samples.append(replace(split, subgroups=subgroups))
 
+        reading = Reading(originals, unlisted(find, (sample.image for sample in samples)))
         gaps = _KNOWN_MISSING.split()
         problems = [
             replace(p, known=p.kind == "missing" and _hash(p.image) in gaps) for p in problems
@@ -68,14 +84,21 @@ or download its zip, and give the zip or the folder:
             reason = "its rows disagree; the mean of their scores is used"
             problems.append(Problem("conflict", repeated[0].id, places, reason, known=True))
         samples = [replace(s, label=bisect_right(_CLASS_EDGES, s.score or 0)) for s in samples]
-        source = source_of(listed, _OFFICIAL_SPLIT)
-        return Data(samples, Scale((1, 10), tuple("012")), problems, _CREDIT, split_source=source)
+        workbook = named(found, "generic_scores_all_2022.xlsx")
+        data = Data(
+            samples,
+            Scale((1, 10), tuple("012")),
+            problems,
+            _CREDIT,
+            split_source=source_of(listed, _OFFICIAL_SPLIT),
+            ratings=optional_ratings(workbook, read_workbook, files, "histograms" in wanted),
+            reading=reading,
+        )
+        return with_histograms(data) if "histograms" in wanted else data
 
 
 def _shortened(row: Row) -> Row:
-    """To gender/ethnicity/name."""
-    name = "/".join(PureWindowsPath(row.cells["image"]).parts[-3:])
-    return replace(row, cells={**row.cells, "image": name})
+    return replace(row, cells={**row.cells, "image": short_name(row.cells["image"])})
 
 
 def _hash(name: str) -> str:

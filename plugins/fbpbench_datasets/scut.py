@@ -4,15 +4,34 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
+from statistics import fmean
 from typing import Literal
 
-from fbpbench.api import Data, Dataset, Extra, Files, Problem, Row, Sample, Scale, UserError, option
+from fbpbench.api import (
+    Data,
+    Dataset,
+    Extra,
+    Files,
+    Finder,
+    Problem,
+    Ratings,
+    Reading,
+    Row,
+    Sample,
+    Scale,
+    UserError,
+    option,
+)
+from fbpbench_datasets.ids import unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
-from fbpbench_datasets.scut_ratings import rating_counts
+from fbpbench_datasets.ratings import cached_ratings, optional_ratings
+from fbpbench_datasets.scut_ratings import read_workbook
 
-_OLD_PREFIXES = {"fty": "AF", "mty": "AM", "ftw": "CF", "mtw": "CM"}
+_NEW_PREFIXES = {"fty": "AF", "mty": "AM", "ftw": "CF", "mtw": "CM"}
+_OLD_PREFIXES = {new: old for old, new in _NEW_PREFIXES.items()}
+_RATINGS = (1, 2, 3, 4, 5)
 _ETHNICITIES, _GENDERS = {"A": "asian", "C": "caucasian"}, {"F": "female", "M": "male"}
-_MARKS = ("all_labels.txt", "labels.txt", "train_test_files.zip")
+_MARKS = ("all_labels.txt", "labels.txt", "train_test_files.zip", "all_ratings.xlsx")
 # The `split_hash` of the published five folds, and of the published 60/40 split.
 _OFFICIAL_FOLDS, _OFFICIAL_SPLIT = "9e616d2babe3a541", "a337c2e74a610547"
 _CREDIT = (
@@ -52,20 +71,29 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         problems: list[Problem] = []
         find = files.finder(root)
         samples = [
-            Sample(image.name, image, round(score, 6), subgroups=_subgroups(image), row=row.place)
-            for row, image, score in scored_rows([*map(_renamed, rows)], find, problems)
+            _sample(row, image, score)
+            for row, image, score in scored_rows(
+                [_as_on_disk(r, find) for r in rows], find, problems
+            )
         ]
-        if not samples:
+        if not samples and all(problem.kind == "missing" for problem in problems):
             raise UserError(f"{path} has none of the images that it lists.\n{self.instructions}")
+        reading = Reading(root, unlisted(find, (sample.image for sample in samples)))
         listed = {_key(row.cells["image"]) for row in rows}
-        data = _with_splits(Data(samples, Scale(), problems, _CREDIT), listed, found, files)
+        data = Data(samples, Scale(), problems, _CREDIT, reading=reading)
+        data = _with_splits(data, listed, found, files)
         samples = list(data.samples)
 
-        generated = samples[0].fold is None
+        generated = any(sample.fold is None for sample in samples)
         if generated:
             files.note("This copy has no official folds, so 5fold is generated and stands apart.")
-        if workbook and (generated or wanted):
-            samples = _with_ratings(samples, workbook, problems)
+        labels_wanted = generated or bool(wanted)
+        if ratings := optional_ratings(workbook, read_workbook, files, labels_wanted):
+            by_key = {_key(name): values for name, values in ratings.values.items()}
+            by_id = {s.id: by_key[_key(s.id)] for s in samples if _key(s.id) in by_key}
+            ratings = replace(ratings, values=by_id)
+            if labels_wanted:
+                samples = _with_ratings(samples, ratings, problems)
         elif "classes" in wanted and self.classes == "mode":
             raise UserError(
                 f"SCUT-FBP5500's classes come from All_Ratings.xlsx, which is not under {path}. "
@@ -75,32 +103,46 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         if self.classes == "rounded":
             samples = [replace(s, label=_rounded(s.score or 0)) for s in samples]
         classes = tuple("01234") if samples and samples[0].label is not None else ()
-        return replace(data, samples=samples, scale=Scale((1, 5), classes, ratings=(1, 2, 3, 4, 5)))
+        scale = Scale((1, 5), classes, ratings=_RATINGS)
+        return replace(data, samples=samples, scale=scale, ratings=ratings)
 
     def _rows(self, path: Path, found: Sequence[Path], files: Files) -> list[Row]:
         if labels := named(found, "All_labels.txt") or named(found, "labels.txt"):
             return read_list(labels, files)
         if folds := _fold_lists(found, files):
             return [row for _, test in folds for row in read_list(test, files)]
-        raise UserError(f"{path} has no All_labels.txt or labels.txt.\n{self.instructions}")
+        if workbook := named(found, "All_Ratings.xlsx"):
+            ratings = cached_ratings(workbook, read_workbook, files).values
+            means = {name: str(fmean(values)) for name, values in ratings.items()}
+            return [Row({"image": n, "score": mean}, workbook.name) for n, mean in means.items()]
+        raise UserError(
+            f"{path} has no All_labels.txt, labels.txt or All_Ratings.xlsx.\n{self.instructions}"
+        )
 
 
-def _renamed(row: Row) -> Row:
-    """The lists on GitHub use prefixes that the download does not have."""
-    name = PureWindowsPath(row.cells["image"]).name
-    return replace(row, cells={**row.cells, "image": _new_name(name)})
+def _sample(row: Row, image: Path, score: float) -> Sample:
+    name = _new_name(image.name)
+    return Sample(name, image, round(score, 6), subgroups=_subgroups(name), row=row.place)
+
+
+def _as_on_disk(row: Row, find: Finder) -> Row:
+    """The lists and the files may each have the old prefixes or the new ones."""
+    new = _new_name(PureWindowsPath(row.cells["image"]).name)
+    old = _OLD_PREFIXES.get(new[:2].upper(), new[:2]) + new[2:]
+    name = old if new not in find and old in find else new
+    return replace(row, cells={**row.cells, "image": name})
 
 
 def _new_name(name: str) -> str:
-    return _OLD_PREFIXES.get(name[:3].lower(), name[:3]) + name[3:]
+    return _NEW_PREFIXES.get(name[:3].lower(), name[:3]) + name[3:]
 
 
 def _key(name: str) -> str:
     return _new_name(PureWindowsPath(name).stem).upper()
 
 
-def _subgroups(image: Path) -> dict[str, str]:
-    if match := re.match("([AC])([FM])", image.name.upper()):
+def _subgroups(name: str) -> dict[str, str]:
+    if match := re.match("([AC])([FM])", name.upper()):
         return {"ethnicity": _ETHNICITIES[match[1]], "gender": _GENDERS[match[2]]}
     return {}
 
@@ -155,14 +197,14 @@ def _with_splits(data: Data, listed: set[str], found: Sequence[Path], files: Fil
     return data
 
 
-def _with_ratings(samples: list[Sample], workbook: Path, problems: list[Problem]) -> list[Sample]:
-    by_key = {_key(name): counts for name, counts in rating_counts(workbook).items()}
+def _with_ratings(samples: list[Sample], ratings: Ratings, problems: list[Problem]) -> list[Sample]:
     rated = []
     for sample in samples:
-        if counts := by_key.get(_key(sample.id)):
+        if values := list(ratings.values.get(sample.id, ())):
+            counts = [values.count(rating) for rating in _RATINGS]
             label = counts.index(max(counts))  # a tie goes to the lowest rating
             histogram = tuple(count / sum(counts) for count in counts)
             rated.append(replace(sample, label=label, histogram=histogram))
         else:
-            problems.append(Problem("label", sample.id, sample.row, f"not in {workbook.name}"))
+            problems.append(Problem("label", sample.id, sample.row, "not in All_Ratings.xlsx"))
     return rated

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from fbpbench.api import UserError
+from fbpbench.api import Files, Ratings, UserError
 
-_PLACES: dict[object, int] = {key: n - 1 for n in range(1, 6) for key in (n, str(n))}
+_RATINGS: dict[object, int] = {key: n for n in range(1, 6) for key in (n, str(n))}
 
 
-def rating_counts(workbook: Path) -> dict[str, list[int]]:
-    """For each file name, how many raters gave 1, 2, 3, 4 and 5."""
+def read_workbook(workbook: Path, files: Files) -> Ratings:
+    """The ratings by file name. Only the first sheet has them all."""
     try:
         with CalamineWorkbook.from_path(workbook) as book:
             rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
@@ -21,10 +21,13 @@ def rating_counts(workbook: Path) -> dict[str, list[int]]:
     if not {"filename", "rating"} <= set(header):
         raise UserError(f"The first sheet of {workbook} has no Filename and Rating columns.")
     name, rating = header.index("filename"), header.index("rating")
-    counts: dict[str, list[int]] = defaultdict(lambda: [0] * 5)
+    values = defaultdict(list)
     for number, row in enumerate(rows[1:], 2):
-        if row[rating] in _PLACES:
-            counts[str(row[name])][_PLACES[row[rating]]] += 1
+        if row[rating] in _RATINGS:
+            values[str(row[name])].append(_RATINGS[row[rating]])
         elif row[name]:
             raise UserError(f"{workbook} row {number}: the rating {row[rating]!r} is not 1 to 5.")
-    return dict(counts)
+    if "rater" not in header:
+        return Ratings(values)
+    rater = header.index("rater")
+    return Ratings(values, len({row[rater] for row in rows[1:] if row[name]}))

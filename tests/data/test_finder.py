@@ -9,7 +9,7 @@ def finder(tmp_path, files, pattern=None):
     for name in files.split():
         (tmp_path / "faces" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "faces" / name).touch()
-    return ImageFinder(tmp_path / "faces", pattern)
+    return ImageFinder(tmp_path / "faces", pattern, print)
 
 
 def found(find, names):

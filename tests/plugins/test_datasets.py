@@ -10,6 +10,9 @@ import pytest
 
 import layouts
 from fbpbench.api import UserError
+from fbpbench.config.resolve import choose_one
+from fbpbench.data.load import load_dataset
+from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
 from fbpbench_datasets import mebeauty, scut
 from fbpbench_datasets.lists import split_hash
@@ -201,3 +204,45 @@ def test_a_users_own_fold_and_split_columns_are_listed(tmp_path):
     columns = {"fold": lambda n: n % 5, "split": lambda n: "train" if n % 4 else "test"}
     assert sources("folder", own_dataset(tmp_path / "faces", **columns)) == ("listed", "listed")
     assert cli_json("data", "check", "--dataset=demo")["splits"]["official"]["source"] == "official"
+
+
+def data_of(name, path, *wanted):
+    dataset = choose_one("dataset", name, "small", {}).plugin
+    return load_dataset(name, dataset, path, frozenset(wanted), Cache.default()).data
+
+
+def test_scut_with_old_image_names_or_with_only_its_workbook(tmp_path):
+    root = layouts.scut(tmp_path)
+
+    def labels():
+        samples = data_of("scut-fbp5500", root, "classes").samples
+        return [(s.id, s.score, s.label, s.subgroups) for s in samples]
+
+    expected = labels()
+    for image in list((root / "Images").iterdir()):
+        image.rename(image.with_name(layouts.OLD_PREFIXES[image.name[:2]] + image.name[2:]))
+    assert labels() == expected
+    shutil.rmtree(root / "train_test_files")
+    assert labels() == expected
+    assert data_of("scut-fbp5500", root).ratings.n_raters == 4
+
+
+def test_mebeauty_has_its_raters_scores(tmp_path):
+    root = layouts.mebeauty(tmp_path)
+    before = data_of("mebeauty", root)
+    layouts.mebeauty_workbook(root)
+    after = data_of("mebeauty", root)
+    assert (after.samples, after.scale) == (before.samples, before.scale)  # so run ids stay
+    first = {s.id: s for s in data_of("mebeauty", root, "histograms").samples}
+    assert first[layouts.MEBEAUTY_NAMES[0]].histogram == (0.5, 0.5, *[0] * 8)
+    outcome = cli("data", "check", "--dataset=mebeauty", "--data-dir", root)
+    assert "Ratings: 80 from 2 raters" in outcome.stdout
+    assert "WORKER" not in outcome.output
+
+
+def test_omi_has_adults_only_and_their_ratings_of_attractiveness(tmp_path):
+    data = data_of("omi", layouts.omi(tmp_path), "histograms")
+    assert {s.id: s.score for s in data.samples} == {f"{n}.jpg": n + 5 for n in range(41) if n % 4}
+    assert data.ratings.values["3.jpg"] == [3, 13]
+    assert data.samples[0].histogram == pytest.approx((0.45, 0.5, 0.05, *[0] * 8))
+    assert (data.problems, data.reading.unlisted, data.samples[0].subgroups) == ([], [], {})

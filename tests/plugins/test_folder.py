@@ -12,7 +12,7 @@ from fbpbench.api import UserError
 from fbpbench.config.resolve import choose_one, path_of
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.storage.cache import Cache
-from fbpbench_datasets.folder_ids import image_ids
+from fbpbench_datasets.ids import image_ids
 from support import cli, cli_json, own_dataset, picture, pictures, predictions, tiny
 
 SCORES = {"anna.jpg": 3.5, "José María.png": 2.25, "two words.JPG": 4.0, "007.webp": 1.0}

@@ -1,0 +1,1 @@
+"""The `folder` dataset: the user's own images and labels. Start reading at `dataset.py`."""
