@@ -24,7 +24,9 @@ def text_lines(
     number = 1
     try:
         for padded in reader:
-            if any(cells := [cell.strip() for cell in padded]):
+            cells = [cell.strip() for cell in padded]
+            is_hint = number == 1 and cells[:1] == ["sep="]  # Excel's line that names the delimiter
+            if any(cells) and not is_hint:
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:

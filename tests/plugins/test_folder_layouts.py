@@ -139,7 +139,8 @@ def test_summaries_and_survey_headings_are_not_ratings(faces):
     data = read(faces, wide, rating_columns="*")
     assert (scores(data), data.reading.ignored) == (MEANS, ["Mean", "age"])
     header, *rows = BY_RATER
-    survey = [header, ["Who?", *["How attractive?"] * 20], *rows, ["Average", *[5] * 20]]
+    survey = [header, ["Who?", *["How attractive?"] * 20], *changed(rows, 0, 0, "Max")]
+    survey += [["Average rating", *[5] * 20], ["Max", *[5] * 20]]
     assert scores(read(faces, survey, layout="raters")) == MEANS
 
 
@@ -162,7 +163,8 @@ def test_facts_about_raters_are_not_taken_for_facts_about_images(faces):
 
 
 def test_two_spellings_of_an_image_share_their_ratings(faces):
-    assert scores(read(faces, changed(LONG, 1, 1, "001"))) == MEANS
+    data = read(faces, changed(changed(LONG, 1, 1, "001"), 2, 0, "w7xq"))
+    assert (scores(data), data.ratings.n_raters) == (MEANS, 3)
 
 
 def test_a_sliders_histogram_keeps_the_mean(faces):

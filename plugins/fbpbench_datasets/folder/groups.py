@@ -1,5 +1,6 @@
 """The person and the subgroups of each of the user's images."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ _UNKNOWN = frozenset(
 
 def is_unknown(cell: str) -> bool:
     """Whether a cell says that there is no value, as `N/A`, `#N/A`, `NaN`, `?` and `-` do."""
-    return "".join(filter(str.isalnum, cell.casefold())) in _UNKNOWN and "+" not in cell
+    return re.sub(r"[\s._/#?<>()\[\]\u2013\u2014-]", "", cell.casefold()) in _UNKNOWN
 
 
 def with_known_groups(samples: Sequence[Sample], files: Files) -> list[Sample]:

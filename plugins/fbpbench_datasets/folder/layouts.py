@@ -1,5 +1,7 @@
 """Reads a table of any layout into one listing for each image."""
 
+import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -8,13 +10,14 @@ from functools import lru_cache
 from itertools import chain, islice
 from math import isnan, nan
 from pathlib import Path
-from re import sub
 
 from fbpbench.api import Row, Table, UserError
 from fbpbench_datasets.folder.columns import SUBGROUP, SUMMARY_WORDS, WHERE
 from fbpbench_datasets.folder.groups import is_unknown
 
 Line = tuple[int, Sequence[str]]
+
+_ALSO_NAMES = ("max", "min", "se")  # a row with one of these is a rater's, unless among summaries
 
 
 @dataclass
@@ -25,11 +28,13 @@ class Votes:
     rows: "array[int]" = field(default_factory=lambda: array("i"))
     unreadable: list[tuple[int, str]] = field(default_factory=list)
     """The row and the text of each cell that is not a number."""
+    n_gaps: int = 0
 
     def add(self, cell: str, row: int) -> bool:
         """Whether the cell held a rating. An empty cell or `NA` means that none was given."""
         value = parse_rating(cell)
         if value is None:
+            self.n_gaps += 1
             return False
         if isnan(value):
             self.unreadable.append((row, cell))
@@ -125,7 +130,9 @@ def row_for_each_rating(name: str, table: Table, person_is_chosen: bool) -> Cont
 
     listings = [listing for listing, _, _ in found.values()]
     roles = _roles(table, ["image", "rater", *facts]) | {"rating": [score_at]}
-    contents = Contents(listings, roles, set(rater_numbers))
+    contents = Contents(
+        listings, roles, {_rater_key(r) for r in rater_numbers if not is_unknown(r)}
+    )
     if repeats := sum(len(raters) - len(set(raters)) for _, _, raters in found.values()):
         contents.notes.append(
             f"Ratings of an image by a rater who had already rated it: {repeats:,}. Each counts."
@@ -153,12 +160,22 @@ def row_for_each_rater(
     # Survey tools put the question's text and its id on two rows under the header.
     while len(top) > 1 and all(isnan(parse_rating(top[0][1][at]) or 0) for at in columns):
         contents.notes.append(f"{name} row {top.pop(0)[0]} holds no ratings, and is left out.")
+    after_summary = False
     for ordinal, (number, cells) in enumerate(chain(top, lines)):
-        if others and cells[others[0]].casefold().rstrip(":") in SUMMARY_WORDS:
+        label = next((cells[place] for place in others if cells[place]), "")
+        word = re.split(r"[\s:.]", label.casefold())[0]
+        if word in SUMMARY_WORDS and (after_summary or word not in _ALSO_NAMES):
+            after_summary = True
             contents.notes.append(f"{name} row {number} is a summary, and is left out.")
         elif sum(column.add(cells[place], number) for place, column in votes.items()):
-            contents.raters.add(ordinal if rater_at is None else cells[rater_at] or ordinal)
+            rater = "" if rater_at is None else _rater_key(cells[rater_at])
+            contents.raters.add(ordinal if is_unknown(rater) else rater)
     return contents
+
+
+def _rater_key(cell: str) -> str:
+    """One spelling for an id that was typed in several ways."""
+    return unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
 
 
 def _image_columns(
@@ -175,7 +192,7 @@ def _image_columns(
 
 def _shape(header: str) -> str:
     """`face12` and `face7` have one shape, and so have `anna.jpg` and `bo.jpg`."""
-    return sub(r"\d+", "0", sub(r".*(\.[a-z]{3,4})$", r"\1", header.casefold()))
+    return re.sub(r"\d+", "0", re.sub(r".*(\.[a-z]{3,4})$", r"\1", header.casefold()))
 
 
 def _of_one_trait(name: str, table: Table) -> Iterator[Line]:
