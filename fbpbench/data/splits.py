@@ -66,7 +66,7 @@ def make_splits(loaded: LoadedDataset, protocol: str, split_file: Path | None = 
     elif protocol == "official":
         if any(sample.split is None for sample in samples):
             raise UserError(
-                "This copy of the dataset lists no train/test split. "
+                "This copy of the dataset has no official or listed train/test split. "
                 "Use --protocol 5fold or 8:2, or give one with --split-file."
             )
         folds, source = {s.id: int(s.split == "test") for s in samples}, data.split_source

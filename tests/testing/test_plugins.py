@@ -33,6 +33,7 @@ FOLDERS = {
     "scut-fbp5500": layouts.scut,
     "mebeauty": layouts.mebeauty,
     "lsafbd": layouts.lsafbd,
+    "omi": layouts.omi,
     "folder": own_dataset,
 }
 
