@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 import bare
-from fbpbench.results.read import summarise
+from fbpbench.results.means import summarise
 
 Line = tuple[str, str]
 

@@ -6,10 +6,11 @@ from pathlib import Path
 import torch
 
 from fbpbench.api import InnerSplit, Part, Sample, Scale, Trainer
-from fbpbench.config.resolve import Request, resolve
-from fbpbench.runner.command_context import Workshop
+from fbpbench.config.request import Request
+from fbpbench.config.resolve import resolve
+from fbpbench.runner.command_context import CommandContext
 from fbpbench.training import finetune
-from fbpbench.training.labels import label_tensors
+from fbpbench.training.labels import training_set
 from fbpbench.training.learner import Learner, Network
 from fbpbench.training.loop import take_steps
 from fbpbench.training.scalers import RunningScaler
@@ -17,7 +18,7 @@ from fbpbench_dit.backbone import Dit
 from fbpbench_gan import networks, training
 
 
-def _steps(trainer: Trainer, context: Workshop, steps: int, images: int) -> Callable[[], int]:
+def _steps(trainer: Trainer, context: CommandContext, steps: int, images: int) -> Callable[[], int]:
     def work() -> int:
         take_steps(trainer, steps, label="", stage=0, hardware=context.hardware, checkpoint=None)
         return images
@@ -28,9 +29,9 @@ def _steps(trainer: Trainer, context: Workshop, steps: int, images: int) -> Call
 def tuning(files: Sequence[Path]) -> Callable[[], int]:
     settings = {"backbone.size": 64, "backbone.pretrained": False}
     run = resolve(Request(backbone="resnet18", head="linear", tune="full", set=settings))
-    context, encoder = Workshop("cpu", "auto"), run.backbone.members[0].plugin.build()
+    context, encoder = CommandContext("cpu", "auto"), run.backbone.members[0].plugin.build()
     part = Part([Sample(f.name, f, n % 5) for n, f in enumerate(files)], Scale(), "regression")
-    labels = label_tensors(part, (), {file.name: file.name for file in files})
+    labels = training_set(part, (), {file.name: file.name for file in files}, 0).labels
     pixels = context.pixels(files, finetune.loaded_size(encoder.preprocess), "bicubic")
 
     def crops(batches, training):
@@ -46,12 +47,12 @@ def tuning(files: Sequence[Path]) -> Callable[[], int]:
 
 def denoising(files: Sequence[Path]) -> Callable[[], int]:
     """50 steps hold one check of the held-out loss, as they do in a run."""
-    context = Workshop("cpu", "auto")
+    context = CommandContext("cpu", "auto")
     return _steps(Dit().job(files).start(context), context, 50, 50 * 32)
 
 
 def adversarial(files: Sequence[Path]) -> Callable[[], int]:
-    context = Workshop("cpu", "auto")
+    context = CommandContext("cpu", "auto")
     shape, schedule = (
         networks.Shape(64, 1024, 128, 128, 2, 5),
         training.Schedule(100, 16, 0.0025, 0.05),

@@ -1,17 +1,44 @@
-"""A benchmark suite for facial beauty prediction research."""
+"""A benchmark suite for facial beauty prediction research.
 
+>>> result = fbpbench.run(backbone="pixels", head="ridge")
+>>> fbpbench.table([result])
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fbpbench.analysis.compare import compare
+    from fbpbench.analysis.cross_dataset import evaluate
+    from fbpbench.analysis.predict import predict
+    from fbpbench.analysis.report import report
+    from fbpbench.analysis.verify import verify
+    from fbpbench.leaderboard.frame import table
+    from fbpbench.results.read import load
+    from fbpbench.results.result import Result
     from fbpbench.runner.execute import run
 
-__all__ = ["run"]
+__all__ = ["Result", "compare", "evaluate", "load", "predict", "report", "run", "table", "verify"]
+
+# Most of these import torch, which listing plugins and printing help must not pay for.
+_HOMES = {
+    "Result": "results.result",
+    "compare": "analysis.compare",
+    "evaluate": "analysis.cross_dataset",
+    "load": "results.read",
+    "predict": "analysis.predict",
+    "report": "analysis.report",
+    "run": "runner.execute",
+    "table": "leaderboard.frame",
+    "verify": "analysis.verify",
+}
 
 
 def __getattr__(name: str) -> object:
-    # The runner imports torch, which listing plugins and printing help must not pay for.
-    if name == "run":
-        from fbpbench.runner.execute import run
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fbpbench' has no attribute {name!r}")
+    return getattr(import_module(f"fbpbench.{_HOMES[name]}"), name)
 
-        return run
-    raise AttributeError(f"module 'fbpbench' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,6 +7,8 @@ from difflib import get_close_matches
 
 from fbpbench.api import UserError
 
+_NO_MEMORY = "can't allocate memory", "not enough memory", "out of memory"  # as torch words it
+
 
 @contextmanager
 def blaming(who: str) -> Iterator[None]:
@@ -16,6 +18,11 @@ def blaming(who: str) -> Iterator[None]:
     except (UserError, OSError):
         raise
     except Exception as error:
+        if isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY):
+            raise UserError(
+                f"{who} needs more memory than this machine has. Lower the options that set its "
+                f"size, or its batch size. ({' '.join(str(error).split())[:200]})"
+            ) from error
         trace = "".join(traceback.format_exception(error)).rstrip()
         raise PluginError(f"{who} failed: {type(error).__name__}: {error}\n\n{trace}") from error
 

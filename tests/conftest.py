@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from support import Site
+from support import Site, own_dataset
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,6 +35,12 @@ def cold(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def faces(tmp_path):
+    """A dataset that is just large enough for each fold to have scores of its own."""
+    return own_dataset(tmp_path / "faces", count=50)
+
+
+@pytest.fixture
 def site(tmp_path, monkeypatch):
     """A place to install plugins, for this process and its children."""
     site = Site(tmp_path / "site")
@@ -44,4 +50,4 @@ def site(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("PYTHONPATH", str(site.folder), prepend=os.pathsep)
     yield site
-    site.forget()
+    site.restart()

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from fbpbench.results.read import Result, summarise, validation
+from fbpbench.results.means import summarise, summarise_validation
+from fbpbench.results.result import Result
 
 FINGERPRINT = "0123456789abcdef"
 
@@ -34,7 +35,7 @@ def result(name, values, *, folds=True, augmenter="none", fingerprint=FINGERPRIN
         "departures": [],
         "fingerprint": fingerprint,
         "metrics": summarise(splits),
-        "validation": validation(splits),
+        "validation": summarise_validation(splits),
         "data": {"n_samples": 500, "images": "0", "split_source": "official", "labels_read": []}
         | {"class_names": [], "score_range": [1, 5], "credit": "", "synthetic": False}
         | {"near_identical_pairs_across_splits": 0},

@@ -2,6 +2,7 @@
 
 import csv
 import importlib
+import itertools
 import json
 import subprocess
 import sys
@@ -27,14 +28,15 @@ TINY_GAN = {"augmenter.size": 8, "augmenter.kimg": 0.024, "augmenter.batch_size"
 def tiny(**options):
     """A run that takes a moment: by default `pixels` and `ridge` on 60 demo faces."""
     options = {"backbone": "pixels", "head": "ridge", "device": "cpu"} | options
-    settings = {"dataset.n_samples": 60} if options.get("dataset", "demo") == "demo" else {}
+    demo = isinstance(dataset := options.get("dataset", "demo"), str) and dataset == "demo"
+    settings = {"dataset.n_samples": 60} if demo else {}
     if options["backbone"] == "dit":
         settings |= TINY_DIT
     if options.get("augmenter") in ("gan", "omega"):
         settings |= TINY_GAN
     if options["head"] in ("mlp", "linear", "ldl"):
         settings["train.epochs"] = 2
-    if options.get("dataset", "demo") != "demo":
+    if not demo:
         options.setdefault("preset", "demo")
     if options.get("protocol") in ("8:2", "official"):
         options.setdefault("seeds", 1)
@@ -69,10 +71,12 @@ def launch(*arguments, **options):
 def interrupt_third_step(trainer, monkeypatch):
     """Checkpoints every step, and interrupts once. Returns the list of the steps begun."""
     step, taken = trainer.step, []
+    # The patched step is hashed like any code. A generator's state is not, so the hash holds still.
+    turns = (turn for turn in itertools.count())
 
     def interrupting(self, index):
         taken.append(index)
-        if taken == [0, 1, 2]:
+        if next(turns) == 2:
             raise KeyboardInterrupt
         return step(self, index)
 
@@ -136,7 +140,7 @@ class Site:
     folder: Path
 
     def plugin(self, kind, name, source, package=None, hooks=None):
-        """Installs, or edits, a package whose source defines `Plugin`."""
+        """Installs a package whose source defines `Plugin`."""
         package = package or f"guest_{name}"
         info = f"{package}-1.2.dist-info"
         hooks = hooks or _HOOKS.format(kind=kind, name=name, package=package)
@@ -146,11 +150,18 @@ class Site:
         self.write(f"{info}/entry_points.txt", f"[fbpbench]\n{name} = {package}\n")
 
     def write(self, name, text):
-        (self.folder / name).parent.mkdir(exist_ok=True)
-        (self.folder / name).write_text(text)
-        self.forget()
+        """Python is not told: what it has loaded stays loaded, as in a notebook."""
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(text.encode())
+        importlib.invalidate_caches()
 
-    def forget(self):
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def restart(self):
+        """Unloads the installed plugins, as starting Python again would."""
         for name in [name for name in sys.modules if name.startswith("guest_")]:
             del sys.modules[name]
         importlib.invalidate_caches()

@@ -1,27 +1,40 @@
 """Compares two runs on one metric."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from fbpbench.analysis.ground_truth import GroundTruth, Labelled, optional_ground_truth
 from fbpbench.errors import unknown
 from fbpbench.results import summary
-from fbpbench.results.bootstrap import Array, Bootstrap, TestPart, bootstrap
-from fbpbench.results.read import Result
-from fbpbench.results.significance import ALPHA, Paired, paired, require_comparable
+from fbpbench.results.bootstrap import Bootstrap, TestPart, bootstrap
+from fbpbench.results.read import Run, load
+from fbpbench.results.result import Result
+from fbpbench.results.scoring import Scorer
+from fbpbench.results.significance import (
+    ALPHA,
+    OTHER_IMAGES,
+    TOO_FEW_IMAGES,
+    Paired,
+    paired,
+    require_comparable,
+)
+from fbpbench.storage.cache import using_cache
 
-if TYPE_CHECKING:
-    from fbpbench.analysis.ground_truth import GroundTruth
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
+    """Run A against run B. `test` is the paired t-test of A minus B."""
+
     a: Result
     b: Result
     test: Paired
     bootstrap: Bootstrap | None
+
+    @property
+    def difference(self) -> float | None:
+        return self.test.difference
 
     @property
     def deciding_p(self) -> float | None:
@@ -42,6 +55,8 @@ class Comparison:
         if self.deciding_p is not None:
             outcome = f"{self.winner} is better" if self.winner else "A and B are not distinguished"
             return f"{outcome} at the 5% level, by {by}."
+        if self.test.why_not in (OTHER_IMAGES, TOO_FEW_IMAGES):
+            return f"Neither is called better, because {self.test.why_not}."
         if self.test.unit == "fold" or self.bootstrap:
             return "No test applies, so neither is called better."
         return (
@@ -54,7 +69,7 @@ class Comparison:
         outcome = {"bootstrap": resampled, "winner": self.winner, "verdict": self.verdict}
         return {"a": self.a.id, "b": self.b.id, **asdict(self.test), **outcome}
 
-    def text(self) -> str:
+    def __repr__(self) -> str:
         test, resampled = self.test, self.bootstrap
         lines = [
             f"{letter}: {summary.label(run)}; {summary.setting(run)}\n"
@@ -80,30 +95,33 @@ class Comparison:
         return "\n".join([*lines, "", self.verdict])
 
 
-def compare(a: Result, b: Result, metric: str | None, labels: "GroundTruth | None") -> Comparison:
-    require_comparable(a, b)
-    metric = (metric or a.primary).lower()
-    if metric not in a.headings:
-        raise unknown("metric", metric, a.headings)
-    resampled = bootstrap(_test_parts(a, b, labels), metric) if labels else None
-    return Comparison(a, b, paired(a, b, metric), resampled)
+def compare(a: Run, b: Run, metric: str | None = None, data_dir: Labelled = None) -> Comparison:
+    """Test the difference between two runs on one metric, by default PCC or accuracy.
+
+    When the labels can be found, at `data_dir` or under FBPBENCH_DATA, a bootstrap is added.
+    """
+    first, second = load(a), load(b)
+    require_comparable(first, second)
+    metric = (metric or first.primary).lower()
+    if metric not in first.headings:
+        raise unknown("metric", metric, first.headings)
+    test, resampled = paired(first, second, metric), None
+    if test.why_not not in (OTHER_IMAGES, TOO_FEW_IMAGES):
+        with using_cache():
+            if truth := optional_ground_truth(first, data_dir):
+                resampled = bootstrap(_test_parts(first, second, truth), metric)
+    return Comparison(first, second, test, resampled)
 
 
-def _test_parts(a: Result, b: Result, labels: "GroundTruth") -> list[TestPart]:
-    seeds, names = (
-        range(min(a.config["seeds"], b.config["seeds"])),
-        labels.loaded.data.scale.class_names,
-    )
-    answers, scores = (labels.answers(a), labels.answers(b)), a.config["task"] == "regression"
-
-    def numbers(values: Sequence[float | str]) -> Array:
-        return np.array([names.index(v) if isinstance(v, str) else v for v in values], float)
-
-    return [
-        TestPart(
-            np.array([sample.score if scores else sample.label for sample in split.test], float),
-            [labels.loaded.groups[sample.id] for sample in split.test],
-            *(np.stack([numbers(run[seed, split.fold]) for seed in seeds]) for run in answers),
+def _test_parts(a: Result, b: Result, truth: GroundTruth) -> list[TestPart]:
+    seeds = range(min(a.config["seeds"], b.config["seeds"]))
+    scorer, parts = Scorer(a.config["task"], truth.dataset.data.scale), []
+    answers = truth.answers(a), truth.answers(b)
+    for split in truth.splits.splits:
+        ours, theirs = (
+            [scorer.numbers(run[seed, split.fold], split.test) for seed in seeds] for run in answers
         )
-        for split in labels.splits.splits
-    ]
+        groups = [truth.dataset.groups[sample.id] for sample in split.test]
+        predicted = (np.stack([values for values, _ in run]) for run in (ours, theirs))
+        parts.append(TestPart(ours[0][1], groups, *predicted))
+    return parts

@@ -1,85 +1,135 @@
 """Tests a finished run's models on another dataset."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import torch
 from tabulate import tabulate
+from torch import Tensor
 
-from fbpbench.analysis.predict import predict
-from fbpbench.api import Data, Dataset, Extra, Sample, UserError
-from fbpbench.config.resolve import ConfiguredPlugin
+from fbpbench.analysis.predict import predict_with_each
+from fbpbench.analysis.seen import seen_images
+from fbpbench.api import Data, Extra, Sample, Scale, UserError
+from fbpbench.config.objects import dataset_and_folder
+from fbpbench.config.plugins import choose_one
+from fbpbench.config.request import PathArgument, Settings
 from fbpbench.data import duplicates
 from fbpbench.data.load import load_dataset, require_usable
-from fbpbench.results import metrics, summary
-from fbpbench.results.read import METRICS, Result, summarise
-from fbpbench.storage.cache import Cache
-from fbpbench.training import model_files
+from fbpbench.results import summary
+from fbpbench.results.means import summarise
+from fbpbench.results.read import Run, load
+from fbpbench.results.result import Result
+from fbpbench.results.schema import METRICS, Metrics, Options, Summary
+from fbpbench.results.scoring import Scorer
+from fbpbench.storage.cache import Cache, using_cache
+from fbpbench.training.model_files import load_model, model_file
+from fbpbench.training.outputs import answers
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    result: Result
+    dataset: Options
+    n_test: int
+    n_overlap: int
+    """How many images were left out because the run had trained on them, or on near copies."""
+    same_scale: bool
+    splits: list[dict[str, Any]]
+    """For each of the run's models: its `seed`, its `fold` and its `metrics`."""
+    averaged_models: Metrics
+    """The metrics of the mean of the models' predictions."""
+
+    @property
+    def metrics(self) -> Summary:
+        """The mean and deviation of the single models' metrics."""
+        return summarise(self.splits)
+
+    def frame(self) -> "pd.DataFrame":
+        """A row for each model."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            [{"seed": s["seed"], "fold": s["fold"], **s["metrics"]} for s in self.splits]
+        )
+
+    def record(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "result"}
+        return {"run": self.result.id, "metrics": self.metrics, **fields}
+
+    def __repr__(self) -> str:
+        headings = METRICS["regression"] | METRICS["classification"]
+        rows = [
+            ["each model", *(summary.plus_minus(**value) for value in self.metrics.values())],
+            ["models averaged", *map(summary.figure, self.averaged_models.values())],
+        ]
+        headers = ["", *(headings[name] for name in self.metrics)]
+        text = (
+            f"{summary.label(self.result)}, trained on {self.result.table[0]} and tested on "
+            f"{self.n_test:,} images of {self.dataset['name']}\n\n"
+            f"{tabulate(rows, headers, disable_numparse=True)}\n\n"
+            f"{self.n_overlap:,} more images were left out, because the run had trained on them."
+        )
+        if not self.same_scale:
+            text += "\nThe two scales differ or are not declared, so only correlations apply."
+        return text
+
+
+@using_cache()
 def evaluate(
-    result: Result, dataset: ConfiguredPlugin[Dataset], data_dir: Path | None, device: str
-) -> dict[str, Any]:
-    seen = model_files.load_seen(result.folder)
-    wanted: set[Extra] = {"classes"} if result.config["task"] == "classification" else set()
-    checked = load_dataset(
-        dataset.name, dataset.plugin, data_dir, frozenset(wanted), Cache.default()
+    run: Run,
+    dataset: Any,
+    data_dir: PathArgument | None = None,
+    set: Settings = (),
+    device: str = "auto",
+) -> Evaluation:
+    """Test a run's fitted models on all of another dataset, given as `fbpbench.run` takes it.
+
+    Images that the run trained on, as its dataset or in any other way, are left out.
+    """
+    result = load(run)
+    source, folder = dataset_and_folder(dataset, data_dir)
+    chosen, classifies = (
+        choose_one("dataset", source, "small", set),
+        result.table[1] == "classification",
     )
-    data = checked.data
-    require_usable(data, dataset.plugin.skip_bad)
-    overlap = duplicates.among([checked.signatures[s.id] for s in data.samples], seen)
-    samples = [sample for sample, known in zip(data.samples, overlap, strict=True) if not known]
+    first = load_model(model_file(result.folder, 1, 0))
+    wanted: list[Extra] = ["classes"] if classifies else []
+    other = load_dataset(chosen.name, chosen.plugin, folder, frozenset(wanted), Cache.default())
+    data = other.data
+    require_usable(data, chosen.plugin.skip_bad)
+    signatures = [other.signatures[sample.id] for sample in data.samples]
+    overlap = duplicates.among(signatures, seen_images(result, first))
+    samples = [sample for sample, seen in zip(data.samples, overlap, strict=True) if not seen]
     if len(samples) < 2:
         raise UserError(
             f"{sum(overlap)} of the {len(overlap)} images were trained on: none is left to test."
         )
-    first = result.splits[0]
-    ordered = model_files.load(result.folder, first["fold"], first["seed"]).scale.classes_ordered
-    ranked = (ordered or not wanted) and (
-        samples[0].score is not None or data.scale.classes_ordered
-    )
-    if not (ranked or _same_scale(result, data)):
+    predictions_rank = first.scale.classes_ordered or not classifies
+    ranked = predictions_rank and (samples[0].score is not None or data.scale.classes_ordered)
+    same_scale = _same_scale(result, data)
+    if not (ranked or same_scale):
         raise UserError("The classes differ and have no known order, so nothing can be compared.")
 
-    digests = {sample.image: checked.digests[sample.id] for sample in samples}
-    outputs = predict(result, [sample.image for sample in samples], digests, None, None, device)
-    each = [
-        {
-            "seed": s["seed"],
-            "fold": s["fold"],
-            "metrics": _score(guesses, samples, result, data, ranked),
-        }
-        for s, guesses in zip(result.splits, outputs.answers(), strict=True)
-    ]
-    return {
-        "run": result.id,
-        "dataset": dataset.record,
-        "n_test": len(samples),
-        "n_overlap": sum(overlap),
-        "same_scale": _same_scale(result, data),
-        "metrics": summarise(each),
-        "averaged_models": _score(outputs.averaged(), samples, result, data, ranked),
-        "splits": each,
-    }
+    def score(output: Tensor) -> Metrics:
+        found = _correlations(output, samples) if ranked else {}
+        if same_scale:
+            predicted = answers(output, result.config["task"], data.scale.class_names)
+            found |= Scorer(result.config["task"], data.scale).metrics(predicted, samples)
+        return found
 
-
-def describe(result: Result, record: Mapping[str, Any]) -> str:
-    headings = METRICS["regression"] | METRICS["classification"]
-    rows = [
-        ["each model", *(summary.plus_minus(**value) for value in record["metrics"].values())],
-        ["models averaged", *map(summary.figure, record["averaged_models"].values())],
+    digests = {sample.image: other.digests[sample.id] for sample in samples}
+    outputs = predict_with_each(result, digests, [s.image for s in samples], None, None, device)
+    splits = [
+        {"seed": split["seed"], "fold": split["fold"], "metrics": score(output)}
+        for split, output in zip(result.splits, outputs, strict=True)
     ]
-    table = tabulate(
-        rows, ["", *map(headings.__getitem__, record["metrics"])], disable_numparse=True
-    )
-    unlike = "\nThe two datasets' scales differ or are not declared, so only correlations apply."
-    return (
-        f"{summary.label(result)}, trained on {result.config['dataset']['name']} and tested on "
-        f"{record['n_test']:,} images of {record['dataset']['name']}\n\n{table}\n\n"
-        f"{record['n_overlap']:,} more images were left out, as copies of training images."
-        + unlike
-        * (not record["same_scale"])
+    averaged = score(torch.stack(outputs).mean(0))
+    return Evaluation(
+        result, dict(chosen.record), len(samples), sum(overlap), same_scale, splits, averaged
     )
 
 
@@ -90,20 +140,9 @@ def _same_scale(result: Result, data: Data) -> bool:
     return sample.score is not None and list(data.scale.score_range or ()) == trained["score_range"]
 
 
-def _score(
-    guesses: Sequence[float | str],
-    samples: Sequence[Sample],
-    result: Result,
-    data: Data,
-    ranked: bool,
-) -> metrics.Metrics:
+def _correlations(output: Tensor, samples: Sequence[Sample]) -> Metrics:
     """Where a side has only classes, their numbers stand in for scores."""
-    names, found = result.record["data"]["class_names"], metrics.Metrics()
-    if ranked:
-        predicted = torch.tensor([names.index(g) if isinstance(g, str) else g for g in guesses])
-        rated = torch.tensor([s.label if s.score is None else s.score for s in samples])
-        correlations = metrics.regression_metrics(predicted, rated)
-        found = {name: correlations[name] for name in ("pcc", "srcc")}
-    if _same_scale(result, data):
-        found |= metrics.overall(guesses, samples, result.config["task"], data.scale)
-    return found
+    predicted = (output if output.dim() == 1 else output.argmax(1)).tolist()
+    rated = [Sample(s.id, s.image, s.label if s.score is None else s.score) for s in samples]
+    found = Scorer("regression", Scale()).metrics(predicted, rated)
+    return {name: found[name] for name in ("pcc", "srcc")}

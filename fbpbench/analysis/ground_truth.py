@@ -2,36 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
-from fbpbench.analysis import restore
+from fbpbench import progress
+from fbpbench.analysis.restore import restored_plugin
 from fbpbench.api import UserError
+from fbpbench.config.objects import dataset_and_folder
+from fbpbench.config.request import path_of
 from fbpbench.data.load import DatasetNotFound, LoadedDataset, load_dataset, require_usable
+from fbpbench.data.record import data_record
 from fbpbench.data.splits import Split, Splits, from_folds, make_splits, require_target
 from fbpbench.errors import indented_list
-from fbpbench.results.predictions import read_predictions
-from fbpbench.results.read import PREDICTIONS, Result
+from fbpbench.results.result import Result
+from fbpbench.results.schema import PREDICTIONS, Answer
 from fbpbench.storage.cache import Cache
+
+Labelled = Any
+"""Where the labels are: the dataset's folder or zip, or the DataFrame that the run was given."""
 
 
 @dataclass(frozen=True)
 class GroundTruth:
-    loaded: LoadedDataset
+    dataset: LoadedDataset
     splits: Splits
 
-    def answers(self, result: Result) -> dict[tuple[int, int], Sequence[float | str]]:
+    def answers(self, result: Result) -> dict[tuple[int, int], Sequence[Answer]]:
         """By seed and fold, the run's predictions in the order of the test samples."""
-        answers: dict[tuple[int, int], Sequence[float | str]] = {}
-        classes = self.loaded.data.scale.class_names
-        for (seed, fold), given in read_predictions(result).items():
-            names = [self.loaded.public(sample.id) for sample in self.split(fold).test]
+        answers: dict[tuple[int, int], Sequence[Answer]] = {}
+        classes = self.dataset.data.scale.class_names
+        for (seed, fold), given in result.predictions_by_split().items():
+            names = [self.dataset.public(sample.id) for sample in self.split(fold).test]
             faults = [f"{name} is missing" for name in names if name not in given]
             faults += [f"{name} is not a test image" for name in sorted(given.keys() - set(names))]
             odd = {value for value in given.values() if isinstance(value, str)} - set(classes)
             if faults := faults + [f"{name!r} is not a class" for name in sorted(odd)]:
-                path = result.folder / PREDICTIONS
                 raise UserError(
-                    f"{path} does not fit seed {seed}, fold {fold}:{indented_list(faults)}"
+                    f"{result.folder / PREDICTIONS} does not fit seed {seed}, fold {fold}:"
+                    f"{indented_list(faults)}"
                 )
             answers[seed, fold] = [given[name] for name in names]
         return answers
@@ -40,39 +49,59 @@ class GroundTruth:
         return self.splits.splits[fold - 1]
 
 
-def rated(result: Result, data_dir: Path | None, split_file: Path | None = None) -> GroundTruth:
-    """Refuses a copy whose images, labels or splits are not those of the run."""
-    dataset, config = restore.plugin(result, "dataset", {}), result.config
-    wanted = frozenset(result.record["data"]["labels_read"])
-    checked = load_dataset(dataset.name, dataset.plugin, data_dir, wanted, Cache.default())
-    require_usable(checked.data, dataset.plugin.skip_bad)
-    require_target(checked, dataset.name, dataset.plugin, config["task"])
-    if config["protocol"] != "split-file" and split_file:
-        raise UserError(f"This run used the protocol {config['protocol']}, not a split file.")
-    if config["protocol"] == "split-file" and split_file is None:
-        tested = {n: fold for (_, fold), names in read_predictions(result).items() for n in names}
-        folds = {s.id: tested.get(checked.public(s.id), 0) for s in checked.data.samples}
-        splits = from_folds(checked, folds, "file")
-    else:
-        splits = make_splits(checked, config["protocol"], split_file)
+def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = None) -> GroundTruth:
+    """Refuses a copy of the dataset whose images, labels or splits are not those of the run."""
+    source, config, data = (
+        restored_plugin(result, "dataset", {}),
+        result.config,
+        result.record["data"],
+    )
+    is_path = isinstance(data_dir, str | PathLike | None)
+    folder = path_of(data_dir) if is_path else dataset_and_folder(data_dir, None)[1]
+    wanted = frozenset(data["labels_read"])
+    dataset = load_dataset(source.name, source.plugin, folder, wanted, Cache.default())
+    require_usable(dataset.data, source.plugin.skip_bad)
+    require_target(dataset, source.name, source.plugin, config["task"])
+    splits = _splits(result, dataset, split_file)
 
-    found = splits.fingerprint(config["task"], checked.data.scale)
+    found = splits.fingerprint(config["task"], dataset.data.scale)
     if found != result.record["fingerprint"] or len(splits.splits) != result.n_folds:
-        hint = " If its split file left images unused, give that file to `verify --split-file`."
-        raise UserError(
-            f"{result.folder} was not made with this copy's images, labels and split: its "
-            f"fingerprint is {result.record['fingerprint']} "
-            f"({result.record['data']['n_samples']} samples), and this copy's {found} "
-            f"({len(checked.data.samples)})." + hint * (splits.source == "file")
+        message = (
+            f"{result.folder} was not made with this copy's image names, labels and split: its "
+            f"fingerprint is {result.record['fingerprint']} ({result.n_images} samples), and this "
+            f"copy's is {found} ({len(splits.folds)} samples)."
         )
-    return GroundTruth(checked, splits)
+        if splits.source == "file":
+            message += " If its split file left images unused, give it to `verify --split-file`."
+        raise UserError(message)
+    key = "images" if result.from_first_release else "images_by_name"
+    if data_record(dataset, splits)[key] != data.get(key):
+        raise UserError(
+            f"{result.folder} was made on different images than this copy has. The names and the "
+            "labels agree, but the image files do not."
+        )
+    return GroundTruth(dataset, splits)
 
 
-def at_hand(result: Result, data_dir: Path | None) -> GroundTruth | None:
-    """None if no folder is given and the dataset is not under FBPBENCH_DATA."""
+def optional_ground_truth(result: Result, data_dir: Labelled) -> GroundTruth | None:
+    """With no `data_dir`, the labels are used only if FBPBENCH_DATA has the run's own copy."""
     try:
-        return rated(result, data_dir)
-    except DatasetNotFound:
+        return ground_truth(result, data_dir)
+    except UserError as error:
         if data_dir is not None:
             raise
+        if not isinstance(error, DatasetNotFound):
+            progress.note(f"Going on without the labels. {error}")
         return None
+
+
+def _splits(result: Result, dataset: LoadedDataset, split_file: Path | None) -> Splits:
+    protocol = result.config["protocol"]
+    if protocol != "split-file" and split_file:
+        raise UserError(f"This run used the protocol {protocol}, not a split file.")
+    if protocol != "split-file" or split_file:
+        return make_splits(dataset, protocol, split_file)
+    predictions = result.predictions_by_split()
+    tested = {name: fold for (_, fold), names in predictions.items() for name in names}
+    folds = {s.id: tested.get(dataset.public(s.id), 0) for s in dataset.data.samples}
+    return from_folds(dataset, folds, "file")

@@ -1,140 +1,124 @@
 """Scores new images with a finished run's fitted models."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from fbpbench import progress
-from fbpbench.analysis import restore
-from fbpbench.api import Backbone, Part, Scale, UserError
-from fbpbench.config import options
-from fbpbench.config.resolve import ConfiguredPlugin
-from fbpbench.config.train_options import FinetuneOptions
+from fbpbench.analysis.restore import restored_method
+from fbpbench.api import UserError
+from fbpbench.config.request import PathArgument
 from fbpbench.data import duplicates
-from fbpbench.data.lookup import IMAGE_SUFFIXES
-from fbpbench.errors import blaming, indented_list
-from fbpbench.results.read import Result
-from fbpbench.storage.cache import Cache
-from fbpbench.storage.files import content_digest, walk
-from fbpbench.storage.stamp import alike
-from fbpbench.training import frozen, joined, model_files
-from fbpbench.training.backbones import feature_folder, load_weights
+from fbpbench.data.corpus import image_files
+from fbpbench.errors import indented_list
+from fbpbench.results.read import Run, load
+from fbpbench.results.result import Result
+from fbpbench.storage.cache import Cache, using_cache
+from fbpbench.storage.files import content_digest
+from fbpbench.storage.provenance.stamp import changes
 from fbpbench.training.context import RunContext
-from fbpbench.training.features import Extractor
-from fbpbench.training.finetune import WholeModel
 from fbpbench.training.hardware import Hardware
-from fbpbench.training.outputs import answers, checked, prediction_shape
+from fbpbench.training.method import Method, has_changed
+from fbpbench.training.model_files import Model, load_model, model_file
+from fbpbench.training.outputs import answers
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-@dataclass(frozen=True)
-class Outputs:
-    """What each chosen model gave. A class that a model never learnt comes just below its last."""
+@using_cache()
+def predict(
+    run: Run,
+    images: PathArgument | Iterable[PathArgument],
+    fold: int | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+) -> "pd.DataFrame":
+    """Score image files, or the images in folders, with the mean of a run's fitted models.
 
-    each: Sequence[Tensor]
-    part: Part
+    `fold` and `seed` narrow the models. The table has the columns `image` and `prediction`.
+    """
+    import pandas as pd
 
-    def answers(self) -> list[Sequence[float | str]]:
-        return [answers(output, len(output), self.part, "The head") for output in self.each]
+    result = load(run)
+    paths = [images] if isinstance(images, str | PathLike) else images
+    digests = _readable_images(Path(path).expanduser() for path in paths)
+    outputs = predict_with_each(result, digests, list(digests), fold, seed, device)
+    mean = torch.stack(outputs).mean(0)
+    predicted = answers(mean, result.config["task"], result.record["data"]["class_names"])
+    return pd.DataFrame({"image": map(str, digests), "prediction": predicted})
 
-    def averaged(self) -> Sequence[float | str]:
-        return answers(
-            torch.stack(list(self.each)).mean(0), len(self.each[0]), self.part, "The head"
+
+def predict_with_each(
+    result: Result,
+    digests: Mapping[Path, str],
+    images: list[Path],
+    fold: int | None,
+    seed: int | None,
+    device: str,
+) -> list[Tensor]:
+    """Each chosen model's scores (N,), or its numbers for the dataset's classes (N, classes)."""
+    splits = [s for s in result.splits if fold in (None, s["fold"]) and seed in (None, s["seed"])]
+    if not splits:
+        raise UserError(
+            f"This run has folds 1 to {result.n_folds} and seeds 0 to {result.config['seeds'] - 1}."
         )
+    context = RunContext(
+        Hardware.choose(device, splits[0]["hardware"]["precision"]), Cache.default()
+    )
+    context.remember(digests)
+    method, outputs = None, []
+    with progress.bar("Models", len(splits)) as advance:
+        for split in splits:
+            model = load_model(model_file(result.folder, split["fold"], split["seed"]))
+            if method is None:
+                method = restored_method(result, model.paths, context)
+                if model.example is None and not model.frozen:
+                    _require_same_start(result, method)
+            method.require_unchanged(model)
+            outputs.append(_in_dataset_classes(method.predict(model, images), model, result))
+            advance(1)
+    return outputs
 
 
-def find_images(paths: Sequence[Path]) -> dict[Path, str]:
-    """The content hash of each image in files and folders. One that is unreadable stops it all."""
+def _readable_images(paths: Iterable[Path]) -> dict[Path, str]:
+    """The hash of each image in files and folders. One that cannot be read stops it all."""
     found: dict[Path, str] = {}
     for path in paths:
-        inside = (f for f in walk(path) if f.suffix.lower() in IMAGE_SUFFIXES)
-        if not (files := list(inside) if path.is_dir() else [path]):
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        files = [Path(str(file)) for file in image_files(path)] if path.is_dir() else [path]
+        if not files:
             raise UserError(f"{path} has no images.")
         found |= {file: content_digest(file) for file in files}
+    if not found:
+        raise UserError("There are no images to score.")
     _, unreadable = duplicates.sign({key: file for file, key in found.items()}, Cache.default())
     if faults := [f"{file}: {unreadable[key]}" for file, key in found.items() if key in unreadable]:
         raise UserError(f"{len(faults)} of the images cannot be read:{indented_list(faults)}")
     return found
 
 
-def predict(
-    result: Result,
-    images: Sequence[Path],
-    digests: Mapping[Path, str],
-    fold: int | None,
-    seed: int | None,
-    device: str,
-) -> Outputs:
-    splits = [s for s in result.splits if fold in (None, s["fold"]) and seed in (None, s["seed"])]
-    if not splits:
-        raise UserError(
-            f"This run has folds 1 to {result.n_folds} and seeds 0 to {result.config['seeds'] - 1}."
-        )
-    hardware = Hardware.choose(device, splits[0]["hardware"]["precision"])
-    scorer = _Scorer(result, images, RunContext(hardware, Cache.default(), digests))
-    task, names = result.config["task"], tuple(result.record["data"]["class_names"])
-    each = []
-    with progress.bar("Models", len(splits)) as advance:
-        for split in splits:
-            model = model_files.load(result.folder, split["fold"], split["seed"])
-            shape = prediction_shape(len(images), task, model.scale)
-            output = checked(scorer(model), shape, "The head")
-            if task == "classification":
-                columns = torch.tensor([names.index(name) for name in model.scale.class_names])
-                floor = output.amin(1, keepdim=True).expand(-1, len(names)) - 1e-3
-                output = floor.index_copy(1, columns, output)
-            each.append(output)
-            advance(1)
-    return Outputs(each, Part((), Scale(class_names=names), task))
+def _require_same_start(result: Result, method: Method) -> None:
+    """A network that version 0.1.0 trained whole kept no example of its own. The run's stamp has
+    the probe of the untrained backbone, which serves if that can still be built."""
+    starts = None
+    with suppress(UserError, OSError):
+        starts = method.starting_points({})
+    if starts and changes(result.record["stamp"], {"probe": [x for s in starts for x in s.sketch]}):
+        raise has_changed(f"The backbone {method.backbones.name!r}")
 
 
-class _Scorer:
-    def __init__(self, result: Result, images: Sequence[Path], context: RunContext) -> None:
-        self.result, self.images, self.context = result, images, context
-        self._latest: dict[str, tuple[str | None, Tensor]] = {}  # features, by backbone
-
-    def __call__(self, model: model_files.Model) -> Tensor:
-        config, hardware = self.result.config, self.context.hardware
-        head = restore.plugin(self.result, "head", model.paths)
-        backbones = restore.backbones(self.result, model.paths)
-        with blaming(head.title), hardware.seeded("predict"):
-            if config["tune"] == "frozen":
-                pairs = zip(backbones.members, model.frozen, strict=True)
-                features = torch.cat([self._features(*pair) for pair in pairs], 1)
-                return frozen.predict(head.plugin, model.fit, features, config["task"], model.scale)
-            encoder = joined.join([member.plugin.blank() for member in backbones.members])
-            recipe = FinetuneOptions(**options.parse(FinetuneOptions, "train", config["train"]))
-            whole = WholeModel(
-                encoder,
-                backbones.name,
-                head,
-                config["task"],
-                model.scale,
-                recipe,
-                self.context,
-            )
-            return whole.predict(model.fit, self.images)
-
-    def _features(
-        self, backbone: ConfiguredPlugin[Backbone], kept: model_files.FrozenBackbone
-    ) -> Tensor:
-        if backbone.name in self._latest and self._latest[backbone.name][0] == kept.file:
-            return self._latest[backbone.name][1]
-        with blaming(backbone.title), self.context.hardware.seeded("backbone", 0):
-            encoder = backbone.plugin.blank() if kept.file else backbone.plugin.build()
-        if kept.file:
-            load_weights(
-                encoder, model_files.load_backbone(self.result.folder, kept.file), kept.file
-            )
-        record = self.result.config["backbone"] if kept.file else backbone.record
-        folder = feature_folder(record, backbone.source, None, self.context)
-        extract = Extractor(encoder, backbone.name, folder, self.context)
-        if not alike(kept.sketch, extract.sketch):
-            raise UserError(
-                f"{backbone.title} no longer gives the features that this run's heads learnt from: "
-                "its code or its weights have changed. Restore them, or run the method again."
-            )
-        self._latest[backbone.name] = kept.file, extract(self.images)
-        return self._latest[backbone.name][1]
+def _in_dataset_classes(output: Tensor, model: Model, result: Result) -> Tensor:
+    """A class that a model never saw in training comes just below its least likely one."""
+    if result.config["task"] == "regression":
+        return output
+    names = result.record["data"]["class_names"]
+    columns = torch.tensor([names.index(name) for name in model.scale.class_names])
+    floor = output.amin(1, keepdim=True).expand(-1, len(names)) - 1e-3
+    return floor.index_copy(1, columns, output)

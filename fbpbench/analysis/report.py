@@ -5,21 +5,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fbpbench.analysis import charts
+from fbpbench.analysis.ground_truth import GroundTruth, Labelled, optional_ground_truth
 from fbpbench.results import subgroups, summary
-from fbpbench.results.read import REPORT, Result, unit
+from fbpbench.results.means import unit
+from fbpbench.results.read import Run, load
+from fbpbench.results.result import Result
+from fbpbench.results.schema import REPORT
+from fbpbench.storage.cache import using_cache
 from fbpbench.storage.files import write_bytes
 from fbpbench.templates import render
 
-if TYPE_CHECKING:
-    from fbpbench.analysis.ground_truth import GroundTruth
 
-
-def write_report(result: Result, labels: "GroundTruth | None") -> Path:
+@using_cache()
+def report(run: Run, data_dir: Labelled = None) -> Path:
+    """Write report.html in the run's folder, and return its path."""
+    result = load(run)
+    labels = optional_ground_truth(result, data_dir)
     page = render(
         "report.html",
         result=result,
@@ -34,17 +39,17 @@ def write_report(result: Result, labels: "GroundTruth | None") -> Path:
     return result.folder / REPORT
 
 
-def _charts(result: Result, labels: "GroundTruth | None") -> Iterator[tuple[str, str]]:
+def _charts(result: Result, labels: GroundTruth | None) -> Iterator[tuple[str, str]]:
     """Captions and images."""
     splits = result.splits
-    if result.config["task"] == "classification":
+    if "confusion" in splits[0]:
         total = np.sum([split["confusion"] for split in splits], 0).tolist()
         draw = partial(charts.confusion, total, result.record["data"]["class_names"])
         yield (
             "Confusion matrix, summed over the splits. Shade: share of the row.",
             charts.chart(draw),
         )
-    elif labels:
+    elif labels and result.config["task"] == "regression":
         first = {fold: found for (seed, fold), found in labels.answers(result).items() if not seed}
         rated = [sample.score or 0 for fold in first for sample in labels.split(fold).test]
         predicted = [float(value) for found in first.values() for value in found]
@@ -65,7 +70,8 @@ def _charts(result: Result, labels: "GroundTruth | None") -> Iterator[tuple[str,
     for caption, curves in trainings.items():
         yield caption, charts.chart(partial(charts.curves, curves, "Step"))
 
-    real, added = (_means(s["class_counts"][key] for s in splits) for key in ("real", "synthetic"))
+    counts = [split["class_counts"] for split in splits]
+    real, added = (_means(each[key] for each in counts) for key in ("real", "synthetic"))
     if real:
         draw = partial(charts.class_counts, real, added)
         yield "Class counts in the training part, mean over the splits.", charts.chart(draw)

@@ -1,37 +1,86 @@
 """Rebuilds a finished run's plugins from its recorded options."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from fbpbench.api import Backbone
+from fbpbench.api import UserError
 from fbpbench.config import options
+from fbpbench.config.plugins import (
+    Backbones,
+    ConfiguredPlugin,
+    FoundPlugin,
+    configure,
+    find_backbones,
+    find_plugin,
+)
 from fbpbench.config.registry import discover
-from fbpbench.config.resolve import Backbones, ConfiguredPlugin, plugin_class
-from fbpbench.results.read import Result
+from fbpbench.config.train_options import FinetuneOptions, TrainOptions
+from fbpbench.results.result import Result
+from fbpbench.storage.provenance.code import Reach
+from fbpbench.training.choose import method_for
+from fbpbench.training.context import RunContext
+from fbpbench.training.method import Method
+
+Paths = Mapping[str, str]
+"""The options that are files, by `kind.option`, as far as they are known."""
 
 
-def plugin(result: Result, kind: str, paths: Mapping[str, str]) -> ConfiguredPlugin[Any]:
-    """`paths` are the options that are files, by `kind.option`, as far as they are known."""
-    return _restored(kind, result.config[kind]["name"], result.config[kind], paths, "")
+def restored_plugin(result: Result, kind: str, paths: Paths) -> ConfiguredPlugin[Any]:
+    (found,) = _found(result, kind)
+    return _with_recorded_options(found, result, paths, "")
 
 
-def backbones(result: Result, paths: Mapping[str, str]) -> Backbones:
-    record = result.config["backbone"]
-    names = record["name"].split("+")
-    members: list[ConfiguredPlugin[Backbone]] = [
-        _restored("backbone", name, record, paths, f"{name}." * (len(names) > 1)) for name in names
-    ]
-    return Backbones(members)
+def restored_backbones(result: Result, paths: Paths) -> Backbones:
+    members = _found(result, "backbone")
+    prefixes = [f"{member.name}." if len(members) > 1 else "" for member in members]
+    pairs = zip(members, prefixes, strict=True)
+    return Backbones([_with_recorded_options(m, result, paths, prefix) for m, prefix in pairs])
 
 
-def _restored(
-    kind: str, name: str, record: Mapping[str, Any], paths: Mapping[str, str], prefix: str
+def restored_method(result: Result, paths: Paths, context: RunContext) -> Method:
+    backbones, head = restored_backbones(result, paths), restored_plugin(result, "head", paths)
+    Reach([type(each.plugin) for each in (*backbones.members, head)]).require_current()
+    train = TrainOptions()  # a fitted head on frozen features needs none of them to predict
+    if result.config["tune"] == "full":
+        train = FinetuneOptions(**options.parse(FinetuneOptions, "train", result.config["train"]))
+    return method_for(backbones, head, train, result.config["task"], context)
+
+
+def _found(result: Result, kind: str) -> list[FoundPlugin]:
+    name, registry = result.options(kind)["name"], discover()
+    given = result.plugins.get(kind, name)
+    try:
+        if kind == "backbone":
+            found = find_backbones(given, registry)
+        else:
+            found = [find_plugin(kind, given, registry)]
+    except UserError as error:
+        if kind in result.plugins:
+            raise
+        raise UserError(
+            f"{error}\nIf the run was given a Python object as its {kind}, give that object "
+            f"again, in Python: fbpbench.load(RUN, {kind}=...)."
+        ) from error
+    if (names := "+".join(member.name for member in found)) != name:
+        raise UserError(f"This run's {kind} is {name}, not {names}.")
+    return found
+
+
+def _with_recorded_options(
+    found: FoundPlugin, result: Result, paths: Paths, prefix: str
 ) -> ConfiguredPlugin[Any]:
-    offer, given = discover().find(kind, name), {}
+    record = {k: v for k, v in result.options(found.kind).items() if k.startswith(prefix)}
+    given = {}
     for key, value in record.items():
-        if key != "name" and key.startswith(prefix):
-            if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
-                value = options.Remembered(paths.get(f"{kind}.{key}", value["file"]))
+        if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
+            value = options.Remembered(paths.get(f"{found.kind}.{key}", value["file"]))
+        if key != "name":
             given[key.removeprefix(prefix)] = value
-    cls = plugin_class(offer)
-    return ConfiguredPlugin(offer, cls(**options.parse(cls, kind, given)), [])
+    if found.instance is None:
+        plugin = found.cls(**options.parse(found.cls, found.kind, given))
+        return ConfiguredPlugin(found, plugin, record)
+    # What is not plain, such as a torch module, can only come from the object itself.
+    fields = found.cls.__dataclass_fields__
+    typed = {name: v for name, v in given.items() if name in fields and options.is_plain(v)}
+    return replace(configure(found, result.config["preset"], typed), record=record)

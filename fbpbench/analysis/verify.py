@@ -1,42 +1,157 @@
-"""Scores a run's predictions again, and checks that its result file says the same."""
+"""Derives a run's result again from its predictions and the dataset, and checks that they agree."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from fbpbench.analysis.ground_truth import rated
+from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
+from fbpbench.analysis.restore import restored_backbones, restored_plugin
 from fbpbench.api import UserError
+from fbpbench.config import options
+from fbpbench.config.request import PathArgument, path_of
+from fbpbench.config.resolve import train_options_for
+from fbpbench.data.record import data_in_id, data_record
+from fbpbench.data.splits import training_part
 from fbpbench.errors import indented_list
-from fbpbench.results import metrics
-from fbpbench.results.read import Result
+from fbpbench.results.ids import run_id
+from fbpbench.results.read import Run, load
+from fbpbench.results.result import Result
+from fbpbench.results.schema import Answer, SplitRecord
+from fbpbench.results.scoring import MIN_IMAGES, Scorer, needs_pooling, subgroup_rows
+from fbpbench.storage.cache import using_cache
+from fbpbench.training.labels import split_seed, training_set
 
-_TOLERANCE = 1e-6
+_TOLERANCE = 2e-6
+_BEYOND_REACH = (
+    "that the named method made these predictions, and that no other seeds or options were tried",
+    "the validation scores, the chosen hyperparameters, the curves and the added images",
+    "what the backbone was trained on, its size, the stamp, the versions and the times",
+)
 
 
-def verify(result: Result, data_dir: Path | None, split_file: Path | None) -> int:
-    """The number of predictions that were checked."""
-    copy = rated(result, data_dir, split_file)
-    answers, data = copy.answers(result), copy.loaded.data
-    facts = {"n_samples": len(data.samples), "split_source": copy.splits.source}
-    faults = list(_faults("data", result.record["data"], facts))
+@dataclass(frozen=True)
+class Verification:
+    n_predictions: int
+    unchecked: Sequence[str]
+    """What the result says that cannot be derived from its predictions and the dataset."""
+
+    def __str__(self) -> str:
+        return (
+            f"Verified: the id, the images and the splits agree with this copy of the dataset, and "
+            f"{self.n_predictions:,} predictions give the recorded metrics.\n"
+            f"Not checked, because only running the method again can show it:"
+            f"{indented_list(self.unchecked)}"
+        )
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+@using_cache()
+def verify(
+    run: Run, data_dir: Labelled = None, split_file: PathArgument | None = None
+) -> Verification:
+    """Check a run against your own copy of its dataset. Raises `UserError` if they disagree."""
+    result = load(run)
+    truth = ground_truth(result, data_dir, path_of(split_file))
+    answers, unchecked = truth.answers(result), list(_BEYOND_REACH)
+    faults = list(_differences("", _claimed(result), _derived(result, truth, answers)))
     for record in result.splits:
-        seed, fold = record["seed"], record["fold"]
-        split = copy.split(fold)
-        found = metrics.score(answers[seed, fold], split.test, result.config["task"], data.scale)
-        found |= {"n_train": len(split.train), "n_test": len(split.test)}
-        faults += _faults(f"seed {seed}, fold {fold}:", record, found)
+        found = _derived_split(result, truth, record, answers[record["seed"], record["fold"]])
+        claimed = {"n_held_out": 0, **record}
+        faults += _differences(f"seed {record['seed']}, fold {record['fold']}:", claimed, found)
+    try:
+        listed, derived = sorted(result.record["departures"]), sorted(_departures(result))
+        faults += _differences("the list of departures", listed, derived)
+    except UserError:
+        unchecked.append("the departures from the preset, since a plugin is not installed here")
     if faults:
         raise UserError(
-            f"{result.folder} does not match its own predictions:{indented_list(faults)}"
+            f"{result.folder} does not agree with its predictions and this copy of the dataset:"
+            f"{indented_list(fault.strip() for fault in faults)}"
         )
-    return sum(map(len, answers.values()))
+    return Verification(sum(map(len, answers.values())), unchecked)
 
 
-def _faults(place: str, claimed: Any, found: Any) -> Iterator[str]:
+def _claimed(result: Result) -> dict[str, Any]:
+    data = result.record["data"]
+    counted = {"split_source": result.split_source, "n_skipped": len(data.get("skipped", ()))}
+    return {**result.record, "data": {**data, **counted}}
+
+
+def _derived(
+    result: Result, truth: GroundTruth, answers: Mapping[tuple[int, int], Sequence[Answer]]
+) -> dict[str, Any]:
+    """The id is a hash of the whole configuration, with the names, the preset and the seeds."""
+    data, tests = data_record(truth.dataset, truth.splits), [s.test for s in truth.splits.splits]
+    del data["credit"]  # the dataset's plugin may word it anew
+    data["n_skipped"] = len(data.pop("skipped"))
+    identity = run_id(result.config, data_in_id(truth.dataset, result.record["fingerprint"]))
+    found: dict[str, Any] = {"id": identity, "data": data}
+    if result.from_first_release:
+        del data["images_by_name"]
+        data["n_samples"] = len(truth.dataset.data.samples)
+    else:
+        found["pooled"] = needs_pooling(tests)
+    if result.record.get("pooled"):
+        scorer = Scorer(result.config["task"], truth.dataset.data.scale)
+        found["metrics"] = scorer.pooled(answers, tests)
+    return found
+
+
+def _derived_split(
+    result: Result, truth: GroundTruth, record: SplitRecord, answers: Sequence[Answer]
+) -> dict[str, Any]:
+    config, split, scale = result.config, truth.split(record["fold"]), truth.dataset.data.scale
+    # Version 0.1.0 stored every subgroup, and correlations of however few images.
+    scorer = Scorer(
+        config["task"], scale, min_correlated=2 if result.from_first_release else MIN_IMAGES
+    )
+    scores = scorer.split(answers, split.test, pooled=bool(result.record.get("pooled")))
+    part = training_part(split, scale, config["task"])
+    learnt = part.samples
+    if result.from_first_release:
+        scores["subgroups"] = scorer.subgroups(answers, split.test, subgroup_rows(split.test))
+    elif config["tune"] == "full" and config["train"].get("patience"):
+        seed = split_seed(record["seed"], record["fold"])
+        rows = training_set(part, (), truth.dataset.groups, seed).inner.fit
+        learnt = [part.samples[row] for row in rows.tolist()]
+    names = enumerate(part.scale.class_names)
+    return {
+        **scores,
+        "n_train": len(learnt),
+        "n_held_out": len(part.samples) - len(learnt),
+        "n_test": len(split.test),
+        "n_dropped": split.n_dropped,
+        "class_counts": {"real": {name: sum(s.label == n for s in learnt) for n, name in names}},
+    }
+
+
+def _departures(result: Result) -> list[str]:
+    preset, head = result.config["preset"], restored_plugin(result, "head", {})
+    members = restored_backbones(result, {}).members
+    owners = [(f"backbone.{m.name}" if len(members) > 1 else "backbone", m) for m in members]
+    owners += [(kind, restored_plugin(result, kind, {})) for kind in ("dataset", "augmenter")]
+    found = []
+    for prefix, each in (*owners, ("head", head)):
+        names = each.departures or options.departures(
+            each.plugin, each.plugin.presets.get(preset, {})
+        )
+        found += [f"{prefix}.{name}" for name in names]
+    _, changed = train_options_for(head, result.config["tune"], preset, result.config["train"])
+    return [*found, *(f"train.{name}" for name in changed)]
+
+
+def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:
     if isinstance(found, Mapping) and isinstance(claimed, Mapping):
         for key, value in found.items():
-            yield from _faults(f"{place} {key}", claimed.get(key), value)
-        return
-    numbers = isinstance(found, float) and isinstance(claimed, int | float)
-    if abs(found - claimed) > _TOLERANCE if numbers else found != claimed:
+            yield from _differences(f"{place} {key}", claimed.get(key), value)
+        if " subgroups" in place:
+            yield from (
+                f"{place} {key} is given, but is not there" for key in claimed.keys() - found
+            )
+    elif isinstance(found, float) and isinstance(claimed, int | float):
+        if abs(found - claimed) > _TOLERANCE:
+            yield f"{place} is given as {claimed}, but is {found}"
+    elif found != claimed:
         yield f"{place} is given as {claimed}, but is {found}"

@@ -36,6 +36,7 @@ from fbpbench.api.plugin import (
     hookimpl,
     option,
 )
+from fbpbench.api.scaling import feature_scaling, standardise
 from fbpbench.api.training import (
     Context,
     Draw,
@@ -94,8 +95,10 @@ __all__ = [
     "Tune",
     "UserError",
     "Workshop",
+    "feature_scaling",
     "hookimpl",
     "option",
     "require_fit",
     "saved_settings",
+    "standardise",
 ]

@@ -14,6 +14,9 @@ from fbpbench.api.training import Context, Job, Trainer
 if TYPE_CHECKING:
     pass
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 P = TypeVar("P", bound=Plugin)
 
 MODEL_FILE = "model.safetensors"
@@ -36,6 +39,10 @@ class Workshop(Context, Protocol):
 
     def snapshot(self, job: Job, trainer: Trainer, folder: Path, report: Mapping[str, Any]) -> None:
         """Save the product so far, as `train_into` saves the last."""
+
+    def save_sheet(self, images: Tensor, path: Path, columns: int) -> None:
+        """Save uint8 images (N, 3, H, W) side by side as a PNG. The only file that it will
+        replace is an earlier sheet."""
 
 
 class OpenWorkshop(Protocol):

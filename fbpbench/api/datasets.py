@@ -36,8 +36,8 @@ class Sample:
     row: str = ""
     """Where it is listed, for messages: `labels.csv row 7`."""
     synthetic: bool = False
-    copy_of: str | None = None
-    """The id of the training sample that a synthetic one repeats or is made from."""
+    copy_of: str | tuple[str, ...] | None = None
+    """The id of the training sample that a synthetic one is made from, or the ids of several."""
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,14 @@ class Trainer(ABC):
 
 @dataclass(frozen=True)
 class Job:
-    """A model to train once and cache by everything here except `start`."""
+    """A model to train once. It is cached by these fields, and by the code that `start` reaches.
+
+    The values that `start` holds are not hashed, so put every one that matters in `settings`.
+    """
 
     name: str
     version: int
-    """Raise it whenever the same settings would train a different model."""
+    """Any fixed number. Changing it trains the model again."""
     settings: Mapping[str, Any]
     images: Sequence[ImageFile]
     steps: int
@@ -92,11 +95,12 @@ class Context(Protocol):
     def pixels(self, images: Sequence[ImageFile], size: int, method: Interpolation) -> Pixels: ...
 
     def corpus(self, path: Path) -> Sequence[ImageFile]:
-        """The readable images of a folder or zip, less any that the evaluated dataset has."""
+        """The readable images of a folder or zip. Those in the evaluated dataset are removed."""
 
     def auxiliary(self, dataset: str, path: Path | None) -> Data:
-        """Another dataset's official training part, or else all of it, less any image that the
-        evaluated dataset has. Ask for it first in `plan`, so that a result depends on it."""
+        """The training part of another dataset, or all of it if it has no official split. Images
+        that also appear in the evaluated dataset are removed. Call this first in `plan`, so that
+        the run is made again when those data change."""
 
     def load(self, path: Path) -> dict[str, Tensor]:
         """The product that `Workshop.train_into` saved."""
@@ -110,4 +114,5 @@ class Context(Protocol):
     def synthesise(
         self, model: nn.Module, keys: Sequence[Sequence[object]], draw: Draw
     ) -> list[Drawn]:
-        """A PNG for each key, cached by it and the model's weights. Paths stand for contents."""
+        """A PNG for each key. It is cached by the key, the model's weights and the code of `draw`.
+        A path in a key stands for the file's content."""

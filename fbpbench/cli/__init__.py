@@ -53,11 +53,13 @@ class _Commands(click.Group):
 
 
 def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
-    from fbpbench.runner.command_context import Workshop
+    from fbpbench.runner.command_context import CommandContext
+    from fbpbench.storage.cache import using_cache
     from fbpbench.training.team import joining
 
+    click.get_current_context().with_resource(using_cache())
     team, own_device = click.get_current_context().with_resource(joining(device))
-    return Workshop(own_device, precision, exclude, team)
+    return CommandContext(own_device, precision, exclude, team)
 
 
 @click.group(

@@ -43,18 +43,18 @@ def listing_text(record: Mapping[str, Any]) -> str:
 
 
 def show(registry: Registry, name: str) -> str:
-    from fbpbench.config.resolve import plugin_class
-    from fbpbench.config.train_options import FinetuneOptions, preset_options
+    from fbpbench.config.plugins import find_plugin
+    from fbpbench.config.train_options import FinetuneOptions, train_defaults
 
     if name == "train":
-        presets = {preset: preset_options(preset, "full") for preset in get_args(Preset)}
+        presets = {preset: train_defaults(preset, "full") for preset in get_args(Preset)}
         lead = (
             "How the harness trains. The presets apply under --tune full; a head may change them."
         )
         return f"{lead}\n\n{_options('train', FinetuneOptions, presets)}"
     blocks = []
     for offer in registry.named(name):
-        cls = plugin_class(offer)
+        cls = find_plugin(offer.kind, name, registry).cls
         blocks.append(
             f"{offer.kind} {name}, from {offer.package} {offer.version}\n{offer.entry.summary}"
         )

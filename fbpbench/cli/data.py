@@ -23,7 +23,8 @@ def check(
     dataset: str, data_dir: str | None, split_file: str | None, set: Sequence[str], as_json: bool
 ) -> None:
     """Count labels and subgroups, and list bad rows and duplicates. Fails where a run would."""
-    from fbpbench.config.resolve import choose_one, path_of
+    from fbpbench.config.plugins import choose_one
+    from fbpbench.config.request import path_of
     from fbpbench.data.check import as_text, check_dataset
 
     chosen = choose_one("dataset", dataset, "small", set)

@@ -6,7 +6,11 @@ from pathlib import Path
 
 import click
 
+import fbpbench
+from fbpbench.api import UserError
 from fbpbench.cli import shared
+from fbpbench.storage.csvtext import csv_text
+from fbpbench.storage.files import write_bytes
 
 
 @click.command()
@@ -19,16 +23,8 @@ def compare(
     run_a: Path, run_b: Path, metric: str | None, data_dir: str | None, as_json: bool
 ) -> None:
     """Test the difference between two runs."""
-    from fbpbench.analysis import compare
-    from fbpbench.analysis import ground_truth as rated
-    from fbpbench.config import resolve as config
-    from fbpbench.results import read as results
-    from fbpbench.results import significance
-
-    a, b = results.read_result(run_a), results.read_result(run_b)
-    significance.require_comparable(a, b)
-    comparison = compare.compare(a, b, metric, rated.at_hand(a, config.path_of(data_dir)))
-    click.echo(json.dumps(comparison.record(), indent=1) if as_json else comparison.text())
+    comparison = fbpbench.compare(run_a, run_b, metric, data_dir)
+    click.echo(json.dumps(comparison.record(), indent=1) if as_json else str(comparison))
 
 
 @click.command()
@@ -36,13 +32,7 @@ def compare(
 @shared.data_dir_option
 def report(run: Path, data_dir: str | None) -> None:
     """Write report.html, with charts and subgroups, in a run's folder."""
-    from fbpbench.analysis import ground_truth as rated
-    from fbpbench.analysis import report
-    from fbpbench.config import resolve as config
-    from fbpbench.results import read as results
-
-    result = results.read_result(run)
-    click.echo(report.write_report(result, rated.at_hand(result, config.path_of(data_dir))))
+    click.echo(fbpbench.report(run, data_dir))
 
 
 @click.command()
@@ -51,14 +41,7 @@ def report(run: Path, data_dir: str | None) -> None:
 @shared.split_file_option
 def verify(run: Path, data_dir: str | None, split_file: str | None) -> None:
     """Score a run's predictions against your own copy of the dataset."""
-    from fbpbench.analysis import verify
-    from fbpbench.config import resolve as config
-    from fbpbench.results import read as results
-
-    count = verify.verify(
-        results.read_result(run), config.path_of(data_dir), config.path_of(split_file)
-    )
-    click.echo(f"Verified: the splits agree, and {count:,} predictions give the recorded metrics.")
+    click.echo(str(fbpbench.verify(run, data_dir, split_file)))
 
 
 @click.command()
@@ -83,18 +66,20 @@ def predict(
     device: str,
 ) -> None:
     """Score new images with the mean of a run's fitted models, as CSV."""
-    from fbpbench.analysis import predict
-    from fbpbench.results import read as results
-    from fbpbench.storage import csvtext
-    from fbpbench.storage import files as storage
-
-    result, found = results.read_result(run), predict.find_images(images)
-    scores = predict.predict(result, list(found), found, fold, seed, device).averaged()
-    text = csvtext.csv_text([("image", "prediction"), *zip(map(str, found), scores, strict=True)])
+    if out and out.exists() and out.stat().st_size and not _holds_predictions(out):
+        raise UserError(f"{out} exists, and is not a file of predictions. Give another --out.")
+    table = fbpbench.predict(run, images, fold, seed, device)
+    text = csv_text([table.columns, *table.itertuples(index=False)])
+    content = text.encode(errors="backslashreplace")  # a file's name need not be UTF-8
     if out:
-        storage.write_bytes(out, text.encode())
+        write_bytes(out, content)
     else:
-        click.echo(text, nl=False)
+        click.echo(content, nl=False)
+
+
+def _holds_predictions(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline(100).strip() == b"image,prediction"
 
 
 @click.command()
@@ -108,10 +93,5 @@ def evaluate(
     run: Path, dataset: str, data_dir: str | None, set: Sequence[str], device: str, as_json: bool
 ) -> None:
     """Test a run's fitted models on another dataset."""
-    from fbpbench.analysis import cross_dataset as evaluate
-    from fbpbench.config import resolve as config
-    from fbpbench.results import read as results
-
-    result, chosen = results.read_result(run), config.choose_one("dataset", dataset, "small", set)
-    record = evaluate.evaluate(result, chosen, config.path_of(data_dir), device)
-    click.echo(json.dumps(record, indent=1) if as_json else evaluate.describe(result, record))
+    evaluation = fbpbench.evaluate(run, dataset, data_dir, set, device)
+    click.echo(json.dumps(evaluation.record(), indent=1) if as_json else str(evaluation))

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import fbpbench
 from fbpbench.cli import shared
 
 _REAL_DATA = """\
@@ -37,24 +38,28 @@ def run(dry_run: bool, as_json: bool, **options: Any) -> None:
 
     `fbpbench plugins` lists the names, and `fbpbench plugins show NAME` a plugin's options.
     """
-    from tabulate import tabulate
-
-    from fbpbench.config.resolve import Request, resolve
-    from fbpbench.results import summary
-    from fbpbench.runner.dry_run import list_stages
-    from fbpbench.runner.execute import execute
-    from fbpbench.runner.prepare import prepare
-
-    prepared = prepare(resolve(Request(**options)))
     if dry_run:
-        stages = list_stages(prepared)
-        table = tabulate(stages, ("fold", "stage", "size", "status"))
-        listed = [stage._asdict() for stage in stages]
-        plan = {"id": prepared.id, "config": prepared.config_record, "stages": listed}
-        click.echo(json.dumps(plan, indent=1) if as_json else f"{prepared.id}\n\n{table}")
+        click.echo(_planned(options, as_json))
         return
-    result = execute(prepared)
-    click.echo(json.dumps(result.record, indent=1) if as_json else summary.run_table(result))
+    result = fbpbench.run(**options)
+    click.echo(json.dumps(result.record, indent=1) if as_json else str(result))
     click.echo(f"\nSaved in {result.folder}. `fbpbench leaderboard` compares runs.", err=True)
     if result.config["dataset"]["name"] == "demo":
         click.echo(f"\n{_REAL_DATA}", err=True)
+
+
+def _planned(options: dict[str, Any], as_json: bool) -> str:
+    from tabulate import tabulate
+
+    from fbpbench.config.request import Request
+    from fbpbench.config.resolve import resolve
+    from fbpbench.runner.dry_run import Stage, list_stages
+    from fbpbench.runner.prepare import prepare
+
+    experiment = prepare(resolve(Request.of(options)))
+    stages = list_stages(experiment)
+    if not as_json:
+        return f"{experiment.id}\n\n{tabulate(stages, Stage._fields)}"
+    listed = [stage._asdict() for stage in stages]
+    plan = {"id": experiment.id, "config": experiment.config_record, "stages": listed}
+    return json.dumps(plan, indent=1)

@@ -3,14 +3,18 @@
 import os
 from collections.abc import Mapping
 from dataclasses import Field, fields
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import Field as Bounds
 
 from fbpbench.api import UserError
 from fbpbench.errors import unknown
 from fbpbench.storage.files import content_digest
+
+_CONFIG = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
 class Remembered(str):
@@ -41,7 +45,7 @@ def located(path: Path) -> Path:
 def record(options: object) -> dict[str, Any]:
     """The options as JSON. A path is recorded by its last name and its content."""
     return {
-        field.name: _plain(getattr(options, field.name))
+        field.name: plain(getattr(options, field.name))
         for field in _fields(options)
         if not (field.metadata.get("added") and getattr(options, field.name) == field.default)
     }
@@ -54,31 +58,56 @@ def paths(options: object) -> dict[str, str]:
 
 def departures(options: object, preset: Mapping[str, Any]) -> list[str]:
     """The options whose value is not the preset's."""
-    return [
-        field.name
-        for field in _fields(options)
-        if getattr(options, field.name) != preset.get(field.name, field.default)
-    ]
+    changed = []
+    for field in _fields(options):
+        value, usual = getattr(options, field.name), preset.get(field.name, field.default)
+        if value is not usual and not (is_plain(value) and is_plain(usual) and value == usual):
+            changed.append(field.name)
+    return changed
+
+
+def is_plain(value: object) -> bool:
+    """Whether a user could have typed the value after `--set`."""
+    if isinstance(value, tuple | list):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, Real | str | Path)
+
+
+def plain(value: Any) -> Any:
+    """An option's value as JSON. Another Python object is recorded by its name and a hash."""
+    if isinstance(value, Path):
+        return {"file": value.name, "sha256": content_digest(value)}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    if value is None or isinstance(value, int | str):
+        return value
+    if isinstance(value, Real):  # NumPy's numbers too
+        return int(value) if isinstance(value, Integral) else float(value)
+    from fbpbench.storage.provenance.code import code_digest  # imports torch
+
+    return {
+        "object": getattr(value, "__name__", type(value).__name__),
+        "sha256": code_digest(value),
+    }
 
 
 def _fields(options: Any) -> tuple[Field[Any], ...]:
     return fields(options)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Path):
-        return {"file": value.name, "sha256": content_digest(value)}
-    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value
-
-
 def _parse(key: str, value: Any, hint: Any, field: Field[Any]) -> Any:
     parsed = _convert(key, value, hint)
-    least, most = field.metadata.get("least"), field.metadata.get("most")
-    for item in parsed if isinstance(parsed, tuple) else (parsed,):
-        if isinstance(item, int | float) and least is not None and item < least:
-            raise UserError(f"{key} must be at least {least}, not {item}.")
-        if isinstance(item, int | float) and most is not None and item > most:
-            raise UserError(f"{key} must be at most {most}, not {item}.")
+    bounds = Bounds(ge=field.metadata.get("least"), le=field.metadata.get("most"))
+    numbers = [
+        n for n in (parsed if isinstance(parsed, tuple) else [parsed]) if isinstance(n, Real)
+    ]
+    try:
+        TypeAdapter(list[Annotated[float, bounds]]).validate_python(numbers)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        side = "least" if fault["type"] == "greater_than_equal" else "most"
+        limit = field.metadata.get(side)
+        raise UserError(f"{key} must be at {side} {limit}, not {fault['input']}.") from error
     if isinstance(parsed, Path) and not isinstance(value, Remembered):
         parsed = located(parsed)
         if not parsed.exists():
@@ -87,7 +116,7 @@ def _parse(key: str, value: Any, hint: Any, field: Field[Any]) -> Any:
 
 
 def _convert(key: str, value: Any, hint: Any) -> Any:
-    adapter: TypeAdapter[Any] = TypeAdapter(hint, config=ConfigDict(allow_inf_nan=False))
+    adapter: TypeAdapter[Any] = TypeAdapter(hint, config=_CONFIG)
     readings = [value, [value]] if isinstance(value, int | float) else [value]
     if isinstance(value, str):
         if value.lower() in ("none", "null") and type(None) in get_args(hint):

@@ -1,6 +1,5 @@
 """The `train` options: how the harness trains a head, alone or with its backbone."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,16 +12,18 @@ class TrainOptions:
     """The one `train` option that applies to every run."""
 
     precision: Literal["auto", "fp32", "bf16"] = option(
-        "auto", "Of backbones and generators; auto is bf16 where the hardware has it."
+        "auto", "The precision of backbones and generators. auto is bf16 where it is native."
     )
 
 
 @dataclass(frozen=True)
 class LoopOptions(TrainOptions):
+    """The options of the training loop, which apply to a trainable head."""
+
     optimiser: Literal["adamw", "sgd"] = option("adamw", "SGD has momentum 0.9.")
     lr: float = option(1e-3, "The head's learning rate.", least=0)
-    weight_decay: float = option(0.01, "On matrices, not on biases or norms.", least=0)
-    schedule: Literal["constant", "cosine"] = option("constant", "Of the learning rates.")
+    weight_decay: float = option(0.01, "It applies to matrices, not to biases or norms.", least=0)
+    schedule: Literal["constant", "cosine"] = option("constant", "How the learning rates change.")
     epochs: int = option(100, "At most this many passes over the training part.", least=1)
     batch_size: int = option(128, "Samples in a step.", least=2)
     patience: int | None = option(
@@ -31,12 +32,11 @@ class LoopOptions(TrainOptions):
     average: bool = option(True, "Validate and keep a moving average of the weights.")
     scale_inputs: bool = option(True, "Standardise the features before the head.")
 
-    def rate_factor(self, progress: float) -> float:
-        return 1 if self.schedule == "constant" else (1 + math.cos(math.pi * progress)) / 2
-
 
 @dataclass(frozen=True)
 class FinetuneOptions(LoopOptions):
+    """The options under `--tune full`."""
+
     backbone_lr: float | None = option(None, "The backbone's rate; none means lr.", least=0)
 
 
@@ -48,6 +48,6 @@ _FULL_PRESETS: Mapping[Preset, Mapping[str, Any]] = {
 }
 
 
-def preset_options(preset: Preset, tune: Tune) -> Mapping[str, Any]:
+def train_defaults(preset: Preset, tune: Tune) -> Mapping[str, Any]:
     # A frozen head takes seconds, so no preset shortens it.
     return _FULL_PRESETS[preset] if tune == "full" else {}

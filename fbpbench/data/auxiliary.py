@@ -1,6 +1,6 @@
-"""A second dataset for an augmenter to draw on, less all that the evaluated one has."""
+"""A second dataset for an augmenter to draw on. Images of the evaluated dataset are removed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,12 +16,17 @@ from fbpbench.storage.files import digest
 class Auxiliary:
     data: Data
     digest: str
-    """Of its images and labels."""
+    """A hash of its images and labels."""
+    file_digests: Mapping[Path, str]
+    signatures: Sequence[bytes]
     n_left_out: int
 
     def record(self) -> dict[str, int]:
-        counts = len(self.data.samples), len(self.data.problems), self.n_left_out
-        return dict(zip(("n_images", "n_skipped", "n_left_out"), counts, strict=True))
+        return {
+            "n_images": len(self.data.samples),
+            "n_skipped": len(self.data.problems),
+            "n_left_out": self.n_left_out,
+        }
 
 
 def read_auxiliary(
@@ -53,4 +58,6 @@ def read_auxiliary(
     rows = [(s.id, checked.digests[s.id], s.score, s.label) for s in kept]
     skipped = [problem for problem in checked.data.problems if problem.image not in checked.digests]
     data = replace(checked.data, samples=kept, problems=skipped)
-    return Auxiliary(data, digest(rows, repr(data.scale)), left_out)
+    files = {sample.image: checked.digests[sample.id] for sample in kept}
+    signatures = [checked.signatures[sample.id] for sample in kept]
+    return Auxiliary(data, digest(rows, repr(data.scale)), files, signatures, left_out)

@@ -1,4 +1,4 @@
-"""Unlabelled images in a folder or a zip, less those that must not be trained on."""
+"""Unlabelled images in a folder or a zip. Images that must not be trained on are removed."""
 
 import zipfile
 from collections.abc import Sequence
@@ -24,8 +24,11 @@ class Corpus:
     n_left_out: int
 
     def record(self) -> dict[str, int]:
-        counts = len(self.images), self.n_unreadable, self.n_left_out
-        return dict(zip(("n_images", "n_unreadable", "n_left_out"), counts, strict=True))
+        return {
+            "n_images": len(self.images),
+            "n_unreadable": self.n_unreadable,
+            "n_left_out": self.n_left_out,
+        }
 
 
 def read_corpus(path: Path, guarded: Sequence[bytes], cache: Cache) -> Corpus:
@@ -57,15 +60,26 @@ def read_corpus(path: Path, guarded: Sequence[bytes], cache: Cache) -> Corpus:
 
 def image_files(path: Path) -> list[ImageFile]:
     """The images at any depth of a folder or a zip. A zip is read in place."""
-    if path.is_dir():
-        return [file for file in walk(path) if file.suffix.lower() in IMAGE_SUFFIXES]
+    files = walk(path) if path.is_dir() else _members(path)
+    if others := [str(file) for file in files if not _is_image(file)]:
+        progress.note(
+            f"Skipping {len(others)} files of {path} that are not {images.FORMAT_NAMES} images:"
+            f"{indented_list(others, 5)}"
+        )
+    return list(filter(_is_image, files))
+
+
+def _is_image(file: ImageFile) -> bool:
+    return file.name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _members(path: Path) -> Sequence[ImageFile]:
     try:
         root = zipfile.Path(path).root
     except zipfile.BadZipFile as error:
         raise UserError(f"{path} is neither a folder nor a readable zip: {error}.") from error
-    names = ((member.filename, PureWindowsPath(member.filename)) for member in root.infolist())
     return [
-        zipfile.Path(root, name)
-        for name, place in names
-        if place.suffix.lower() in IMAGE_SUFFIXES and all(map(is_content, place.parts))
+        zipfile.Path(root, member.filename)
+        for member in root.infolist()
+        if not member.is_dir() and all(map(is_content, PureWindowsPath(member.filename).parts))
     ]

@@ -10,12 +10,11 @@ import torch
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
-from fbpbench import progress
 from fbpbench.api import ImageFile
 from fbpbench.data import images
-from fbpbench.storage.cache import Cache, locked
-from fbpbench.storage.files import digest
-from fbpbench.storage.shards import RowStore
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.provenance.code import code_digest
+from fbpbench.storage.shards import Rows, Shards
 
 # Of 256 bits. In SCUT-FBP5500, whose faces are all framed alike, two crops of one photograph
 # differ by 14 bits or more, and two people by 40 or more.
@@ -28,36 +27,26 @@ def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes]
 
     A signature is 32 bytes of SHA-256 over the pixels, then 32 bytes of perceptual hash.
     """
-    store = RowStore(cache.path("signatures", digest("phash-256", images.VERSION)))
+    store = Shards(cache.path("signatures", code_digest(_signature)))
     unreadable: dict[str, str] = {}
-    if missing := store.missing(files):
-        with locked(store.folder / f".{digest(sorted(files))[:16]}.lock", "these images"):
-            unreadable = _add({key: files[key] for key in store.missing(missing)}, store)
+
+    def compute(keys: Sequence[str]) -> Iterator[Rows]:
+        outcomes = images.ahead(_signature, (images.Pinned(files[key], key) for key in keys))
+        for key, outcome in zip(keys, outcomes, strict=True):
+            if isinstance(outcome, str):
+                unreadable[key] = outcome
+            else:
+                yield [key], outcome[None]
+
+    store.fill(files, compute, "Checking images")
     readable = [key for key in files if key not in unreadable]
     signatures = from_rows(store.rows(readable)) if readable else []
     return dict(zip(readable, signatures, strict=True)), unreadable
 
 
-def _add(files: Mapping[str, ImageFile], store: RowStore) -> dict[str, str]:
-    unreadable = {}
-    with progress.bar("Checking images", len(files)) as advance:
-        for shard in images.chunks(list(files), 1024):
-            signed = {}
-            outcomes = images.ahead(_signature, (files[key] for key in shard))
-            for key, outcome in zip(shard, outcomes, strict=True):
-                if isinstance(outcome, str):
-                    unreadable[key] = outcome
-                else:
-                    signed[key] = outcome
-                advance(1)
-            if signed:
-                store.add(list(signed), torch.stack(list(signed.values())))
-    return unreadable
-
-
-def _signature(path: ImageFile) -> Tensor | str:
+def _signature(file: images.Pinned) -> Tensor | str:
     try:
-        image = images.decode(path)
+        image = images.decode(file)
     except images.UnreadableImage as error:
         return error.reason
     pixels = hashlib.sha256(image.tobytes())

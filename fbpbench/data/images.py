@@ -1,11 +1,14 @@
 """Decodes images to upright 8-bit RGB, in threads."""
 
+import hashlib
+import io
 import warnings
 import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -14,10 +17,11 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from fbpbench.api import ImageFile, Interpolation, Preprocess, UserError
+from fbpbench.storage.files import read_bytes
 
-VERSION = 1  # raise it when the same file would decode to other pixels
 MAX_PIXELS = 210_000_000  # just above the largest phone cameras
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+FORMAT_NAMES = "JPEG, PNG, WebP, BMP or TIFF"
 READ_ERRORS = (
     OSError,
     SyntaxError,
@@ -42,9 +46,22 @@ class UnreadableImage(UserError):
         self.reason = reason
 
 
-def decode(path: ImageFile) -> Image.Image:
+@dataclass(frozen=True, slots=True)
+class Pinned:
+    """An image file with the hash that it had when it was checked. What is computed from it is
+    cached under that hash, so a file that has changed since then must not be read."""
+
+    file: ImageFile
+    digest: str
+
+
+def decode(source: ImageFile | Pinned) -> Image.Image:
+    path = source.file if isinstance(source, Pinned) else source
     try:
-        with path.open("rb") as stream, Image.open(stream, formats=_FORMATS) as file:
+        content = read_bytes(path)
+        if isinstance(source, Pinned) and hashlib.sha256(content).hexdigest() != source.digest:
+            raise UserError(f"{path} changed while it was in use. Give the command again.")
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image = ImageOps.exif_transpose(file)
@@ -52,10 +69,16 @@ def decode(path: ImageFile) -> Image.Image:
         reason = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels"
         raise UnreadableImage(path, reason) from error
     except UnidentifiedImageError as error:
-        raise UnreadableImage(path, "it is not a JPEG, PNG, WebP, BMP or TIFF image") from error
+        raise UnreadableImage(path, f"it is not a {FORMAT_NAMES} image of 8 or 16 bits") from error
     except READ_ERRORS as error:
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+    if image.mode in ("F", "I"):
+        raise UnreadableImage(
+            path,
+            "its pixels are floating-point, signed or 32-bit numbers, which do not say what value "
+            "is white; save it with 8 or 16 bits",
+        )
+    if image.mode.startswith("I;16"):  # `convert` would clip it to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -63,24 +86,23 @@ def decode(path: ImageFile) -> Image.Image:
 
 
 def batches(
-    groups: Iterable[Sequence[ImageFile]], size: int, interpolation: Interpolation
+    groups: Iterable[Sequence[ImageFile | Pinned]], size: int, interpolation: Interpolation
 ) -> Iterator[Tensor]:
     """uint8 (N, 3, size, size) for each group of files, decoded ahead of the consumer."""
     resampling = Image.Resampling[interpolation.upper()]
 
-    def load(paths: Sequence[ImageFile]) -> Tensor:
-        arrays = [np.asarray(decode(path).resize((size, size), resampling)) for path in paths]
+    def load(files: Sequence[ImageFile | Pinned]) -> Tensor:
+        arrays = [np.asarray(decode(file).resize((size, size), resampling)) for file in files]
         return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2)
 
     return ahead(load, groups)
 
 
 def normalise(pixels: Tensor, preprocess: Preprocess) -> Tensor:
-    mean, std = (
-        torch.tensor(values, device=pixels.device).view(3, 1, 1)
-        for values in (preprocess.mean, preprocess.std)
-    )
-    return (pixels / 255 - mean) / std
+    from torchvision.transforms.functional import normalize  # slow to import
+
+    scaled: Tensor = normalize(pixels / 255, preprocess.mean, preprocess.std, inplace=True)
+    return scaled
 
 
 def chunks(items: Sequence[A], size: int) -> list[Sequence[A]]:

@@ -1,6 +1,5 @@
 """Sorts results into tables, ranks them, and decides which tests to make."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +7,9 @@ from pathlib import Path
 
 from fbpbench.api import UserError
 from fbpbench.results import summary
-from fbpbench.results.read import Result, unit
+from fbpbench.results.ids import slug
+from fbpbench.results.means import unit
+from fbpbench.results.result import Result
 from fbpbench.results.significance import ALPHA, Paired, holm, paired
 from fbpbench.storage.files import digest
 
@@ -20,6 +21,8 @@ class Row:
     label: str
     against_best: Paired | None
     """None for the best row itself."""
+    other_images: bool
+    """True if its image files are not those that most of the table's runs were made on."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Planned:
 class Board:
     rows: Sequence[Row]
     planned: Sequence[Planned]
+    baseline: str | None
+    """The id of the run that the other rows are tested against."""
 
     @property
     def best(self) -> Result:
@@ -64,8 +69,7 @@ class Board:
     @property
     def stem(self) -> str:
         dataset, task, fingerprint = self.best.table
-        words = dataset, task, self.protocol.replace(":", "to"), fingerprint[:8]
-        return "_".join(re.sub(r"[^a-z0-9]+", "-", word.lower()) for word in words)
+        return slug(dataset, task, self.protocol, fingerprint[:8])
 
 
 def boards(results: Sequence[Result], baselines: Sequence[str] = ()) -> list[Board]:
@@ -96,12 +100,15 @@ def _board(results: Sequence[Result], baseline: Result | None) -> Board:
 
     ranked, rows = sorted(results, key=standing), {}
     uses = Counter((summary.label(result), summary.setting(result)) for result in ranked)
+    usual = _on_commonest_images(ranked)
     for rank, result in enumerate(ranked, 1):
         label = summary.label(result)
         if uses[label, summary.setting(result)] > 1:
             label += f" (run {result.id[-8:]})"
+        if other_images := not result.same_images(usual):
+            label += " (other images)"
         test = paired(result, ranked[0], metric) if rank > 1 else None
-        rows[result.id] = Row(rank, result, label, test)
+        rows[result.id] = Row(rank, result, label, test, other_images)
 
     plain = defaultdict(list)
     for result in results:
@@ -124,12 +131,24 @@ def _board(results: Sequence[Result], baseline: Result | None) -> Board:
     tested = {n: p for n, entry in enumerate(planned) if (p := entry.test.p_corrected) is not None}
     for index, adjusted in zip(tested, holm(list(tested.values())), strict=True):
         planned[index] = replace(planned[index], p_holm=adjusted)
-    return Board(list(rows.values()), planned)
+    return Board(list(rows.values()), planned, baseline.id if baseline else None)
+
+
+def _on_commonest_images(results: Sequence[Result]) -> Result:
+    def images(result: Result) -> tuple[str, str | None]:
+        return result.record["data"]["images"], result.record["data"].get("images_by_name")
+
+    counts = Counter(map(images, results))
+    return max(results, key=lambda result: counts[images(result)])
 
 
 def _method(result: Result) -> str:
-    """What a run shares with its twin: all but the augmenter, down to the code and the images."""
+    """What a run shares with its twin, the same run without the augmenter: the options, the code
+    of the backbone, the head and the training, the hardware, and the images."""
     config, stamp = result.config, result.record["stamp"]
-    settings = [config[key] for key in ("backbone", "head", "train", "tune", "preset")]
-    code = [stamp.get(key) for key in ("backbone", "weights", "head")]
-    return digest(settings, code, result.record["data"]["images"])
+    settings = [result.options(kind) for kind in ("backbone", "head", "train")]
+    code = [stamp.get(key) for key in ("backbone", "weights", "head", "harness")]
+    machines = (split.get("hardware", {}) for split in result.splits)
+    hardware = sorted({f"{used.get('device')} {used.get('precision')}" for used in machines})
+    images = result.record["data"]["images"]
+    return digest(settings, config["tune"], config["preset"], code, hardware, images)

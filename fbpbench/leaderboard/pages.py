@@ -3,12 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from string import ascii_lowercase
 
 from fbpbench.leaderboard.boards import Board, Row
 from fbpbench.results import subgroups
-from fbpbench.results.read import Result
+from fbpbench.results.result import Result
 from fbpbench.results.significance import ALPHA
-from fbpbench.results.summary import figure, mean_and_sd, millions, p_value, setting, signed, span
+from fbpbench.results.summary import (
+    figure,
+    mean_and_sd,
+    millions,
+    p_value,
+    setting,
+    signed,
+    span,
+    split_words,
+)
 
 _FOLDS = (
     "p is a two-sided paired t-test over the folds. Corrected p and the 95% interval add Nadeau "
@@ -35,12 +45,10 @@ def title(board: Board) -> str:
 
 
 def preamble(board: Board) -> str:
-    records = [row.result.record["data"] for row in board.rows]
-    source = max(record["split_source"] for record in records)
-    split = {"official": "the official split", "generated": "a generated split"}
-    text = f"{records[0]['n_samples']:,} images, {split.get(source, 'a split from a file')}, "
-    text += f"fingerprint {board.best.record['fingerprint']}. {records[0]['credit']}"
-    if crossing := records[0]["near_identical_pairs_across_splits"]:
+    data, source = board.best.record["data"], max(row.result.split_source for row in board.rows)
+    text = f"{board.best.n_images:,} images, {split_words(source)}, "
+    text += f"fingerprint {board.best.record['fingerprint']}. {data['credit']}"
+    if crossing := data["near_identical_pairs_across_splits"]:
         text += f" Pairs of near-identical images that cross the split: {crossing}."
     return text.strip()
 
@@ -80,7 +88,17 @@ def _ranking(board: Board) -> Table:
         f"Mean ± standard deviation over the {over}. Rank alone proves nothing: the tests follow. "
         "Only the preset paper, with no departure, is a published recipe."
     )
-    if any(row.result.metrics[board.best.primary]["mean"] is None for row in board.rows):
+    if any(row.other_images for row in board.rows):
+        note += (
+            " A row marked (other images) was made on different image files with the same names "
+            "and labels. It is not tested against the rows that were not."
+        )
+    if any(row.result.record.get("pooled") for row in board.rows):
+        note += (
+            " A test part has fewer than 10 images, so a score without a deviation is that of all "
+            "the test images together, and has no test."
+        )
+    elif any(row.result.metrics[board.best.primary]["mean"] is None for row in board.rows):
         note += " A correlation is undefined where the predictions are constant."
     return Table("Results", ["#", "Method", "Preset, departures", *headings.values()], rows, note)
 
@@ -90,7 +108,7 @@ def _planned(board: Board) -> Table:
     for entry in board.planned:
         test, against = entry.test, f"#{entry.against.rank} ({entry.role})"
         cells = [_name(entry.row), against, signed(test.difference), span(test.interval)]
-        corrected = [p_value(test.p_corrected), p_value(entry.p_holm)] * board.over_folds
+        corrected = [p_value(test.p_corrected), p_value(entry.p_holm)] if board.over_folds else []
         rows.append([*cells, p_value(test.p), *corrected, entry.verdict])
     note = _SEEDS
     if board.over_folds:
@@ -98,18 +116,16 @@ def _planned(board: Board) -> Table:
             f"{_FOLDS} A row is called better or worse where its corrected p, after Holm's "
             "adjustment over this table, is under 0.05."
         )
-    used = (entry.row.result for entry in board.planned)
-    if any(
-        r.splits[0]["augmenter"].get("training") or r.config["augmenter"].get("checkpoint")
-        for r in used
-    ):
+    if any(entry.row.result.has_generator for entry in board.planned):
         note += " One generator serves all of a split's seeds, so its own variance is not covered."
     compared = {entry.row.rank for entry in board.planned if entry.role != "baseline"}
     for row in (r for r in board.rows if expansion(r.result) and r.rank not in compared):
-        cells = [_name(row), "", *[""] * (3 + 2 * board.over_folds)]
-        rows.append([*cells, "no run without the augmenter, with the same options and code"])
+        cells = [_name(row), *[""] * (6 if board.over_folds else 4)]
+        rows.append(
+            [*cells, "no run without the augmenter, with the same options, code and hardware"]
+        )
     headers = ["Row", "Against", _difference(board), "95% interval", "p"]
-    corrected = ["Corrected p", "Holm"] * board.over_folds
+    corrected = ["Corrected p", "Holm"] if board.over_folds else []
     return Table("Planned comparisons", [*headers, *corrected, "Verdict"], rows, note)
 
 
@@ -134,13 +150,19 @@ def _against_best(board: Board) -> Table:
 def _details(board: Board) -> Table:
     best, rows = board.best, []
     augmented = any(expansion(row.result) for row in board.rows)
+    caveats = dict.fromkeys(text for row in board.rows for text in row.result.validation_caveats)
+    marks = {text: f"({letter})" for text, letter in zip(caveats, ascii_lowercase, strict=False)}
     for row in board.rows:
         result, backbone = row.result, row.result.record["backbone"]
         group, grown = subgroups.worst(result), expansion(result) or (0, 1)
+        score = figure(validation(result)) if result.validation else "none held out"
         cells = [str(row.rank), backbone["trained_on"], millions(backbone["parameters"])]
-        cells.append(figure(validation(result)) if result.record["validation"] else "none held out")
+        cells.append(
+            " ".join([score, *(marks.get(text, "") for text in result.validation_caveats)])
+        )
         cells.append(f"{group.value} (n = {group.n:,}): {figure(group.score)}" if group else "")
-        cells += [f"{share:.1%}" for share in grown] * augmented
+        if augmented:
+            cells += [f"{share:.1%}" for share in grown]
         rows.append([*cells, str(result.config["seeds"]), result.id[-8:]])
     headers = ["#", "Pre-trained on", "Parameters", f"Validation {best.headings[best.primary]}"]
     headers += [f"Worst subgroup: {best.headings[subgroups.metric_of(best)]}"]
@@ -148,8 +170,12 @@ def _details(board: Board) -> Table:
         "Parameters are the backbone's. Validation is on a seventh of each training part: choose "
         "between recipes by it, not by the test scores. Run is the end of the result folder's name."
     )
-    note += " ER and EP are the expansion ratio and the training part's new size." * augmented
-    return Table("Details", [*headers, *["ER", "EP"] * augmented, "Seeds", "Run"], rows, note)
+    for text, mark in marks.items():
+        note += f" {mark} This validation score may be too high, because {text}."
+    if augmented:
+        headers += ["ER", "EP"]
+        note += " ER and EP are the expansion ratio and the training part's new size."
+    return Table("Details", [*headers, "Seeds", "Run"], rows, note)
 
 
 def _name(row: Row) -> str:

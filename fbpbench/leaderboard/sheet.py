@@ -16,10 +16,14 @@ SUFFIXES = (".csv",)
 def files(boards: Sequence[Board]) -> dict[str, str]:
     found = {}
     for board in boards:
-        planned = {(entry.row.rank, entry.role): entry for entry in board.planned}
-        rows = [_cells(row, planned) for row in board.rows]
-        found[f"{board.stem}.csv"] = csv_text([rows[0], *(map(_rounded, r.values()) for r in rows)])
+        cells = rows(board)
+        found[f"{board.stem}.csv"] = csv_text([cells[0], *(row.values() for row in cells)])
     return found
+
+
+def rows(board: Board) -> list[dict[str, Any]]:
+    planned = {(entry.row.rank, entry.role): entry for entry in board.planned}
+    return [{k: _rounded(v) for k, v in _cells(row, planned).items()} for row in board.rows]
 
 
 def _cells(row: Row, planned: dict[tuple[int, str], Planned]) -> dict[str, Any]:
@@ -32,10 +36,9 @@ def _cells(row: Row, planned: dict[tuple[int, str], Planned]) -> dict[str, Any]:
         "preset": result.config["preset"],
         "departures": "; ".join(summary.departures(result)),
         "seeds": result.config["seeds"],
-        **{key: result.record["backbone"][key] for key in ("trained_on", "parameters")},
-        **{
-            f"{m}_{key}": result.metrics[m][key] for m in result.headings for key in ("mean", "std")
-        },
+        "trained_on": result.record["backbone"]["trained_on"],
+        "parameters": result.record["backbone"]["parameters"],
+        **{f"{m}_{key}": v for m in result.headings for key, v in result.metrics[m].items()},
         f"validation_{result.primary}": pages.validation(result),
         "worst_subgroup": group and group.value,
         f"worst_subgroup_{subgroups.metric_of(result)}": group and group.score,
@@ -48,7 +51,7 @@ def _cells(row: Row, planned: dict[tuple[int, str], Planned]) -> dict[str, Any]:
         cells[name] = entry and entry.against.result.id
         cells |= _test(name, entry.test if entry else None)
         cells |= {f"{name}_{key}": entry and getattr(entry, key) for key in ("p_holm", "verdict")}
-    return cells
+    return cells | {"validation_caveat": "; ".join(result.validation_caveats) or None}
 
 
 def _test(name: str, test: Paired | None) -> dict[str, Any]:

@@ -1,20 +1,15 @@
-"""A paired bootstrap over test images and seeds. Shapes: R resamples, N images, S seeds.
-
-A resample is a row of weights, so that one matrix product scores thousands of them.
-"""
+"""A paired bootstrap over test images and seeds. Shapes: R resamples, N images, S seeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
+from fbpbench.results.metrics import Array, weighted
 from fbpbench.results.significance import ALPHA
 
 RESAMPLES, _AT_ONCE = 2000, 100
-
-Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -57,30 +52,6 @@ def bootstrap(parts: Sequence[TestPart], metric: str) -> Bootstrap:
     return Bootstrap(len(drawn), (float(low), float(high)), p)
 
 
-def weighted(metric: str, predicted: Array, rated: Array, weights: Array) -> Array:
-    """The metric (R,) under each row of weights (R, N), which add up to one."""
-    if metric in ("mae", "accuracy"):
-        return weights @ (abs(predicted - rated) if metric == "mae" else predicted == rated)
-    if metric == "rmse":
-        return np.sqrt(weights @ (predicted - rated) ** 2)
-    if metric == "pcc":
-        return _correlation(predicted, rated, weights)
-    if metric == "srcc":
-        return _correlation(_ranks(predicted, weights), _ranks(rated, weights), weights)
-    classes = np.union1d(predicted, rated)
-    said, are = predicted[:, None] == classes, rated[:, None] == classes
-    hits, n_said, n_are = weights @ (said & are), weights @ said, weights @ are
-
-    def macro(tops: Array, bottoms: Array) -> Array:
-        shares = np.divide(tops, bottoms, out=np.zeros_like(tops), where=bottoms > 0)
-        return np.asarray(shares.sum(1) / (n_said + n_are > 0).sum(1))
-
-    if metric == "macro_f1":
-        return macro(2 * hits, n_said + n_are)
-    precision, recall = macro(hits, n_said), macro(hits, n_are)
-    return 2 * precision * recall / np.maximum(precision + recall, 1e-12)
-
-
 def _differences(parts: Sequence[TestPart], metric: str, random: np.random.RandomState) -> Array:
     def draw(count: int) -> Array:
         return random.multinomial(count, np.full(count, 1 / count), _AT_ONCE) / count
@@ -96,18 +67,3 @@ def _differences(parts: Sequence[TestPart], metric: str, random: np.random.Rando
         ]
         by_fold.append((np.stack(by_seed, 1) * seeds).sum(1))
     return np.asarray(np.mean(by_fold, 0))
-
-
-def _correlation(x: Array, y: Array, weights: Array) -> Array:
-    x, y = (values - (weights * values).sum(1, keepdims=True) for values in (x, y))
-    xy, xx, yy = ((weights * first * second).sum(1) for first, second in ((x, y), (x, x), (y, y)))
-    varies = (xx > 1e-20) & (yy > 1e-20)
-    return np.asarray(np.divide(xy, np.sqrt(xx * yy), out=np.full(len(xy), np.nan), where=varies))
-
-
-def _ranks(values: Array, weights: Array) -> Array:
-    """Mid-ranks (R, N) among the resampled images."""
-    order = values.argsort()
-    below = np.pad(weights[:, order].cumsum(1), ((0, 0), (1, 0)))
-    first, last = (np.searchsorted(values[order], values, side) for side in ("left", "right"))
-    return np.asarray((below[:, first] + below[:, last]) / 2)

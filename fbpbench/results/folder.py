@@ -1,37 +1,81 @@
-"""Changes to a run's folder as a whole. `result.json` is always written last."""
+"""A run's folder holds versions of one run, each made with its own code, weights or hardware.
+
+The current version lies at the top, half-done ones under `unfinished`, and earlier ones under
+`superseded`. A version takes the top only when it is whole, and no version is ever deleted.
+"""
 
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 from fbpbench import progress
 from fbpbench.api import UserError
-from fbpbench.results.read import PREDICTIONS, REPORT, RESULT, DamagedResult, Result, read_result
+from fbpbench.results.read import SUPERSEDED, UNFINISHED, read_result
+from fbpbench.results.result import Result
+from fbpbench.results.schema import MODELS, PREDICTIONS, REPORT, RESULT, Record
 from fbpbench.storage.cache import locked
-from fbpbench.storage.files import write_bytes, write_json
-from fbpbench.storage.stamp import Stamp
+from fbpbench.storage.files import (
+    checksums,
+    content_digest,
+    digest,
+    read_json,
+    write_bytes,
+    write_json,
+)
+from fbpbench.storage.provenance.stamp import Stamp
 
 _IGNORED = b"/.*\n/models/\n/unfinished/\n/superseded/\n/report.html\n"
+_CHECKSUMS = ".checksums.json"
+_INCOMING, _OUTGOING = Path(UNFINISHED, "incoming"), Path(UNFINISHED, "outgoing")
 
 
 @contextmanager
-def taken(run: Path) -> Iterator[None]:
+def locked_run(run: Path) -> Iterator[None]:
+    """Keep other processes out of the run's folder."""
     with locked(run / ".lock", "this run"):
-        write_bytes(run / ".gitignore", _IGNORED)
+        if not (run / ".gitignore").exists():
+            write_bytes(run / ".gitignore", _IGNORED)
+        _complete_swap(run)
         yield
 
 
-def finished_stamp(run: Path) -> Stamp | None:
-    if (run / RESULT).exists() and (run / PREDICTIONS).exists():
-        with suppress(DamagedResult):
-            return dict(read_result(run).record["stamp"])
+def versions(run: Path) -> list[Path]:
+    """The folder of each version, the current one first."""
+    return [run, *sorted(run.glob(f"{SUPERSEDED}/*/")), *sorted(run.glob(f"{UNFINISHED}/*/"))]
+
+
+def new_version(run: Path) -> Path:
+    return run / UNFINISHED / uuid4().hex[:8]
+
+
+def seal(version: Path, record: Record) -> None:
+    """Finish a version whose predictions and models are written."""
+    write_json(version / MODELS / _CHECKSUMS, _checksums(version, record))
+    write_json(version / RESULT, record)
+
+
+def whole_stamp(version: Path) -> Stamp | None:
+    """The version's stamp, if it is finished and none of its files is lost or damaged."""
+    with suppress(UserError, FileNotFoundError):
+        if expected := read_json(version / MODELS / _CHECKSUMS):
+            record = read_result(version).record
+            return record["stamp"] if expected == _checksums(version, record) else None
     return None
 
 
-def named(run: Path, name: str | None) -> Result:
-    """A finished run, under a new name if one is given."""
+def make_current(run: Path, version: Path) -> None:
+    """Move a whole version to the top. What was there goes under `superseded`."""
+    if version != run:
+        (run / _OUTGOING).mkdir(parents=True, exist_ok=True)
+        version.rename(run / _INCOMING)
+        _complete_swap(run)
+
+
+def renamed(run: Path, name: str | None) -> Result:
+    """The run's result, under a new name if one is given."""
     result = read_result(run)
     if name is None or name == result.record["name"]:
         return result
@@ -39,27 +83,51 @@ def named(run: Path, name: str | None) -> Result:
     return read_result(run)
 
 
-def set_aside(run: Path) -> None:
-    """A finished run moves under `superseded`. Half a run is of no use, and is deleted."""
-    (run / "unfinished").mkdir(exist_ok=True)  # so that a kill here leaves an unfinished run
-    if (run / RESULT).exists():
-        earlier = len(list(run.glob("superseded/*")))
-        home = run / "superseded" / f"{earlier + 1}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
-        home.mkdir(parents=True)
-        for name in (RESULT, PREDICTIONS, REPORT, "models"):
-            with suppress(FileNotFoundError):
-                (run / name).rename(home / name)
-        progress.note(f"The earlier result is kept in {home}.")
-    for stale in (*(run / "unfinished").iterdir(), *run.glob("models/*")):
-        stale.unlink()
+def files_of(run: Path) -> dict[str, bytes]:
+    """The current version, for `receive` on another machine."""
+    paths = [*(run / MODELS).iterdir(), run / PREDICTIONS, run / RESULT]
+    return {path.relative_to(run).as_posix(): path.read_bytes() for path in paths}
 
 
 def receive(run: Path, files: Mapping[str, bytes]) -> None:
-    """Put a run that another machine made in place."""
-    if odd := [name for name in files if not (run / name).resolve().is_relative_to(run.resolve())]:
-        raise UserError(f"A worker sent {odd[0]!r}, which is outside the run's folder.")
-    with taken(run):
-        set_aside(run)
-        for name in sorted(files, key=lambda name: name == RESULT):
-            write_bytes(run / name, files[name])
-        shutil.rmtree(run / "unfinished")
+    version = new_version(run)
+    for name in files:
+        if not (version / name).resolve().is_relative_to(version.resolve()):
+            raise UserError(f"A worker sent {name!r}, which is outside the run's folder.")
+    with locked_run(run):
+        for name, content in files.items():
+            write_bytes(version / name, content)
+        make_current(run, version)
+
+
+def _checksums(version: Path, record: Record) -> dict[str, str]:
+    return checksums(version / MODELS) | {
+        PREDICTIONS: content_digest(version / PREDICTIONS),
+        RESULT: digest({**record, "name": None}),
+    }
+
+
+def _complete_swap(run: Path) -> None:
+    """Every step is one rename, so a swap that was killed goes on from where it stopped."""
+    incoming, outgoing = run / _INCOMING, run / _OUTGOING
+    if not incoming.exists():
+        return
+    if outgoing.exists():
+        _move(run, outgoing, RESULT, PREDICTIONS, REPORT, MODELS)
+        if any(outgoing.iterdir()):
+            home = run / SUPERSEDED / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"
+            home.parent.mkdir(exist_ok=True)
+            outgoing.rename(home)
+            progress.note(f"The earlier result is kept in {home}.")
+        else:
+            outgoing.rmdir()
+    _move(incoming, run, MODELS, REPORT, PREDICTIONS, RESULT)
+    shutil.rmtree(incoming)  # only the training checkpoints of finished splits can be left
+    with suppress(OSError):  # it holds other half-done versions
+        (run / UNFINISHED).rmdir()
+
+
+def _move(source: Path, target: Path, *names: str) -> None:
+    for name in names:
+        with suppress(FileNotFoundError):
+            (source / name).rename(target / name)

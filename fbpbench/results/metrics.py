@@ -1,90 +1,60 @@
-"""Scores predictions against labels. An undefined metric is None."""
+"""The metrics. Shapes: N images, R weightings.
 
-import math
-from collections.abc import Sequence
-from typing import Any
+Each takes a weight for every image. A plain score gives all images the same weight. A bootstrap
+resample is a row of other weights, so one matrix product scores thousands of resamples.
+"""
 
-import torch
-from torch import Tensor
-from torchmetrics.functional import classification, regression
+import numpy as np
+from numpy.typing import NDArray
 
-from fbpbench.api import Sample, Scale, Task
-
-Metrics = dict[str, float | None]
+Array = NDArray[np.float64]
 
 
-def regression_metrics(predicted: Tensor, rated: Tensor) -> Metrics:
-    predicted, rated = predicted.double(), rated.double()
-    metrics: Metrics = {"pcc": None, "srcc": None}
-    if predicted.min() < predicted.max() and rated.min() < rated.max():
-        # Standardised, because torchmetrics gives NaN for a small variance, whatever the scale.
-        x, y = ((values - values.mean()) / values.std() for values in (predicted, rated))
-        metrics["pcc"] = _number(regression.pearson_corrcoef(x, y))
-        metrics["srcc"] = _number(regression.spearman_corrcoef(x, y))
-    metrics["mae"] = _number(regression.mean_absolute_error(predicted, rated))
-    metrics["rmse"] = _number(regression.mean_squared_error(predicted, rated, squared=False))
-    return metrics
+def weighted(metric: str, predicted: Array, rated: Array, weights: Array) -> Array:
+    """The metric (R,) under each row of weights (R, N), which add up to one.
+
+    Classes are given as their numbers. A correlation with constant values is NaN.
+    """
+    if metric == "mae":
+        return weights @ abs(predicted - rated)
+    if metric == "rmse":
+        return np.sqrt(weights @ (predicted - rated) ** 2)
+    if metric == "pcc":
+        return _correlation(predicted, rated, weights)
+    if metric == "srcc":
+        return _correlation(_ranks(predicted, weights), _ranks(rated, weights), weights)
+    if metric == "accuracy":
+        return np.asarray(weights @ (predicted == rated))
+    return _macro_f1(predicted, rated, weights, of_averages=metric == "macro_f1_pr")
 
 
-def classification_metrics(predicted: Tensor, rated: Tensor, n_classes: int) -> Metrics:
-    """Macro averages cover the classes that are rated or predicted at least once."""
-    given = predicted, rated, max(n_classes, 2)
-    precision = float(classification.multiclass_precision(*given, average="macro"))
-    recall = float(classification.multiclass_recall(*given, average="macro"))
-    return {
-        "accuracy": _number(classification.multiclass_accuracy(*given, average="micro")),
-        "macro_f1": _number(classification.multiclass_f1_score(*given, average="macro")),
-        # FBP-GAN's Eq. 7: the harmonic mean of macro precision and macro recall.
-        "macro_f1_pr": round(2 * precision * recall / (precision + recall or 1), 7),
-    }
+def _correlation(x: Array, y: Array, weights: Array) -> Array:
+    x, y = (values - (weights * values).sum(1, keepdims=True) for values in (x, y))
+    xy, xx, yy = ((weights * first * second).sum(1) for first, second in ((x, y), (x, x), (y, y)))
+    varies = (xx > 1e-20) & (yy > 1e-20)
+    return np.asarray(np.divide(xy, np.sqrt(xx * yy), out=np.full(len(xy), np.nan), where=varies))
 
 
-def overall(
-    predictions: Sequence[float | str], samples: Sequence[Sample], task: Task, scale: Scale
-) -> Metrics:
-    return _measure(*_paired(predictions, samples, task, scale), task, scale)
+def _ranks(values: Array, weights: Array) -> Array:
+    """Mid-ranks (R, N) among the weighted images."""
+    order = values.argsort()
+    below = np.pad(weights[:, order].cumsum(1), ((0, 0), (1, 0)))
+    first, last = (np.searchsorted(values[order], values, side) for side in ("left", "right"))
+    return np.asarray((below[:, first] + below[:, last]) / 2)
 
 
-def score(
-    predictions: Sequence[float | str], test: Sequence[Sample], task: Task, scale: Scale
-) -> dict[str, Any]:
-    """A split's metrics, overall and by subgroup, from scores or class names."""
-    predicted, rated = _paired(predictions, test, task, scale)
-    scored: dict[str, Any] = {}
-    if task == "classification":
-        size = max(len(scale.class_names), 2)
-        matrix = classification.multiclass_confusion_matrix(predicted, rated, size)
-        scored["confusion"] = matrix.tolist()
+def _macro_f1(predicted: Array, rated: Array, weights: Array, of_averages: bool) -> Array:
+    """The mean of each class's F1, or with `of_averages` the harmonic mean of macro precision and
+    macro recall (FBP-GAN's Eq. 7). Both cover the classes that are rated or predicted."""
+    classes = np.union1d(predicted, rated)
+    said, are = predicted[:, None] == classes, rated[:, None] == classes
+    hits, n_said, n_are = weights @ (said & are), weights @ said, weights @ are
 
-    def measure(rows: list[int]) -> Metrics:
-        return _measure(predicted[rows], rated[rows], task, scale)
+    def macro(tops: Array, bottoms: Array) -> Array:
+        shares = np.divide(tops, bottoms, out=np.zeros_like(tops), where=bottoms > 0)
+        return np.asarray(shares.sum(1) / (n_said + n_are > 0).sum(1))
 
-    subgroups: dict[str, dict[str, Any]] = {}
-    for attribute, value in sorted({pair for s in test for pair in s.subgroups.items()}):
-        rows = [n for n, sample in enumerate(test) if sample.subgroups.get(attribute) == value]
-        bias = float((predicted[rows] - rated[rows]).double().mean())
-        entry = {"n": len(rows), **measure(rows), "bias": round(bias, 7)}
-        subgroups.setdefault(attribute, {})[value] = entry
-    return {"metrics": measure(list(range(len(test)))), "subgroups": subgroups, **scored}
-
-
-def _paired(
-    predictions: Sequence[float | str], samples: Sequence[Sample], task: Task, scale: Scale
-) -> tuple[Tensor, Tensor]:
-    if task == "regression":
-        scores = [sample.score for sample in samples]
-        return torch.tensor(predictions, dtype=torch.float64), torch.tensor(
-            scores, dtype=torch.float64
-        )
-    labels = [scale.class_names.index(str(name)) for name in predictions]
-    return torch.tensor(labels), torch.tensor([sample.label for sample in samples])
-
-
-def _measure(predicted: Tensor, rated: Tensor, task: Task, scale: Scale) -> Metrics:
-    if task == "regression":
-        return regression_metrics(predicted, rated)
-    return classification_metrics(predicted, rated, len(scale.class_names))
-
-
-def _number(value: Tensor) -> float | None:
-    return round(float(value), 7) if math.isfinite(value) else None
+    if not of_averages:
+        return macro(2 * hits, n_said + n_are)
+    precision, recall = macro(hits, n_said), macro(hits, n_are)
+    return 2 * precision * recall / np.maximum(precision + recall, 1e-12)

@@ -1,31 +1,46 @@
-"""Reads a run's predictions.csv."""
+"""Writes and reads a run's predictions.csv."""
 
 import csv
 import math
+from pathlib import Path
 
 from fbpbench.api import UserError
-from fbpbench.results.read import PREDICTION_COLUMNS, PREDICTIONS, Result
-from fbpbench.storage.csvtext import unguarded
+from fbpbench.results.schema import PREDICTIONS, Answer, Record
+from fbpbench.storage.csvtext import csv_text, unguarded
+from fbpbench.storage.files import write_bytes
 
-Predictions = dict[tuple[int, int], dict[str, float | str]]
-"""By seed and fold, then by image: a score or a class name."""
+COLUMNS = ["seed", "fold", "image", "prediction"]
+
+Predictions = dict[tuple[int, int], dict[str, Answer]]
+"""By seed and fold, then by image."""
 
 
-def read_predictions(result: Result) -> Predictions:
-    path, scores = result.folder / PREDICTIONS, result.config["task"] == "regression"
-    found: Predictions = {(split["seed"], split["fold"]): {} for split in result.splits}
+def write_predictions(folder: Path, predictions: Predictions) -> None:
+    rows = [(*split, *pair) for split, found in predictions.items() for pair in found.items()]
+    write_bytes(folder / PREDICTIONS, csv_text([COLUMNS, *rows]).encode())
+
+
+def read_predictions(folder: Path, record: Record) -> Predictions:
+    path, scores = folder / PREDICTIONS, record["config"]["task"] == "regression"
+    found: Predictions = {(split["seed"], split["fold"]): {} for split in record["splits"]}
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(file)
         try:
-            if tuple(next(reader, ())) != PREDICTION_COLUMNS:
-                raise ValueError(f"the header is not {','.join(PREDICTION_COLUMNS)}")
+            if next(reader, []) != COLUMNS:
+                raise ValueError(f"the header is not {','.join(COLUMNS)}")
             for seed, fold, image, value in (map(unguarded, row) for row in reader if row):
-                split = found.get((int(seed), int(fold)))
-                if split is None or image in split:
+                answers = found.get((int(seed), int(fold)))
+                if answers is None or image in answers:
                     raise ValueError(f"{image} is repeated, or its split is not one of the run's")
                 if scores and not math.isfinite(float(value)):
                     raise ValueError(f"the prediction is {value}")
-                split[image] = float(value) if scores else value
+                answers[image] = float(value) if scores else value
         except (ValueError, csv.Error) as error:
             raise UserError(f"{path} row {reader.line_num} is damaged: {error}.") from error
+    for split in record["splits"]:
+        if (count := len(found[split["seed"], split["fold"]])) < split["n_test"]:
+            raise UserError(
+                f"{path} is damaged: a row is missing. Seed {split['seed']}, fold {split['fold']} "
+                f"has {count} of its {split['n_test']} predictions."
+            )
     return found

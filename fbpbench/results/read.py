@@ -1,140 +1,65 @@
-"""Reads finished runs. Nothing here needs torch or a dataset."""
+"""Finds finished runs on disk, and reads and checks their result.json."""
 
 import json
-import statistics
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from fbpbench.api import UserError
-from fbpbench.results.schema import Record
+from fbpbench.errors import unknown
+from fbpbench.results.means import summarise, summarise_validation
+from fbpbench.results.result import Result
+from fbpbench.results.schema import PREDICTIONS, RESULT, SCHEMA, Record
 
-if TYPE_CHECKING:
-    import pandas as pd
+UNFINISHED, SUPERSEDED = "unfinished", "superseded"
+_KINDS = ("dataset", "backbone", "augmenter", "head")
+_RECORD = TypeAdapter(Record)
 
-SCHEMA = 1
-RESULT, PREDICTIONS, REPORT = "result.json", "predictions.csv", "report.html"
-PREDICTION_COLUMNS = ("seed", "fold", "image", "prediction")
-METRICS = {
-    "regression": {"pcc": "PCC", "srcc": "SRCC", "mae": "MAE", "rmse": "RMSE"},
-    "classification": {
-        "accuracy": "Accuracy",
-        "macro_f1": "Macro-F1",
-        "macro_f1_pr": "Macro-F1 (P, R)",
-    },
-}
-LOWER_IS_BETTER = ("mae", "rmse")
+Run = Result | str | PathLike[str]
+"""A result, or the folder of one."""
 
 
 class DamagedResult(UserError):
     pass
 
 
-@dataclass(frozen=True)
-class Result:
-    folder: Path
-    record: Mapping[str, Any]
-    """The content of result.json."""
+def load(run: Run, **plugins: Any) -> Result:
+    """Open a finished run, given its folder.
 
-    @property
-    def id(self) -> str:
-        return str(self.record["id"])
+    A run that was given Python objects in place of installed plugins needs them again to predict:
 
-    @property
-    def config(self) -> dict[str, Any]:
-        return dict(self.record["config"])
-
-    @property
-    def metrics(self) -> dict[str, dict[str, float | None]]:
-        """`mean` and `std` by metric."""
-        return dict(self.record["metrics"])
-
-    @property
-    def splits(self) -> list[dict[str, Any]]:
-        return list(self.record["splits"])
-
-    @property
-    def n_folds(self) -> int:
-        return int(max(split["fold"] for split in self.splits))
-
-    @property
-    def table(self) -> tuple[str, str, str]:
-        """Runs can be compared only if these agree: dataset, task and fingerprint."""
-        return self.config["dataset"]["name"], self.config["task"], self.record["fingerprint"]
-
-    @property
-    def headings(self) -> Mapping[str, str]:
-        """The task's metrics, the primary one first."""
-        return METRICS[self.config["task"]]
-
-    @property
-    def primary(self) -> str:
-        return next(iter(self.headings))
-
-    def frame(self) -> "pd.DataFrame":
-        """A row for each split, with its sizes and metrics."""
-        import pandas as pd
-
-        keys = ("seed", "fold", "n_train", "n_synthetic", "n_test")
-        return pd.DataFrame([{key: s[key] for key in keys} | s["metrics"] for s in self.splits])
-
-
-def unit(splits: Sequence[Mapping[str, Any]]) -> Literal["fold", "seed"]:
-    """What means, deviations and tests run over: the folds, or on one fixed split the seeds."""
-    return "fold" if len({split["fold"] for split in splits}) > 1 else "seed"
-
-
-def by_unit(splits: Sequence[Mapping[str, Any]], metric: str) -> dict[int, float] | None:
-    """A metric for each fold (averaged over seeds) or seed; None if it is ever undefined."""
-    values, key = defaultdict(list), unit(splits)
-    for split in splits:
-        if split["metrics"][metric] is None:
-            return None
-        values[split[key]].append(split["metrics"][metric])
-    return {number: statistics.fmean(found) for number, found in sorted(values.items())}
-
-
-def summarise(splits: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]]:
-    summary = {}
-    for metric in splits[0]["metrics"]:
-        values = list((by_unit(splits, metric) or {}).values())
-        summary[metric] = {
-            "mean": round(statistics.fmean(values), 7) if values else None,
-            "std": round(statistics.stdev(values), 7) if len(values) > 1 else None,
-        }
-    return summary
-
-
-def validation(splits: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]] | None:
-    """The summary of the inner-validation scores; None if the recipe holds nothing out."""
-    if any(split["validation"] is None for split in splits):
-        return None
-    return summarise([{**split, "metrics": split["validation"]} for split in splits])
+    >>> load("results/demo_pixels_none_myhead_reg_5fold_1a2b3c4d", head=MyHead(hidden=64))
+    """
+    for kind in plugins.keys() - set(_KINDS):
+        raise unknown("kind of plugin", kind, _KINDS)
+    result = run if isinstance(run, Result) else read_result(Path(run).expanduser())
+    return replace(result, plugins={**result.plugins, **plugins})
 
 
 def read_result(folder: Path) -> Result:
     folder = folder.parent if folder.name == RESULT else folder
     path = folder / RESULT
     if not path.exists():
-        unfinished = (folder / "unfinished").exists()
+        unfinished = (folder / UNFINISHED).exists()
         raise UserError(f"{folder} is " + ("an unfinished run." if unfinished else "not a run."))
     try:
         record = json.loads(path.read_bytes())
         if isinstance(record, dict) and record.get("schema", SCHEMA) > SCHEMA:
             raise UserError(f"{path} has schema {record['schema']}: upgrade fbpbench to read it.")
-        Record.model_validate(record, strict=True)
-        _check_agreement(record)
+        _RECORD.validate_python(record, strict=True)
+        result = Result(folder, record)
+        _check_agreement(result)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise DamagedResult(f"{path} is damaged: {place}: {first['msg']}.") from error
     except (ValueError, TypeError, KeyError) as error:
         raise DamagedResult(f"{path} is damaged: {error}.") from error
-    return Result(folder, record)
+    return result
 
 
 def find_results(roots: Iterable[Path]) -> tuple[list[Result], list[Path]]:
@@ -144,11 +69,11 @@ def find_results(roots: Iterable[Path]) -> tuple[list[Result], list[Path]]:
     for root in roots:
         if not root.is_dir():
             raise UserError(f"There is no folder {root}. `fbpbench run --out DIR` writes results.")
-        marks = (m for name in (RESULT, PREDICTIONS, "unfinished") for m in root.rglob(name))
+        marks = (mark for name in (RESULT, PREDICTIONS, UNFINISHED) for mark in root.rglob(name))
         for folder in sorted({mark.parent for mark in marks}):
-            if "superseded" in folder.relative_to(root).parts:
+            if {SUPERSEDED, UNFINISHED}.intersection(folder.relative_to(root).parts):
                 continue
-            if (folder / "unfinished").exists() and not (folder / RESULT).exists():
+            if (folder / UNFINISHED).exists() and not (folder / RESULT).exists():
                 unfinished.append(folder)
                 continue
             if not (folder / RESULT).exists():
@@ -160,22 +85,33 @@ def find_results(roots: Iterable[Path]) -> tuple[list[Result], list[Path]]:
     return [finished[name] for name in sorted(finished)], unfinished
 
 
-def _check_agreement(record: Mapping[str, Any]) -> None:
-    config, splits = record["config"], record["splits"]
-    if any(split["metrics"].keys() != METRICS[config["task"]].keys() for split in splits):
-        raise ValueError("a split lacks one of the task's metrics")
-    groups = (g for s in splits for values in s["subgroups"].values() for g in values.values())
-    if any(group.keys() < {"n", "bias", *METRICS[config["task"]]} for group in groups):
-        raise ValueError("a subgroup lacks one of the task's metrics")
-    folds = 5 if config["protocol"] == "5fold" else max(split["fold"] for split in splits)
+def _check_agreement(result: Result) -> None:
+    """What the types cannot say: that the parts of the record agree with each other."""
+    record, config, splits = result.record, result.config, result.splits
+    if not all(isinstance(result.options(kind).get("name"), str) for kind in _KINDS):
+        raise ValueError("a plugin has no name")
+    scores: list[Iterable[str]] = [record["metrics"], *(split["metrics"] for split in splits)]
+    if any(set(metrics) != set(result.headings) for metrics in scores):
+        raise ValueError("one of the task's metrics is missing")
+    needed = "n", "bias", "mae" if config["task"] == "regression" else "accuracy"
+    groups = (
+        g for split in splits for values in split["subgroups"].values() for g in values.values()
+    )
+    if any(group.get(key) is None or not group["n"] for group in groups for key in needed):
+        raise ValueError("a subgroup lacks its size, its bias or its error")
+    if not all(isinstance(split["augmenter"].get("er", 0), int | float) for split in splits):
+        raise ValueError("an expansion ratio is not a number")
+    folds = 5 if config["protocol"] == "5fold" else result.n_folds
     expected = [(seed, fold) for seed in range(config["seeds"]) for fold in range(1, folds + 1)]
     if sorted((split["seed"], split["fold"]) for split in splits) != expected:
         raise ValueError("a split is missing or repeated")
-    if record["metrics"] != summarise(splits):
+    if not record.get("pooled") and record["metrics"] != summarise(splits):
         raise ValueError("its metrics are not the mean and deviation of its splits")
-    if record["validation"] != validation(splits):
+    if record.get("pooled") and any(v is not None for s in splits for v in s["metrics"].values()):
+        raise ValueError("its metrics are pooled, not the mean of the metrics that its splits give")
+    if record["validation"] != summarise_validation(splits):
         raise ValueError("its validation scores are not the mean and deviation of its splits")
     for departure in record["departures"]:
         kind, _, name = departure.partition(".")
-        if name not in config.get(kind, ()):
+        if kind not in (*_KINDS, "train") or name not in result.options(kind):
             raise ValueError(f"its configuration lacks {departure}")

@@ -1,78 +1,129 @@
-"""The shape of result.json, as far as tables rely on it."""
+"""The content of result.json. The writer builds these types and the reader checks against them.
 
-from typing import Any, Literal
+Keys are only ever added within a schema. `NotRequired` marks one that an earlier result may lack,
+or that no table needs.
+"""
 
-from pydantic import BaseModel, Field, FiniteFloat, PositiveInt
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from fbpbench.api import Extra, Preset, Task, Tune
+
+SCHEMA: Literal[1] = 1
+RESULT, PREDICTIONS, REPORT, MODELS = "result.json", "predictions.csv", "report.html", "models"
+METRICS = {
+    "regression": {"pcc": "PCC", "srcc": "SRCC", "mae": "MAE", "rmse": "RMSE"},
+    "classification": {
+        "accuracy": "Accuracy",
+        "macro_f1": "Macro-F1",
+        "macro_f1_pr": "Macro-F1 (P, R)",
+    },
+}
+LOWER_IS_BETTER = ("mae", "rmse")
+
+Metrics = dict[str, FiniteFloat | None]
+"""A value for each metric. One that is undefined is None."""
+Options = dict[str, Any]
+"""A plugin's `name`, and its options."""
+Curve = dict[str, list[float | None]]
+Answer = float | str
+"""A predicted score, or the name of a predicted class."""
 
 
-class _Named(BaseModel):
-    name: str
+class Spread(TypedDict):
+    mean: FiniteFloat | None
+    std: FiniteFloat | None
 
 
-class _Config(BaseModel):
-    dataset: _Named
-    backbone: _Named
-    augmenter: _Named
-    head: _Named
+Summary = dict[str, Spread]
+
+
+class ConfigRecord(TypedDict):
+    dataset: Options
+    backbone: Options
+    augmenter: Options
+    head: Options
     train: dict[str, Any]
-    task: Literal["regression", "classification"]
+    task: Task
     protocol: str
-    tune: str
-    preset: str
+    tune: Tune
+    preset: Preset
     seeds: PositiveInt
+    split_file: NotRequired[str]
 
 
-class _Subgroup(BaseModel):
-    n: PositiveInt
-    bias: FiniteFloat
-    mae: FiniteFloat = 0
-    accuracy: FiniteFloat = 0
-
-
-class _Augmentation(BaseModel):
-    er: FiniteFloat = 0
-    training: dict[str, Any] | None
-
-
-class _Split(BaseModel):
-    seed: int
-    fold: int
-    n_train: PositiveInt
-    n_test: PositiveInt
-    n_synthetic: int
-    metrics: dict[str, FiniteFloat | None]
-    validation: dict[str, FiniteFloat | None] | None
-    subgroups: dict[str, dict[str, _Subgroup]]
-    augmenter: _Augmentation
-
-
-class _Data(BaseModel):
+class DataRecord(TypedDict):
     n_samples: int
     images: str
-    labels_read: list[Literal["classes", "histograms"]]
-    class_names: list[str]
-    score_range: list[FiniteFloat] | None
+    """A hash of the image files, whatever they are called."""
+    images_by_name: NotRequired[str]
+    """A hash of which file each image's name stands for."""
     split_source: str
+    labels_read: list[Extra]
+    score_range: list[FiniteFloat] | None
+    class_names: list[str]
     credit: str
     synthetic: bool
     near_identical_pairs_across_splits: int
+    corpora: NotRequired[dict[str, dict[str, int]]]
+    auxiliary: NotRequired[dict[str, dict[str, int]]]
+    skipped: NotRequired[list[dict[str, Any]]]
 
 
-class _Backbone(BaseModel):
+class BackboneRecord(TypedDict):
     trained_on: str
     parameters: int
+    preprocess: NotRequired[list[dict[str, Any]]]
 
 
-class Record(BaseModel):
-    version: Literal[1] = Field(alias="schema")
+class Scores(TypedDict):
+    """What follows from a split's predictions and its test labels."""
+
+    metrics: Metrics
+    subgroups: dict[str, dict[str, Metrics]]
+    """By attribute and value: `n`, `bias` and the task's metrics."""
+    confusion: NotRequired[list[list[int]]]
+
+
+class SplitRecord(Scores):
+    seed: int
+    fold: int
+    n_train: PositiveInt
+    n_held_out: NotRequired[NonNegativeInt]
+    """Images of the training part that only chose the epoch, and were never trained on."""
+    n_test: PositiveInt
+    n_synthetic: int
+    n_dropped: NotRequired[int]
+    validation: Metrics | None
+    validation_caveat: NotRequired[str | None]
+    """Why the validation score may be too high, if it may."""
+    chosen: NotRequired[dict[str, Any]]
+    class_counts: NotRequired[dict[str, dict[str, int]]]
+    augmenter: dict[str, Any]
+    pretraining: NotRequired[dict[str, dict[str, Any]]]
+    curve: NotRequired[Curve]
+    seconds: NotRequired[float]
+    hardware: NotRequired[dict[str, Any]]
+
+
+class Record(TypedDict):
+    schema: Literal[1]
     id: str
     name: str | None
-    config: _Config
+    config: ConfigRecord
     departures: list[str]
-    fingerprint: str = Field(pattern="^[0-9a-f]+$")
-    metrics: dict[str, dict[str, FiniteFloat | None]]
-    data: _Data
-    backbone: _Backbone
-    validation: dict[str, dict[str, FiniteFloat | None]] | None
+    fingerprint: Annotated[str, Field(pattern="^[0-9a-f]+$")]
+    metrics: Summary
+    pooled: NotRequired[bool]
+    """True if a test part was too small for statistics of its own. `metrics` then comes from all
+    the folds' predictions together."""
+    validation: Summary | None
+    data: DataRecord
+    backbone: BackboneRecord
+    seconds: NotRequired[float]
+    finished: NotRequired[str]
+    versions: NotRequired[dict[str, str]]
     stamp: dict[str, str | list[FiniteFloat]]
-    splits: list[_Split] = Field(min_length=1)
+    splits: Annotated[list[SplitRecord], Field(min_length=1)]

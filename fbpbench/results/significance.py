@@ -8,9 +8,13 @@ from statistics import fmean, stdev
 from scipy import stats
 
 from fbpbench.api import UserError
-from fbpbench.results.read import LOWER_IS_BETTER, Result, by_unit, unit
+from fbpbench.results.means import by_unit, unit
+from fbpbench.results.result import Result, training_size
+from fbpbench.results.schema import LOWER_IS_BETTER
 
 ALPHA = 0.05
+OTHER_IMAGES = "the runs were made on different images with the same names"
+TOO_FEW_IMAGES = "a test part has fewer than 10 images"
 _ROUNDING = 5e-7  # metrics are stored to seven decimals, so smaller spreads are not real
 
 
@@ -38,7 +42,7 @@ class Paired:
 def require_comparable(a: Result, b: Result) -> None:
     for what, ours, theirs in zip(("dataset", "task", "split"), a.table, b.table, strict=True):
         if ours != theirs:
-            cause = "images, labels or splits" if what == "split" else f"{what}s"
+            cause = "image names, labels or splits" if what == "split" else f"{what}s"
             raise UserError(
                 f"These runs cannot be compared: their {cause} differ ({ours} and {theirs})."
             )
@@ -46,6 +50,10 @@ def require_comparable(a: Result, b: Result) -> None:
 
 def paired(a: Result, b: Result, metric: str) -> Paired:
     over, ours, theirs = unit(a.splits), by_unit(a.splits, metric), by_unit(b.splits, metric)
+    if not a.same_images(b):
+        return Paired(metric, over, 0, why_not=OTHER_IMAGES)
+    if a.record.get("pooled") or b.record.get("pooled"):
+        return Paired(metric, over, 0, why_not=TOO_FEW_IMAGES)
     if ours is None or theirs is None:
         return Paired(metric, over, 0, why_not="the metric is undefined for constant values")
     differences = [ours[key] - theirs[key] for key in ours if key in theirs]
@@ -81,7 +89,7 @@ def _error(values: Sequence[float], result: Result) -> float:
     """The standard error of the mean. Folds share training images, which adds n_test / n_train."""
     factor = 1 / len(values)
     if unit(result.splits) == "fold":
-        factor += sum(s["n_test"] for s in result.splits) / sum(s["n_train"] for s in result.splits)
+        factor += sum(s["n_test"] for s in result.splits) / sum(map(training_size, result.splits))
     return stdev(values) * math.sqrt(factor)
 
 

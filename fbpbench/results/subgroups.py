@@ -1,10 +1,10 @@
-"""A run's error in each subgroup, pooled over its splits."""
+"""A run's error in each subgroup, over the splits in which the subgroup was large enough."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from fbpbench.results.read import Result
+from fbpbench.results.result import Result
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,8 @@ class Subgroup:
 
 
 def metric_of(result: Result) -> str:
-    """One that pools exactly, and that a narrow spread of ratings does not lower."""
+    """MAE and accuracy can be averaged over splits exactly. Unlike a correlation, they do not
+    fall just because a subgroup's ratings lie close together."""
     return "mae" if result.config["task"] == "regression" else "accuracy"
 
 
@@ -31,9 +32,9 @@ def pooled(result: Result) -> list[Subgroup]:
                 entries[attribute, value].append(entry)
     found = []
     for key, parts in sorted(entries.items()):
-        sizes = [part["n"] for part in parts]
+        sizes = [int(part["n"] or 0) for part in parts]
         score, bias = (
-            fmean([p[name] for p in parts], sizes) for name in (metric_of(result), "bias")
+            fmean([p[name] or 0 for p in parts], sizes) for name in (metric_of(result), "bias")
         )
         found.append(Subgroup(*key, sum(sizes) // result.config["seeds"], score, bias))
     return found

@@ -1,16 +1,18 @@
 """Words and figures for one run, shared by the terminal and the leaderboards."""
 
 from collections.abc import Mapping
+from html import escape
 from typing import Any
 
 from tabulate import tabulate
 
-from fbpbench.results.read import Result, unit
+from fbpbench.results.means import unit
+from fbpbench.results.result import Result
 
 
 def method(result: Result) -> str:
     config = result.config
-    names = [config[kind]["name"] for kind in ("backbone", "augmenter", "head")]
+    names = [result.options(kind)["name"] for kind in ("backbone", "augmenter", "head")]
     tuned = ", tuned whole" if config["tune"] == "full" else ""
     return " + ".join(name for name in names if name != "none") + tuned
 
@@ -25,7 +27,7 @@ def departures(result: Result) -> list[str]:
     found = []
     for key in result.record["departures"]:
         kind, name = key.split(".", 1)
-        found.append(f"{name if '.' in name else key}={option_text(result.config[kind][name])}")
+        found.append(f"{name if '.' in name else key}={option_text(result.options(kind)[name])}")
     return found
 
 
@@ -35,7 +37,7 @@ def setting(result: Result) -> str:
 
 def option_text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return f"{value.get('file')} ({str(value.get('sha256'))[:8]})"
+        return f"{value.get('file', value.get('object'))} ({str(value.get('sha256'))[:8]})"
     if isinstance(value, list | tuple):
         return ",".join(map(option_text, value))
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
@@ -73,20 +75,66 @@ def headline(result: Result) -> str:
     return f"{result.headings[result.primary]} {mean_and_sd(result, result.primary)}"
 
 
-def run_table(result: Result) -> str:
-    config, metrics = result.config, result.headings
-    keys = ("seed", "fold", "n_train", "n_synthetic", "n_test")
-    rows = [
-        [*(split[key] for key in keys), *(figure(split["metrics"][name]) for name in metrics)]
-        for split in result.splits
-    ]
-    rows.append(["mean", "", "", "", "", *(mean_and_sd(result, name) for name in metrics)])
-    if scores := result.record["validation"]:
-        rows.append(["validation", "", "", "", "", *(plus_minus(**scores[m]) for m in metrics)])
-    headers = ["seed", "fold", "train", "synthetic", "test", *metrics.values()]
+def run_text(result: Result) -> str:
+    """The result as `fbpbench run` prints it."""
+    table = tabulate(*_run_table(result), disable_numparse=True)
+    return "\n\n".join(filter(None, [_run_title(result), table, "\n".join(notes(result))]))
+
+
+def run_html(result: Result) -> str:
+    table = tabulate(*_run_table(result), "html", disable_numparse=True)
+    title, below = escape(_run_title(result)), escape(" ".join(notes(result)))
+    return f"<p><b>{title}</b></p>\n{table}\n<p>{below}</p>"
+
+
+def notes(result: Result) -> list[str]:
+    """What a reader must know to read the run's scores."""
+    found = []
+    if result.record.get("pooled"):
+        found.append(
+            "A test part has fewer than 10 images, and its own scores could reveal their labels. "
+            "Only the scores of all the test images together are kept, if there are 10 or more."
+        )
+    if len(result.splits) > 1:
+        found.append(f"± is the standard deviation over {unit(result.splits)}s.")
+    if held_out := result.splits[0].get("n_held_out"):
+        found.append(
+            f"Validation images ({held_out:,} in the first split) chose the epoch, and are not "
+            "counted as trained on."
+        )
+    if caveats := result.validation_caveats:
+        found.append(f"The validation score may be too high, because {' and '.join(caveats)}.")
+    return found
+
+
+def split_words(source: str) -> str:
+    """Where a split came from, as a phrase."""
+    known = {
+        "official": "the official split",
+        "generated": "a generated split",
+        "listed": "a split that came with this copy of the data",
+    }
+    return known.get(source, "a split from a file")
+
+
+def _run_title(result: Result) -> str:
+    config = result.config
     return (
-        f"{method(result)} on {config['dataset']['name']}: {config['task']}, {config['protocol']} "
-        f"({result.record['data']['split_source']} split), preset {setting(result)}"
-        + f"\n\n{tabulate(rows, headers, disable_numparse=True)}"
-        + f"\n\n± is the standard deviation over {unit(result.splits)}s." * (len(result.splits) > 1)
+        f"{label(result)} on {config['dataset']['name']}: {config['task']}, {config['protocol']} "
+        f"({split_words(result.split_source)}), preset {setting(result)}"
     )
+
+
+def _run_table(result: Result) -> tuple[list[list[object]], list[str]]:
+    """Rows and headers."""
+    metrics, pooled = result.headings, result.record.get("pooled")
+    rows: list[list[object]] = [
+        [s["seed"], s["fold"], s["n_train"], s["n_synthetic"], s["n_test"]]
+        + ["" if pooled else figure(s["metrics"][name]) for name in metrics]
+        for s in result.splits
+    ]
+    totals = {"together" if pooled else "mean": result.metrics, "validation": result.validation}
+    for title, scores in totals.items():
+        if scores:
+            rows.append([title, "", "", "", "", *(plus_minus(**scores[name]) for name in metrics)])
+    return rows, ["seed", "fold", "train", "synthetic", "test", *metrics.values()]

@@ -1,32 +1,37 @@
 """What the harness lends to a plugin's commands: `api.Workshop`."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from torch import Tensor
+
 from fbpbench import progress
 from fbpbench.api import MODEL_FILE, Job, Part, Plugin, Preset, Trainer, UserError
-from fbpbench.config.resolve import Request, choose_one, configure, only
+from fbpbench.config.plugins import choose_one, with_options
+from fbpbench.config.request import Request, of_one_kind, path_of
 from fbpbench.data import duplicates
 from fbpbench.data.corpus import read_corpus
+from fbpbench.data.sheets import save_sheet
 from fbpbench.data.splits import training_part
-from fbpbench.runner.prepare import split_data
+from fbpbench.runner.prepare import guarding, split_data
 from fbpbench.storage import tensors
 from fbpbench.storage.cache import Cache, locked
-from fbpbench.storage.files import write_json
-from fbpbench.training import checkpoints
+from fbpbench.storage.files import read_json, write_json
+from fbpbench.storage.provenance.code import Reach
 from fbpbench.training.context import RunContext
+from fbpbench.training.external import ExternalData
 from fbpbench.training.hardware import Hardware
+from fbpbench.training.model_files import Checkpoint, load_checkpoint, save_checkpoint
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
 
 P = TypeVar("P", bound=Plugin)
+_NOTE, _RESUME = "training.json", "resume.safetensors"
 
 
-class Workshop(RunContext):
+class CommandContext(RunContext):
     def __init__(
         self,
         device: str,
@@ -36,22 +41,22 @@ class Workshop(RunContext):
     ) -> None:
         cache = Cache.default()
         guarded = [s for path in exclude for s in read_corpus(path, (), cache).signatures]
-        super().__init__(Hardware.choose(device, precision), cache, {}, guarded)
+        super().__init__(Hardware.choose(device, precision), cache, ExternalData(cache, guarded))
         self.team = team
 
     def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
-        return configure(cls, kind, preset, only(kind, settings))[0]
+        return with_options(cls, kind, preset, of_one_kind(kind, settings))
 
     def training_part(self, fold: int, **run: Any) -> Part:
         request = Request.of(run)
-        dataset = choose_one("dataset", request.dataset, request.chosen_preset, request.set)
-        checked, splits = split_data(request, dataset, frozenset({"classes"}), self.cache)
+        preset, data_dir = request.chosen_preset(request.dataset), path_of(request.data_dir)
+        source = choose_one("dataset", request.dataset, preset, request.set)
+        dataset, splits = split_data(request, source, data_dir, frozenset({"classes"}), self.cache)
         if not 1 <= fold <= len(splits.splits):
             raise UserError(f"There is no fold {fold}: this protocol has {len(splits.splits)}.")
-        self._digests.update((s.image, checked.digests[s.id]) for s in checked.data.samples)
-        self._guarded = list(checked.signatures.values())
-        self._skip_bad = dataset.plugin.skip_bad
-        return training_part(splits.splits[fold - 1], checked.data.scale, request.task)
+        self.remember({s.image: dataset.digests[s.id] for s in dataset.data.samples})
+        self.external = guarding(dataset, source.plugin, self.cache)
+        return training_part(splits.splits[fold - 1], dataset.data.scale, request.task)
 
     def train_into(
         self,
@@ -59,46 +64,62 @@ class Workshop(RunContext):
         folder: Path,
         watch: Callable[[Trainer, int], None] = lambda trainer, done: None,
     ) -> bool:
-        checkpoint, lead = folder / "resume.safetensors", not self.team or self.team.is_main_process
+        checkpoint, lead = folder / _RESUME, not self.team or self.team.is_main_process
         note = self._note(job)
         if not lead:
             progress.as_worker(bars=False)
-            _require_same(folder, note["key"], checkpoint)
+            _require_same(folder, note)
             if not (folder / MODEL_FILE).exists():
-                self.carry_out(job, checkpoint, lead)
+                self.jobs.carry_out(job, self, checkpoint, lead)
             return False
         with locked(folder / ".lock", str(folder)):
-            _require_same(folder, note["key"], checkpoint)
+            _require_same(folder, note)
             if (folder / MODEL_FILE).exists():
-                checkpoints.load(folder)
+                load_checkpoint(folder)
                 progress.note(f"{folder} already holds this model.")
             else:
-                write_json(folder / "training.json", note)
-                self._keep(job, folder, *self.carry_out(job, checkpoint, lead, watch))
+                write_json(folder / _NOTE, note)
+                self._keep(job, folder, *self.jobs.carry_out(job, self, checkpoint, lead, watch))
                 checkpoint.unlink(missing_ok=True)
         return True
 
     def snapshot(self, job: Job, trainer: Trainer, folder: Path, report: Mapping[str, Any]) -> None:
         self._keep(job, folder, trainer.product.state_dict(), report)
 
+    def save_sheet(self, images: Tensor, path: Path, columns: int) -> None:
+        save_sheet(images, path, columns)
+
     def _note(self, job: Job) -> dict[str, Any]:
-        return {"job": job.name, "key": self.identity(job), "settings": dict(job.settings)}
+        # Without the libraries' versions, so that days of training can go on after an upgrade.
+        code = Reach([job.start], code_only=True).code
+        key = self.jobs.identity(job)
+        return {"job": job.name, "key": key, "code": code, "settings": dict(job.settings)}
 
     def _keep(
         self, job: Job, folder: Path, state: tensors.State, report: Mapping[str, Any]
     ) -> None:
-        seen, _ = duplicates.sign({self.digest(image): image for image in job.images}, self.cache)
+        seen, _ = duplicates.sign(
+            {self.pin(image).digest: image for image in job.images}, self.cache
+        )
         note = {**self._note(job), **report}
-        checkpoints.save(folder, state, note, list(seen.values()))
-        write_json(folder / "training.json", note)
+        save_checkpoint(folder, Checkpoint(state, note, list(seen.values())))
+        write_json(folder / _NOTE, note)
 
 
-def _require_same(folder: Path, key: str, checkpoint: Path) -> None:
-    """The folder may hold days of work, so nothing in it is ever started over."""
-    stored = None
-    with suppress(FileNotFoundError, ValueError):
-        stored = json.loads((folder / "training.json").read_bytes()).get("key")
-    if stored != key and (checkpoint.exists() or (folder / MODEL_FILE).exists()):
+def _require_same(folder: Path, note: Mapping[str, Any]) -> None:
+    """The folder may hold days of work, or the user's own files, so nothing in it is replaced."""
+    stored, checkpoint = read_json(folder / _NOTE), folder / _RESUME
+    ours = isinstance(stored, dict) and stored.keys() >= {"job", "key", "settings"}
+    if (folder / _NOTE).exists() and not ours:
+        raise UserError(f"{folder / _NOTE} was not written by fbpbench. Give another --out.")
+    if not (checkpoint.exists() or (folder / MODEL_FILE).exists()):
+        return
+    if not ours or stored["key"] != note["key"]:
         raise UserError(f"{folder} holds a model with other options or images. Give another --out.")
+    if stored.get("code", note["code"]) != note["code"]:
+        raise UserError(
+            f"{folder} holds a model that other training code, or another version of Python, made. "
+            "Give another --out, or restore that code to go on with it."
+        )
     if checkpoint.exists() and tensors.load(checkpoint) is None:
         raise UserError(f"{checkpoint} is damaged. Delete it to start again.")

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from fbpbench.api import Job
 from fbpbench.config.train_options import LoopOptions
-from fbpbench.results.read import RESULT
 from fbpbench.runner.prepare import Experiment, Fold
-from fbpbench.runner.writer import RunFolder
-from fbpbench.training.backbones import Encoders
-from fbpbench.training.features import count_cached
+from fbpbench.runner.stamp import code_stamp
+from fbpbench.runner.writer import RunWriter
+from fbpbench.training.features import count_cached, feature_folder
+from fbpbench.training.jobs import KeyedJob
+from fbpbench.training.model_files import model_file
 
 
 class Stage(NamedTuple):
@@ -20,45 +20,55 @@ class Stage(NamedTuple):
 
 def list_stages(experiment: Experiment) -> list[Stage]:
     """Weights are not loaded, so a status holds as long as they have not changed."""
-    config, samples = experiment.config, experiment.loaded.data.samples
-    backbones = [Encoders(member, experiment.context) for member in config.backbone.members]
-    folder = RunFolder(experiment)
-    current = all(folder.stamp().get(key) == value for key, value in experiment.sources.items())
-    finished = current and (folder.path / RESULT).exists()
-
-    def training(fold: Fold, job: Job) -> Stage:
-        size = f"{job.steps:,} steps on {len(job.images):,} images"
-        return Stage(fold.split.fold, f"train the {job.name}", size, experiment.context.status(job))
-
-    def features(number: int | None, encoders: Encoders, fold: Fold) -> Stage:
-        keys = [experiment.loaded.digests[s.id] for s in samples if s.id in experiment.splits.folds]
-        cached = count_cached(encoders.feature_folder(fold.part.samples), keys)
-        size, status = f"{len(keys):,} images", _status(cached, len(keys), "cached")
-        return Stage(number, f"features of {encoders.backbone.name}", size, status)
-
-    listed = [Stage(None, f"read {config.dataset.name}", f"{len(samples):,} samples", "checked")]
+    config, n_seeds = experiment.config, len(experiment.seeds)
+    lenders = list(RunWriter(experiment, code_stamp(experiment)).lenders())
+    size = f"{len(experiment.dataset.data.samples):,} samples"
+    listed = [Stage(None, f"read {config.dataset.name}", size, "checked")]
     for fold in experiment.folds:
         number = fold.split.fold
-        done = sum(finished or (current and folder.has(number, s)) for s in experiment.seeds)
-        status = _status(done, len(experiment.seeds), "finished")
-        for encoders in backbones:
-            if job := encoders.job(fold.part.samples):
-                listed.append(training(fold, job))
-            if config.request.tune == "frozen" and (job or number == 1):
-                listed.append(features(number if job else None, encoders, fold))
-        if fold.plan.job:
-            listed.append(training(fold, fold.plan.job))
+        done = sum(
+            any(model_file(lender, number, seed).exists() for lender in lenders)
+            for seed in experiment.seeds
+        )
+        status = _status(done, n_seeds, "finished")
+        listed += _backbone_stages(experiment, fold)
+        if fold.generator:
+            listed.append(_training(experiment, fold, fold.generator))
         if fold.plan.n_samples:
             size = f"{fold.plan.n_samples:,} images a seed"
             listed.append(Stage(number, f"augment by {config.augmenter.name}", size, status))
-        size = f"{len(fold.part.samples):,} train, {len(fold.split.test):,} test"
-        size += f", {len(experiment.seeds)} seed" + "s" * (len(experiment.seeds) > 1)
+        size = f"{len(fold.part.samples):,} train, {len(fold.split.test):,} test, "
+        size += "1 seed" if n_seeds == 1 else f"{n_seeds} seeds"
         if isinstance(config.train, LoopOptions):
             size += f", up to {config.train.epochs} epochs"
-        what = config.head.name + f" with {config.backbone.name}" * (config.request.tune == "full")
-        listed.append(Stage(number, f"fit {what}", size, status))
+        stage = f"fit {config.head.name}"
+        if config.request.tune == "full":
+            stage += f" with {config.backbone.name}"
+        listed.append(Stage(number, stage, size, status))
     return listed
 
 
+def _backbone_stages(experiment: Experiment, fold: Fold) -> list[Stage]:
+    config, number, listed = experiment.config, fold.split.fold, []
+    for backbone in config.backbone.members:
+        if job := fold.pretraining.get(backbone.name):
+            listed.append(_training(experiment, fold, job))
+        if config.request.tune == "frozen" and (job or number == 1):
+            keys = [experiment.dataset.digests[name] for name in experiment.splits.folds]
+            cached = count_cached(feature_folder(backbone, job, experiment.context), keys)
+            size, status = f"{len(keys):,} images", _status(cached, len(keys), "cached")
+            stage = f"features of {backbone.name}"
+            listed.append(Stage(number if job else None, stage, size, status))
+    return listed
+
+
+def _training(experiment: Experiment, fold: Fold, keyed: KeyedJob) -> Stage:
+    size = f"{keyed.job.steps:,} steps on {len(keyed.job.images):,} images"
+    status = experiment.context.jobs.status(keyed)
+    return Stage(fold.split.fold, f"train the {keyed.job.name}", size, status)
+
+
 def _status(done: int, total: int, word: str) -> str:
-    return word if done == total else f"{done:,} of {total:,} {word}" if done else "to do"
+    if done == total:
+        return word
+    return f"{done:,} of {total:,} {word}" if done else "to do"

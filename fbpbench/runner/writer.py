@@ -1,140 +1,187 @@
-"""A run's folder as it fills. `result.json` is written last, so only a finished run has one."""
+"""Keeps a run's splits as they finish, finds work that can be reused, and writes the result."""
 
-import json
 import platform
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+
+from pydantic import TypeAdapter
 
 from fbpbench import progress
-from fbpbench.results.folder import finished_stamp, named, set_aside, taken
-from fbpbench.results.read import (
-    PREDICTION_COLUMNS,
-    PREDICTIONS,
-    RESULT,
-    SCHEMA,
-    Result,
-    read_result,
-    summarise,
-    validation,
-)
-from fbpbench.runner.prepare import Experiment
-from fbpbench.storage.csvtext import csv_text
-from fbpbench.storage.files import write_bytes, write_json
-from fbpbench.storage.stamp import Stamp, changes
-from fbpbench.training import model_files
-from fbpbench.training.features import Extractor
+from fbpbench.api import UserError
+from fbpbench.data.record import data_record
+from fbpbench.results import folder
+from fbpbench.results.means import summarise, summarise_validation
+from fbpbench.results.predictions import write_predictions
+from fbpbench.results.read import UNFINISHED, read_result
+from fbpbench.results.result import Result
+from fbpbench.results.schema import MODELS, SCHEMA, DataRecord, Record
+from fbpbench.runner.prepare import Experiment, Fold
+from fbpbench.runner.split import FinishedSplit
+from fbpbench.storage.files import read_json, replacing, write_json
+from fbpbench.storage.provenance.stamp import Stamp, changes
+from fbpbench.storage.tensors import read_note
+from fbpbench.training.model_files import load_model, model_file, save_model, save_seen
 
-_LIBRARIES = ("fbpbench", "torch", "torchmetrics", "timm", "open-clip-torch", "numpy", "pillow")
+_ORIGIN = Path(MODELS, "origin.json")
+_LIBRARIES = ("fbpbench", "torch", "torchvision", "timm", "open-clip-torch", "numpy", "pillow")
 
 
-class RunFolder:
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment = experiment
-        self.path = Path(experiment.config.request.out).expanduser() / experiment.id
-        self._unfinished = self.path / "unfinished"
-        self._stamp: Stamp = {}
+class RunWriter:
+    """A split is finished when its model file is there. That file's note holds the split's record
+    and predictions, so any version with the same stamp can lend it."""
 
-    @contextmanager
-    def opened(self, stamp: Stamp) -> Iterator[None]:
-        """Take the folder, and set aside whatever other code or other weights made in it."""
-        self._stamp = stamp
-        with taken(self.path):
-            found = self.stamp()
-            if changed := ", ".join(changes(found, stamp)):
-                if found:
-                    progress.note(f"Changed since this run was made: {changed}. Running it again.")
-                set_aside(self.path)
-                write_json(self._unfinished / "stamp.json", self._stamp)
-            yield
+    def __init__(self, experiment: Experiment, stamp: Stamp) -> None:
+        self.experiment, self.stamp = experiment, stamp
+        self.run = Path(experiment.config.request.out).expanduser() / experiment.id
+        self._work = folder.new_version(self.run)
+        self._external = experiment.context.external.signatures()
 
-    def stamp(self) -> Stamp:
-        """Of what the folder holds."""
-        if (self.path / RESULT).exists():
-            return finished_stamp(self.path) or {}
-        return dict(_json(self._unfinished / "stamp.json") or {})
+    def earlier_result(self) -> Result | None:
+        """A whole result with this stamp, brought back to the top if it was superseded."""
+        for version in filter(folder.whole_stamp, self._matching(self.run)):
+            if version == self.run:
+                progress.note(
+                    "Nothing has changed since this run finished, so it is not run again."
+                )
+            else:
+                progress.note(
+                    "An earlier result was made with just this code, so it is brought back."
+                )
+            folder.make_current(self.run, version)
+            return folder.renamed(self.run, self.experiment.config.request.name)
+        return None
 
-    def finished(self) -> Result | None:
-        if not (self.path / RESULT).exists():
-            return None
-        return named(self.path, self.experiment.config.request.name)
+    def begin(self) -> list[tuple[Fold, int]]:
+        """Gather the splits that are finished already. Returns each fold and seed that is left."""
+        self._explain()
+        half_done = (v for v in self._matching(self.run) if v.parent.name == UNFINISHED)
+        self._work = next(half_done, self._work)
+        write_json(self._work / _ORIGIN, {"family": self.experiment.family, "stamp": self.stamp})
+        lenders = [self._work, *(version for version in self.lenders() if version != self._work)]
+        return [
+            (fold, seed)
+            for fold in self.experiment.folds
+            for seed in self.experiment.seeds
+            if not any(self._take(lender, fold.split.fold, seed) for lender in lenders)
+        ]
 
-    def has(self, fold: int, seed: int) -> bool:
-        return _json(self._split_file(fold, seed)) is not None
+    def lenders(self) -> Iterator[Path]:
+        """The versions with this stamp, of this run and of the same run with other seed counts."""
+        for run in sorted(self.run.parent.glob(self.run.name.rpartition("_")[0] + "_*")):
+            yield from self._matching(run)
 
     def checkpoint(self, fold: int, seed: int) -> Path:
-        return self._split_file(fold, seed).with_suffix(".safetensors")
+        return self._work / f"seed{seed}-fold{fold}.safetensors"
 
-    def keep_backbone(self, extractor: Extractor) -> model_files.FrozenBackbone:
-        encoder, file = extractor.encoder, None
-        if not encoder.downloaded:
-            file = model_files.save_backbone(
-                self.path, extractor.weights, encoder.module.state_dict()
-            )
-        return model_files.FrozenBackbone(file, extractor.sketch)
-
-    def keep_model(self, fold: int, seed: int, model: model_files.Model) -> None:
-        model_files.save(self.path, fold, seed, model)
-
-    def keep_split(
-        self,
-        record: Mapping[str, Any],
-        backbone: Mapping[str, Any],
-        predictions: Sequence[float | str],
-    ) -> None:
-        fold, seed = record["fold"], record["seed"]
-        content = {"record": record, "backbone": backbone, "predictions": predictions}
-        write_json(self._split_file(fold, seed), content)
+    def save(self, split: FinishedSplit) -> None:
+        fold, seed = split.record["fold"], split.record["seed"]
+        # An augmenter may ask for other data that its plan did not, and a resumed run would not.
+        seen = split.seen | (self.experiment.context.external.signatures() - self._external)
+        note = {
+            "split": split.record,
+            "predictions": split.predictions,
+            "backbone": split.backbone,
+            "seen": sorted(signature.hex() for signature in seen),
+        }
+        save_model(model_file(self._work, fold, seed), split.model, note)
         self.checkpoint(fold, seed).unlink(missing_ok=True)
 
     def finish(self) -> Result:
-        experiment, config = self.experiment, self.experiment.config
-        rows: list[Sequence[object]] = [PREDICTION_COLUMNS]
-        splits = []
-        for seed in experiment.seeds:
-            for split in experiment.splits.splits:
-                kept = json.loads(self._split_file(split.fold, seed).read_bytes())
-                splits.append(kept["record"])
-                for sample, prediction in zip(split.test, kept["predictions"], strict=True):
-                    name = experiment.loaded.public(sample.id)
-                    rows.append((seed, split.fold, name, prediction))
-        versions = {name: metadata.version(name) for name in _LIBRARIES}
-        versions |= {c.offer.package: c.offer.version for c in config.plugins}
-        record = {
-            "schema": SCHEMA,
-            "id": experiment.id,
-            "name": config.request.name,
-            "config": experiment.config_record,
-            "departures": config.departures,
-            "fingerprint": experiment.fingerprint,
-            "metrics": summarise(splits),
-            "validation": validation(splits),
-            "data": experiment.data_record(),
-            "backbone": kept["backbone"],
-            "seconds": round(sum(split["seconds"] for split in splits), 1),
-            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": versions | {"python": platform.python_version()},
-            "stamp": self._stamp,
-            "splits": splits,
-        }
-        seen = {sample.id for split in experiment.splits.splits for sample in split.train}
-        model_files.save_seen(
-            self.path, [experiment.loaded.signatures[name] for name in sorted(seen)]
+        experiment, config, dataset = (
+            self.experiment,
+            self.experiment.config,
+            self.experiment.dataset,
         )
-        write_bytes(self.path / PREDICTIONS, csv_text(rows).encode())
-        write_json(self.path / RESULT, record)
-        shutil.rmtree(self._unfinished)
-        return read_result(self.path)
+        tests = [fold.split.test for fold in experiment.folds]
+        notes = {
+            (seed, fold): read_note(model_file(self._work, fold, seed)) or {}
+            for seed in experiment.seeds
+            for fold in range(1, len(tests) + 1)
+        }
+        splits = [note["split"] for note in notes.values()]
+        answers = {key: note["predictions"] for key, note in notes.items()}
+        pooled = experiment.pooled
+        record = Record(
+            schema=SCHEMA,
+            id=experiment.id,
+            name=config.request.name,
+            config=experiment.config_record,
+            departures=config.departures,
+            fingerprint=experiment.fingerprint,
+            metrics=experiment.scorer.pooled(answers, tests) if pooled else summarise(splits),
+            pooled=pooled,
+            validation=summarise_validation(splits),
+            data=self._data_record(),
+            backbone=notes[0, len(tests)]["backbone"],
+            seconds=round(sum(split["seconds"] for split in splits), 1),
+            finished=datetime.now(UTC).isoformat(timespec="seconds"),
+            versions=self._versions(),
+            stamp=dict(self.stamp),
+            splits=splits,
+        )
+        seen = {dataset.signatures[s.id] for fold in experiment.folds for s in fold.split.train}
+        seen |= {bytes.fromhex(text) for note in notes.values() for text in note["seen"]}
+        save_seen(self._work, seen | self._external | experiment.seen_by_checkpoints)
+        names = [[dataset.public(sample.id) for sample in test] for test in tests]
+        write_predictions(
+            self._work,
+            {
+                key: dict(zip(names[key[1] - 1], found, strict=True))
+                for key, found in answers.items()
+            },
+        )
+        folder.seal(self._work, record)
+        folder.make_current(self.run, self._work)
+        return read_result(self.run)
 
-    def _split_file(self, fold: int, seed: int) -> Path:
-        return self._unfinished / f"seed{seed}-fold{fold}.json"
+    def _matching(self, run: Path) -> Iterator[Path]:
+        for version in folder.versions(run):
+            origin = read_json(version / _ORIGIN) or {}
+            same_run = origin.get("family") == self.experiment.family
+            if same_run and not changes(origin.get("stamp", {}), self.stamp):
+                yield version
 
+    def _take(self, lender: Path, fold: int, seed: int) -> bool:
+        """Whether the lender has the split whole. If so, it is now in the work folder too."""
+        file = model_file(lender, fold, seed)
+        with suppress(UserError, FileNotFoundError):
+            names = [
+                *filter(None, (backbone.file for backbone in load_model(file).frozen)),
+                file.name,
+            ]
+            for name in names if lender != self._work else ():
+                with replacing(self._work / MODELS / name) as temporary:
+                    shutil.copyfile(lender / MODELS / name, temporary)
+            return True
+        return False
 
-def _json(path: Path) -> Any:
-    with suppress(FileNotFoundError, ValueError):
-        return json.loads(path.read_bytes())
-    return None
+    def _explain(self) -> None:
+        with suppress(UserError):
+            changed = ", ".join(changes(read_result(self.run).record["stamp"], self.stamp))
+            why = "Some of this run's files are lost or damaged."
+            if changed:
+                why = f"Changed since this run was made: {changed}."
+            progress.note(f"{why} Running it again. The earlier result stays until then.")
+
+    def _data_record(self) -> DataRecord:
+        experiment, external = self.experiment, self.experiment.context.external
+        return TypeAdapter(DataRecord).validate_python(
+            {
+                **data_record(experiment.dataset, experiment.splits),
+                "labels_read": sorted(experiment.config.wanted),
+                "corpora": {path.name: found.record() for path, found in external.corpora.items()},
+                "auxiliary": {
+                    key[0]: found.record() for key, found in external.auxiliaries.items()
+                },
+            }
+        )
+
+    def _versions(self) -> dict[str, str]:
+        versions = {name: metadata.version(name) for name in _LIBRARIES}
+        for plugin in self.experiment.config.plugins:
+            versions |= plugin.found.versions
+        return versions | {"python": platform.python_version()}

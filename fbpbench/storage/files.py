@@ -1,17 +1,18 @@
 """Content hashes, and files that are either whole or absent."""
 
 import hashlib
-import io
 import json
 import os
+import threading
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "__pycache__")
+_IN_ZIP = threading.Lock()
 
 
 def digest(*parts: Any) -> str:
@@ -21,10 +22,31 @@ def digest(*parts: Any) -> str:
 
 def content_digest(path: Path | zipfile.Path) -> str:
     """A hash of a file's bytes, or of the names and bytes of a folder's files."""
-    if isinstance(path, Path) and path.is_dir():
-        return digest([(f.relative_to(path).as_posix(), content_digest(f)) for f in walk(path)])
+    if isinstance(path, zipfile.Path):
+        return hashlib.sha256(read_bytes(path)).hexdigest()
+    if path.is_dir():
+        return digest(list(checksums(path).items()))
     with path.open("rb") as file:
-        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """The hash of each file under a folder, by its path there."""
+    return {file.relative_to(folder).as_posix(): content_digest(file) for file in walk(folder)}
+
+
+def read_bytes(path: Path | zipfile.Path) -> bytes:
+    """Threads may call this at once. They take turns in a zip, whose members share one file
+    position that some versions of Python do not guard."""
+    with _IN_ZIP if isinstance(path, zipfile.Path) else nullcontext():
+        return path.read_bytes()
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is absent or damaged."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        return json.loads(path.read_bytes())
+    return None
 
 
 def walk(folder: Path) -> list[Path]:

@@ -1,54 +1,100 @@
-"""One cached row of numbers for each image, found by the image's content hash."""
+"""Cached rows of numbers, one for each image: its features, its resized pixels or its signature."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
-import safetensors.torch
+import torch
 from torch import Tensor
 
-from fbpbench.storage import tensors
-from fbpbench.storage.files import digest
+from fbpbench import progress
+from fbpbench.api import UserError
+from fbpbench.storage.cache import locked
+from fbpbench.storage.files import content_digest, digest, read_json, replacing, write_json
+
+SHARD_ROWS = 512
+
+Rows = tuple[Sequence[str], Tensor]
+"""Some keys, and a row for each."""
 
 
-class RowStore:
-    """Rows lie in shards that are written once, so processes can share the folder. A shard is
-    checked once, and only its keys stay in memory."""
+class Shards:
+    """A row is found by a key, which is its image's hash. Rows lie in files, called shards, that
+    are written once, so processes can share the folder. Only the keys stay in memory."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._places: dict[str, tuple[Path, int]] = {}
-        self._checked: set[Path] = set()
+        self._blank = torch.empty(0)  # no rows, but their shape and type
 
     def missing(self, keys: Iterable[str]) -> list[str]:
-        present = set(self.folder.glob("rows-*.safetensors"))
-        if not self._checked <= present:  # the cache was cleared
-            self._places, self._checked = {}, set()
-        for shard in sorted(present - self._checked):
-            loaded = tensors.load(shard)  # a damaged shard's rows are simply made again
-            self._index(shard, loaded[1]["keys"] if loaded else ())
-        return [key for key in dict.fromkeys(keys) if key not in self._places]
+        """The keys that have no row. A shard's checksum is tested when it is first needed, and the
+        rows of a damaged shard count as missing."""
+        wanted = dict.fromkeys(key for key in keys if key not in self._places)
+        for shard in sorted(self.folder.glob("rows-*.bin")) if wanted else ():
+            index = read_json(shard.with_suffix(".json")) or {}
+            if any(key in wanted and key not in self._places for key in index.get("keys", ())):
+                described = index["keys"], index.get("dtype", ""), index.get("shape", ())
+                if index.get("checksum") == digest(*described, content_digest(shard)):
+                    self._enter(shard, *described)
+        return [key for key in wanted if key not in self._places]
 
-    def add(self, keys: Sequence[str], rows: Tensor) -> None:
-        shard = self.folder / f"rows-{digest(keys)[:16]}.safetensors"
-        tensors.save(shard, {"rows": rows}, {"keys": keys})
-        self._index(shard, keys)
+    def fill(
+        self, keys: Iterable[str], compute: Callable[[Sequence[str]], Iterable[Rows]], label: str
+    ) -> None:
+        """Compute the missing rows, a shard at a time. `compute` may leave keys out."""
+        if not (missing := self.missing(keys)):
+            return
+        with locked(self.folder / ".lock", "these images"):
+            missing = self.missing(missing)  # another process may have made them meanwhile
+            with progress.bar(label, len(missing)) as advance:
+                for start in range(0, len(missing), SHARD_ROWS):
+                    part = missing[start : start + SHARD_ROWS]
+                    self._write(
+                        self.folder / f"rows-{digest(part)[:16]}.bin", compute(part), advance
+                    )
 
     def rows(self, keys: Sequence[str]) -> Tensor:
-        """For one or more keys, none of them missing."""
-        moves = defaultdict(list)
-        for target, key in enumerate(keys):
-            shard, source = self._places[key]
-            moves[shard].append((target, source))
-        rows = None
-        for shard, pairs in moves.items():
-            stored = safetensors.torch.load_file(shard)["rows"]
-            rows = stored.new_empty(len(keys), stored.shape[1]) if rows is None else rows
-            targets, sources = map(list, zip(*pairs, strict=True))
-            rows[targets] = stored[sources]
-        assert rows is not None
+        """The rows of keys that are not missing, in the order asked."""
+        rows = self._blank.new_empty(len(keys), *self._blank.shape[1:])
+        by_shard = defaultdict(list)
+        for target, key in zip(rows.numpy(), keys, strict=True):
+            shard, row = self._places[key]
+            by_shard[shard].append((row, target))
+        for shard, wanted in by_shard.items():
+            try:
+                with shard.open("rb") as file:
+                    for row, target in wanted:
+                        file.seek(row * target.nbytes)
+                        if file.readinto(target.data) != target.nbytes:
+                            raise EOFError
+            except (FileNotFoundError, EOFError) as error:
+                raise UserError(
+                    f"The cache file {shard} was deleted or cut short while it was in use. "
+                    "Give the command again."
+                ) from error
         return rows
 
-    def _index(self, shard: Path, keys: Sequence[str]) -> None:
+    def _write(self, shard: Path, batches: Iterable[Rows], advance: Callable[[int], None]) -> None:
+        remaining = iter(batches)
+        if (first := next(remaining, None)) is None:
+            return
+        keys, content = list[str](), hashlib.sha256()
+        with replacing(shard) as temporary, temporary.open("wb") as file:
+            for names, rows in chain([first], remaining):
+                data = rows.numpy().tobytes()
+                file.write(data)
+                content.update(data)
+                keys += names
+                advance(len(names))
+        dtype, shape = str(rows.dtype).removeprefix("torch."), list(rows.shape[1:])
+        checksum = digest(keys, dtype, shape, content.hexdigest())
+        index = {"keys": keys, "dtype": dtype, "shape": shape, "checksum": checksum}
+        write_json(shard.with_suffix(".json"), index)
+        self._enter(shard, keys, dtype, shape)
+
+    def _enter(self, shard: Path, keys: Sequence[str], dtype: str, shape: Sequence[int]) -> None:
         self._places.update((key, (shard, row)) for row, key in enumerate(keys))
-        self._checked.add(shard)
+        self._blank = torch.empty(0, *shape, dtype=getattr(torch, dtype))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,14 @@ def load(path: Path) -> tuple[State, dict[str, Any]] | None:
     if metadata.get("checksum") != digest(state_digest(state), metadata.get("note")):
         return None
     return state, json.loads(metadata["note"])
+
+
+def read_note(path: Path) -> dict[str, Any] | None:
+    """The note alone, without reading the tensors or testing the checksum."""
+    unreadable = FileNotFoundError, safetensors.SafetensorError, KeyError, ValueError
+    with suppress(*unreadable), safetensors.safe_open(path, "pt") as file:
+        return dict(json.loads((file.metadata() or {})["note"]))
+    return None
 
 
 def prefixed(prefix: str, state: Mapping[str, Tensor]) -> State:

@@ -6,8 +6,10 @@ from functools import wraps
 from typing import Any, ParamSpec
 
 from fbpbench.api import UserError
-from fbpbench.config.resolve import Request, resolve
-from fbpbench.storage.stamp import Stamp, changes
+from fbpbench.config.request import Request
+from fbpbench.config.resolve import resolve
+from fbpbench.storage.cache import using_cache
+from fbpbench.storage.provenance.stamp import Stamp, changes
 
 Arguments = ParamSpec("Arguments")
 Options = Mapping[str, Any]
@@ -41,20 +43,23 @@ def check(options: Options, listing: bool) -> Outcome:
     from fbpbench.runner.dry_run import list_stages
     from fbpbench.runner.prepare import prepare
 
-    prepared = prepare(resolve(Request.of(options)))
-    return Outcome(prepared.id, stages=list_stages(prepared) if listing else ())
+    with using_cache():
+        experiment = prepare(resolve(Request.of(options)))
+        return Outcome(experiment.id, stages=list_stages(experiment) if listing else ())
 
 
 @caught
 def run(options: Options, expected: str, finished: Stamp | None) -> Outcome:
-    """`finished` is the stamp of the result that the caller already has under that id."""
-    from fbpbench.runner.execute import execute, start
+    """`finished` is the stamp of the whole result that the caller has under the id `expected`."""
+    from fbpbench.runner.execute import execute
     from fbpbench.runner.prepare import prepare
+    from fbpbench.runner.stamp import full_stamp
 
-    prepared = prepare(resolve(Request.of(options)))
-    if prepared.id != expected:
-        raise UserError("Its data or files are not those that were checked when the sweep began.")
-    started = start(prepared)
-    if finished and not changes(finished, started.stamp):
-        return Outcome(prepared.id, skipped=True)
-    return Outcome(execute(prepared, started).id)
+    with using_cache():
+        experiment = prepare(resolve(Request.of(options)))
+        if experiment.id != expected:
+            raise UserError("Its data or files have changed since the sweep checked them.")
+        stamp = full_stamp(experiment)
+        if finished and not changes(finished, stamp):
+            return Outcome(experiment.id, skipped=True)
+        return Outcome(execute(experiment, stamp).id)

@@ -13,10 +13,10 @@ from filelock import FileLock, Timeout
 
 from fbpbench import progress
 from fbpbench.api import UserError
-from fbpbench.config.resolve import Request, path_of, resolve
-from fbpbench.results.read import PREDICTIONS, RESULT
+from fbpbench.config.request import Request, path_of
+from fbpbench.config.resolve import resolve
+from fbpbench.results.folder import files_of
 from fbpbench.storage.cache import Cache
-from fbpbench.storage.files import walk
 from fbpbench.sweep import cells
 from fbpbench.sweep.cells import Options, Outcome
 from fbpbench.sweep.local import Call, Work
@@ -81,7 +81,7 @@ def _absolute(options: Options) -> Options:
     with suppress(UserError):  # the worker reports it
         found["set"] = dict(options["set"])
         for plugin in resolve(Request.of(options)).plugins:
-            owner = plugin.name if plugin.offer.kind == "backbone" else plugin.offer.kind
+            owner = plugin.name if plugin.found.kind == "backbone" else plugin.found.kind
             found["set"] |= {f"{owner}.{key}": path for key, path in plugin.paths.items()}
     return {**options, **found}
 
@@ -98,9 +98,7 @@ def _on_worker(errand: _Errand) -> Outcome:
         outcome = errand.work({**errand.options, "device": device, "out": out}, *errand.others)
     if errand.work is not cells.run or outcome.error or outcome.skipped:
         return outcome
-    run = out / outcome.id
-    paths = [*walk(run / "models"), run / PREDICTIONS, run / RESULT]
-    return replace(outcome, files={p.relative_to(run).as_posix(): p.read_bytes() for p in paths})
+    return replace(outcome, files=files_of(out / outcome.id))
 
 
 @contextmanager

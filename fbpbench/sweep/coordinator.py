@@ -13,7 +13,7 @@ from fbpbench.errors import indented_list
 from fbpbench.leaderboard import output, pages
 from fbpbench.leaderboard.boards import boards
 from fbpbench.results import summary
-from fbpbench.results.folder import finished_stamp, named, receive
+from fbpbench.results.folder import receive, renamed, whole_stamp
 from fbpbench.results.read import find_results, read_result
 from fbpbench.sweep import cells
 from fbpbench.sweep.cells import Outcome
@@ -45,7 +45,7 @@ class Sweep:
 
     def run(self) -> Done:
         checked, done = self.check(), {}
-        calls = [(self._options(c), o.id, finished_stamp(self.out / o.id)) for c, o in checked]
+        calls = [(self._options(c), o.id, whole_stamp(self.out / o.id)) for c, o in checked]
         for number, outcome in self.workers.map(cells.run, calls):
             cell = checked[number][0]
             done[number] = cell, self._keep(cell, outcome)
@@ -74,7 +74,7 @@ class Sweep:
     def leaderboard(self, done: Done) -> str:
         """Writes the markdown, and returns the rankings that this sweep has rows in."""
         folder, ours = output.default_folder([self.out]), {outcome.id for _, outcome in done}
-        output.regenerate([self.out], folder)
+        output.regenerate([self.out], folder, baselines=None)
         blocks = []
         for board in boards(find_results([self.out])[0]):
             if ours & {row.result.id for row in board.rows}:
@@ -91,7 +91,7 @@ class Sweep:
         if outcome.files:
             receive(self.out / outcome.id, outcome.files)
         if outcome.skipped:
-            named(self.out / outcome.id, cell.get("name"))
+            renamed(self.out / outcome.id, cell.get("name"))
         return replace(outcome, files={})
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fbpbench.api import UserError
-from fbpbench.config.resolve import Request
+from fbpbench.config.request import Request
 from fbpbench.errors import unknown
 from fbpbench.results.summary import option_text
 

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fbpbench.api import UserError
-from fbpbench.config.resolve import PathArgument, Settings, choose_one, path_of
+from fbpbench.config.plugins import choose_one
+from fbpbench.config.request import PathArgument, Settings, path_of
 from fbpbench.errors import blaming, indented_list, unknown
 from fbpbench.testing.checks import CHECKS, Bench, Finding
 
 
 def check_plugin(
-    kind: str, name: str, set: Settings = (), data_dir: PathArgument | None = None
+    kind: str, name: object, set: Settings = (), data_dir: PathArgument | None = None
 ) -> None:
-    """Raise AssertionError unless an installed plugin passes every check, at the preset demo.
+    """Raise AssertionError unless a plugin passes every check, at the preset demo.
+
+    `name` is an installed plugin's name, or a plugin object.
 
     >>> check_plugin("head", "mlp", set={"head.hidden": 8})
     """
@@ -25,7 +28,7 @@ def check_plugin(
 
 
 def findings(
-    kind: str, name: str, settings: Settings, data_dir: PathArgument | None
+    kind: str, name: object, settings: Settings, data_dir: PathArgument | None
 ) -> Iterator[Finding]:
     if kind not in CHECKS:
         raise unknown("kind", kind, CHECKS)

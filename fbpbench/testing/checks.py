@@ -15,6 +15,7 @@ from fbpbench.api import (
     Augmenter,
     Backbone,
     Dataset,
+    Encoder,
     Extra,
     Fit,
     Head,
@@ -23,20 +24,23 @@ from fbpbench.api import (
     Task,
     UserError,
 )
-from fbpbench.config.resolve import ConfiguredPlugin, choose_one, train_options_for
+from fbpbench.config.plugins import ConfiguredPlugin, choose_one
+from fbpbench.config.resolve import train_options_for
 from fbpbench.data import images
 from fbpbench.data.load import LoadedDataset, describe, load_dataset
 from fbpbench.errors import indented_list
 from fbpbench.storage import tensors
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
-from fbpbench.training import frozen, model_files
-from fbpbench.training.augment import extra_samples
-from fbpbench.training.backbones import Encoders, load_weights
+from fbpbench.training.backbones import build_encoder, load_weights
 from fbpbench.training.context import RunContext
+from fbpbench.training.extra_samples import extra_samples
 from fbpbench.training.hardware import Hardware
-from fbpbench.training.labels import inner_splits, label_tensors
-from fbpbench.training.outputs import checked, prediction_shape
+from fbpbench.training.head_fitting import HeadFitter
+from fbpbench.training.labels import training_set
+from fbpbench.training.model_files import Model, load_model, save_model
+from fbpbench.training.outputs import checked
+from fbpbench.training.probe import close
 
 Finding = tuple[str, str | None]
 """A claim, and what is wrong if it does not hold."""
@@ -52,7 +56,7 @@ class Bench:
     data_dir: Path | None
 
     def cold(self) -> RunContext:
-        return RunContext(_CPU, Cache(Path(tempfile.mkdtemp(dir=self.scratch))), {})
+        return RunContext(_CPU, Cache(Path(tempfile.mkdtemp(dir=self.scratch))))
 
     @cached_property
     def demo(self) -> LoadedDataset:
@@ -112,7 +116,12 @@ def _dataset(choice: ConfiguredPlugin[Dataset], bench: Bench) -> Iterator[Findin
 
 def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Finding]:
     train = bench.demo.data.samples
-    first, second = (Encoders(choice, bench.cold()).fresh(train, 0) for _ in range(2))
+
+    def trained(context: RunContext) -> Encoder:
+        job = choice.plugin.pretraining([sample.image for sample in train], context)
+        return build_encoder(choice, context.jobs.keyed(job) if job else None, 0, context)
+
+    first, second = trained(bench.cold()), trained(bench.cold())
     preprocess = first.preprocess
     (pixels,) = images.batches(
         [[s.image for s in train[:6]]], preprocess.size, preprocess.interpolation
@@ -125,11 +134,11 @@ def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Find
 
     yield from _row_by_row(partial(features, first.module), batch)
     expected = features(first.module, batch.clone())
-    yield _claim(_SAME_SEED, _close(expected, features(second.module, batch.clone())), _TWICE)
+    yield _claim(_SAME_SEED, close(expected, features(second.module, batch.clone())), _TWICE)
     with _CPU.seeded("another start"):
         blank = choice.plugin.blank()
     load_weights(blank, first.module.state_dict(), "Its own state_dict")
-    restored = _close(expected, features(blank.module, batch.clone()))
+    restored = close(expected, features(blank.module, batch.clone()))
     yield _claim(
         "is restored by its state_dict", restored, "keep every tensor as a parameter or buffer"
     )
@@ -141,7 +150,7 @@ def _augmenter(choice: ConfiguredPlugin[Augmenter], bench: Bench) -> Iterator[Fi
         tries = []
         for context in contexts:
             with _CPU.seeded("augmenter"):
-                extra = extra_samples(choice.plugin, choice.name, part, 1, context)
+                extra = extra_samples(choice, part, 1, context)
             tries.append([(s.score, s.label, images.decode(s.image).tobytes()) for s in extra])
         task, planned = part.task, choice.plugin.plan(part, context).n_samples
         yield f"{task}: adds readable images, with labels in range", None
@@ -164,32 +173,26 @@ def _head(choice: ConfiguredPlugin[Head], bench: Bench) -> Iterator[Finding]:
 
 
 def _head_on(part: Part, choice: ConfiguredPlugin[Head], bench: Bench) -> Iterator[Finding]:
-    labels = label_tensors(part, (), bench.demo.groups)
+    data = training_set(part, (), bench.demo.groups, 0)
+    labels = data.labels
     noise = torch.randn(len(part.samples), 12, generator=torch.Generator().manual_seed(0))
     features = noise + labels.target[:, None]
-    splits = inner_splits(part, labels, bench.demo.groups, 0)
-    recipe, _ = train_options_for(choice, "frozen", "demo", {})
-    fitter = frozen.Fitter(choice.plugin, choice.name, recipe, 0, _CPU)
+    fitter = HeadFitter(choice, train_options_for(choice, "frozen", "demo", {})[0], _CPU)
     given = deepcopy((features, labels))
-
-    def fitted(x: Tensor, y: Labels) -> Fit:
-        # The whole is not copied, so a head that changes it is found out.
-        return fitter.fit(lambda rows: x if len(rows) == len(x) else x[rows], y, *splits).fit
-
-    first, second = (fitted(*inputs) for inputs in (given, deepcopy(given)))
+    first, second = (fitter.fit(*inputs, data.inner, 0)[0] for inputs in (given, deepcopy(given)))
 
     def predict(fit: Fit, inputs: Tensor) -> Tensor:
-        output = frozen.predict(choice.plugin, fit, inputs, part.task, part.scale)
-        return checked(output, prediction_shape(len(inputs), part.task, part.scale), choice.title)
+        return fitter.predict(fit, inputs, part.task, part.scale)
 
     whole = _contents(*given) == _contents(features, labels)
     yield _claim("leaves the training data unchanged", whole, "clone a tensor before changing it")
     yield from _row_by_row(partial(predict, first), features[:6])
     expected = predict(first, features.clone())
-    yield _claim(_SAME_SEED, _close(expected, predict(second, features.clone())), _TWICE)
-    model_files.save(bench.scratch, 1, 0, model_files.Model(first, part.scale, (), {}))
-    again = predict(model_files.load(bench.scratch, 1, 0).fit, features.clone())
-    yield _claim("predicts the same once saved and loaded", _close(expected, again), "they differ")
+    yield _claim(_SAME_SEED, close(expected, predict(second, features.clone())), _TWICE)
+    file = bench.scratch / "model.safetensors"
+    save_model(file, Model(first, part.scale, (), None), {})
+    again = predict(load_model(file).fit, features.clone())
+    yield _claim("predicts the same once saved and loaded", close(expected, again), "they differ")
 
 
 def _row_by_row(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Iterator[Finding]:
@@ -199,11 +202,11 @@ def _row_by_row(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Iterato
     yield _claim("leaves its input unchanged", given.equal(inputs), "clone it before changing it")
     alone = torch.cat([function(row.clone()) for row in inputs.split(1)])
     yield _claim(
-        "is independent of the batch", _close(together, alone), "a row changes when it is alone"
+        "is independent of the batch", close(together, alone), "a row changes when it is alone"
     )
     turned = function(inputs.flip(0)).flip(0)
     yield _claim(
-        "is independent of the order", _close(together, turned), "a row changes with its place"
+        "is independent of the order", close(together, turned), "a row changes with its place"
     )
 
 
@@ -220,10 +223,6 @@ def _contents(features: Tensor, labels: Labels) -> str:
 
 def _claim(claim: str, holds: bool, fault: str) -> Finding:
     return claim, None if holds else fault
-
-
-def _close(first: Tensor, second: Tensor) -> bool:
-    return first.shape == second.shape and bool((first - second).norm() <= 1e-4 * first.norm())
 
 
 CHECKS: Mapping[str, Callable[[ConfiguredPlugin[Any], Bench], Iterator[Finding]]] = {

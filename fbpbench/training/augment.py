@@ -1,10 +1,21 @@
-"""Runs an augmenter and checks what it adds."""
+"""Adds an augmenter's samples to a training part, keeping test and validation images out."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from fbpbench.api import Augmenter, Context, Part, Plan, Sample, UserError
+from fbpbench.config.plugins import ConfiguredPlugin
+from fbpbench.data import duplicates
+from fbpbench.data.load import LoadedDataset
+from fbpbench.errors import blaming, indented_list
+from fbpbench.results.result import GENERATOR_CAVEAT
+from fbpbench.training import model_files
+from fbpbench.training.context import RunContext
+from fbpbench.training.extra_samples import extra_samples
+from fbpbench.training.labels import TrainingSet, origins, training_set
+
+_PLAN_CAVEAT = "the augmenter cannot do without the validation images"
 
 
 @dataclass(frozen=True)
@@ -16,30 +27,90 @@ class NoAugmenter(Augmenter):
         return ()
 
 
-def extra_samples(
-    augmenter: Augmenter, name: str, part: Part, seed: int, context: Context
-) -> list[Sample]:
-    ids = {sample.id for sample in part.samples}
-    originals = {sample.image: sample.id for sample in part.samples}
-    extra = []
-    for sample in augmenter.augment(part, seed, context):
-        if fault := _fault(sample, part, ids):
-            raise UserError(f"The augmenter {name!r} returned {sample.id!r}, {fault}.")
-        copy_of = originals.get(sample.image, sample.copy_of)
-        extra.append(replace(sample, synthetic=True, copy_of=copy_of))
-    return extra
+@dataclass(frozen=True)
+class Augmented:
+    whole: TrainingSet
+    """The training part, with the samples that the augmenter made from it."""
+    trial: TrainingSet
+    """The same real samples, with added ones that owe nothing to the validation images. A model
+    that learns from its rows `inner.fit` can be scored fairly on the validation images."""
+    caveat: str | None
+    """Why the added samples of `trial` may owe something to the validation images after all."""
+    details: Mapping[str, Any]
+    """What the result records about the augmentation."""
+    signatures: set[bytes]
+    """The signatures of the added images."""
 
 
-def _fault(sample: Sample, part: Part, ids: set[str]) -> str | None:
-    if not sample.image.is_file():
-        return "whose image does not exist"
-    if sample.copy_of is not None and sample.copy_of not in ids:
-        return "a copy of something that is not in the training part"
-    if (sample.score if part.task == "regression" else sample.label) is None:
-        return f"which has no label for {part.task}"
-    low, high = part.scale.score_range or (-math.inf, math.inf)
-    if sample.score is not None and not low - 1e-6 <= sample.score <= high + 1e-6:
-        return f"whose score {sample.score} is outside {low:g} to {high:g}"
-    if sample.label is not None and not 0 <= sample.label < len(part.scale.class_names):
-        return f"whose class {sample.label} is out of range"
-    return None
+@dataclass(frozen=True)
+class Augmentation:
+    augmenter: ConfiguredPlugin[Augmenter]
+    dataset: LoadedDataset
+    context: RunContext
+
+    def apply(self, part: Part, plan: Plan, test: Sequence[Sample], seed: int) -> Augmented:
+        """`test` serves only to recognise copies of the test images."""
+        details = dict(plan.details)
+        with self.context.hardware.seeded("augmenter", seed):
+            made = extra_samples(self.augmenter, part, seed, self.context.recording_into(details))
+        extra = self._unlike(test, made)
+        if left_out := len(made) - len(extra):
+            details["n_test_copies"] = left_out
+            self.context.note(
+                f"{self.augmenter.title} added {left_out} images that are identical or "
+                "near-identical to test images. They are left out."
+            )
+        whole = training_set(part, extra, self.dataset.groups, seed)
+        for_trial, caveat = self._for_trial(part, plan, whole, seed) if made else ([], None)
+        for_trial = self._unlike([*test, *whole.validation_samples], for_trial)
+        trial = training_set(part, for_trial, self.dataset.groups, seed) if made else whole
+        seen = self._signatures([*extra, *for_trial])
+        return Augmented(whole, trial, caveat, details, set(seen))
+
+    def _for_trial(
+        self, part: Part, plan: Plan, whole: TrainingSet, seed: int
+    ) -> tuple[list[Sample], str | None]:
+        """The augmenter runs again without the validation images, so it does not matter whether
+        it declares what each sample was made from. A second generator would cost too much."""
+        extra = [sample for sample in whole.samples if sample.synthetic]
+        if self._generator_saw(whole.validation_samples, plan):
+            return extra, GENERATOR_CAVEAT
+        rows = (whole.samples[row] for row in whole.inner.fit.tolist())
+        smaller = replace(part, samples=tuple(sample for sample in rows if not sample.synthetic))
+        lent = self.context.recording_into({})
+        try:
+            with blaming(self.augmenter.title):
+                self.augmenter.plugin.plan(smaller, lent)
+        except UserError:  # such as a rare class whose only image validates
+            return extra, None if all(map(origins, extra)) else _PLAN_CAVEAT
+        with self.context.hardware.seeded("augmenter", seed, "trial"):
+            return extra_samples(self.augmenter, smaller, seed, lent), None
+
+    def _generator_saw(self, samples: Sequence[Sample], plan: Plan) -> bool:
+        if saved := self.augmenter.plugin.saved_weights():
+            seen = set(model_files.load_checkpoint(saved).seen)
+            return any(self.dataset.signatures[sample.id] in seen for sample in samples)
+        return plan.job is not None and not {s.image for s in samples}.isdisjoint(plan.job.images)
+
+    def _unlike(self, others: Sequence[Sample], extra: Sequence[Sample]) -> list[Sample]:
+        """The added samples that look like none of the others. A training image that is merely
+        repeated stays, even if an official split parts it from a near copy."""
+        guarded = [self.dataset.signatures[sample.id] for sample in others]
+        signatures = self._signatures(extra)
+        alike = duplicates.among(signatures, guarded)
+        return [
+            sample
+            for sample, signature, is_alike in zip(extra, signatures, alike, strict=True)
+            if not is_alike or signature in map(self.dataset.signatures.get, origins(sample))
+        ]
+
+    def _signatures(self, samples: Sequence[Sample]) -> list[bytes]:
+        keys = [self.context.pin(sample.image).digest for sample in samples]
+        by_key = dict(zip(keys, samples, strict=True))
+        signed, faults = duplicates.sign(
+            {k: s.image for k, s in by_key.items()}, self.context.cache
+        )
+        if faults:
+            listed = indented_list(f"{by_key[key].id}: {reason}" for key, reason in faults.items())
+            raise UserError(f"{self.augmenter.title} returned unreadable images:{listed}")
+        return [signed[key] for key in keys]

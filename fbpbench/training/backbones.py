@@ -1,76 +1,45 @@
-"""Builds the backbones that each split needs, pre-training those that ask."""
+"""Builds a backbone, with the weights of its checkpoint or of its pre-training."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
-from fbpbench.api import Backbone, Encoder, Job, Sample, UserError
-from fbpbench.config.resolve import ConfiguredPlugin
-from fbpbench.data import images
+from fbpbench.api import Backbone, Encoder, UserError
+from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.errors import blaming
-from fbpbench.storage import tensors
-from fbpbench.storage.files import digest
-from fbpbench.training import checkpoints
+from fbpbench.storage.tensors import State
+from fbpbench.training import model_files
 from fbpbench.training.context import RunContext
-from fbpbench.training.features import Extractor
-from fbpbench.training.probe import probe, sketch
+from fbpbench.training.jobs import KeyedJob
+
+MAX_SIZE = 4096
+
+Pretraining = Mapping[str, KeyedJob]
+"""One split's pre-training jobs, by the name of the backbone that asked for each."""
 
 
-class Encoders:
-    """The encoders of one backbone. `train` is always a split's real training samples, so a run
-    shares its pre-training with its augmented twin."""
-
-    def __init__(self, backbone: ConfiguredPlugin[Backbone], context: RunContext) -> None:
-        self.backbone, self.context = backbone, context
-        self._latest: tuple[Path, Extractor] | None = None
-
-    def job(self, train: Sequence[Sample]) -> Job | None:
-        with blaming(self.backbone.title):
-            return self.backbone.plugin.pretraining([s.image for s in train], self.context)
-
-    def fresh(self, train: Sequence[Sample], seed: int) -> Encoder:
-        encoder = self._built(seed)
-        if job := self.job(train):
-            load_weights(encoder, self.context.train(job), f"The trained {job.name}")
-        return encoder
-
-    def frozen(self, train: Sequence[Sample]) -> Extractor:
-        """One encoder serves every seed, and every split too unless it pre-trains itself."""
-        folder = self.feature_folder(train)
-        if self._latest is None or self._latest[0] != folder:
-            extractor = Extractor(self.fresh(train, 0), self.backbone.name, folder, self.context)
-            self._latest = folder, extractor
-        return self._latest[1]
-
-    def feature_folder(self, train: Sequence[Sample]) -> Path:
-        return feature_folder(
-            self.backbone.record, self.backbone.source, self.job(train), self.context
+def build_encoder(
+    backbone: ConfiguredPlugin[Backbone], job: KeyedJob | None, seed: int, context: RunContext
+) -> Encoder:
+    with context.hardware.seeded("backbone", seed), blaming(backbone.title):
+        encoder = backbone.plugin.build()
+    if not 0 < encoder.preprocess.size <= MAX_SIZE:
+        raise UserError(
+            f"{backbone.title} asks for images of {encoder.preprocess.size} pixels a side. "
+            f"The most is {MAX_SIZE}."
         )
-
-    def starting_point(self, train: Sequence[Sample], frozen: bool) -> tuple[str, list[float]]:
-        """A hash of the weights and a sketch of the output, before any training here."""
-        if frozen and self.job(train) is None:
-            return self.frozen(train).weights, self.frozen(train).sketch
-        encoder = self._built(0)
-        weights = tensors.state_digest(encoder.module.state_dict())
-        return weights, sketch(probe(encoder, self.backbone.name))
-
-    def _built(self, seed: int) -> Encoder:
-        with self.context.hardware.seeded("backbone", seed), blaming(self.backbone.title):
-            encoder = self.backbone.plugin.build()
-        if saved := self.backbone.plugin.saved_weights():
-            load_weights(encoder, checkpoints.load(saved).state, str(saved))
-        return encoder
+    if saved := backbone.plugin.saved_weights():
+        load_weights(encoder, model_files.load_checkpoint(saved).state, str(saved))
+    if job:
+        load_weights(encoder, context.jobs.trained(job, context), f"The trained {job.job.name}")
+    return encoder
 
 
-def feature_folder(
-    record: Mapping[str, Any], source: str, job: Job | None, context: RunContext
-) -> Path:
-    key = digest((record, source, job and context.key(job)), context.hardware.key, images.VERSION)
-    return context.cache.path("features", key)
+def blank_encoder(backbone: ConfiguredPlugin[Backbone], context: RunContext) -> Encoder:
+    """An encoder that is about to get the weights of a finished run."""
+    with context.hardware.seeded("backbone", 0), blaming(backbone.title):
+        return backbone.plugin.blank()
 
 
-def load_weights(encoder: Encoder, state: tensors.State, source: str) -> None:
+def load_weights(encoder: Encoder, state: State, source: str) -> None:
     try:
         encoder.module.load_state_dict(state)
     except RuntimeError as error:

@@ -1,6 +1,7 @@
-"""What a head is told about the training samples: their labels and the inner split."""
+"""What a head learns from: the training images, their labels, and the inner validation split."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,15 +10,61 @@ from torch import Tensor
 from fbpbench.api import InnerSplit, Labels, Part, Sample
 from fbpbench.data import partition
 
-INNER_FOLDS = 7  # one of them validates
+INNER_FOLDS = 7
+# The first of the inner folds gets the largest group, so the second and third validate.
+_VALIDATION, _NESTED_VALIDATION = 2, 3
+
+Groups = Mapping[str, str]
+"""For each real sample's id, the group that it shares with its copies and its person."""
 
 
-def label_tensors(part: Part, extra: Sequence[Sample], similar: Mapping[str, str]) -> Labels:
-    """Labels for the part's samples followed by the extra ones."""
+@dataclass(frozen=True)
+class TrainingSet:
+    samples: Sequence[Sample]
+    """The real samples, followed by an augmenter's."""
+    labels: Labels
+    inner: InnerSplit
+    nested: InnerSplit
+    """A split of the rows `inner.fit` in turn. Its numbers count within those rows."""
+
+    @property
+    def validation_samples(self) -> list[Sample]:
+        return [self.samples[row] for row in self.inner.validation.tolist()]
+
+
+def split_seed(seed: int, fold: int) -> int:
+    """The number that seeds all that is random in one split of a run."""
+    return 1000 * seed + fold
+
+
+def training_set(part: Part, extra: Sequence[Sample], groups: Groups, seed: int) -> TrainingSet:
+    """The validation rows depend on the real samples alone, so they are the same with any
+    augmenter. A sample that is made from a validation image is left out of the inner fit."""
     samples = [*part.samples, *extra]
+    strata = partition.strata(part.samples, part.task == "classification")
+    folds = partition.deal(strata, groups, INNER_FOLDS, ("inner", seed))
+
+    def holding_out(rows: Sequence[Sample], fold: int) -> InnerSplit:
+        validation = [n for n, s in enumerate(rows) if not s.synthetic and folds[s.id] == fold]
+        held = {groups[rows[n].id] for n in validation}
+        fit = [n for n, s in enumerate(rows) if held.isdisjoint(groups[i] for i in origins(s))]
+        return InnerSplit(*(torch.tensor(found, dtype=torch.int64) for found in (fit, validation)))
+
+    inner = holding_out(samples, _VALIDATION)
+    nested = holding_out([samples[row] for row in inner.fit.tolist()], _NESTED_VALIDATION)
+    return TrainingSet(samples, _labels(part, samples, groups), inner, nested)
+
+
+def origins(sample: Sample) -> tuple[str, ...]:
+    """The ids of the real samples that a sample is, or is known to be made from."""
+    if not sample.synthetic:
+        return (sample.id,)
+    return (sample.copy_of,) if isinstance(sample.copy_of, str) else tuple(sample.copy_of or ())
+
+
+def _labels(part: Part, samples: Sequence[Sample], groups: Groups) -> Labels:
     attributes = sorted({name for sample in part.samples for name in sample.subgroups})
-    groups = [similar[sample.id] for sample in part.samples]
-    groups += [similar[s.copy_of] if s.copy_of else f"\0{n}" for n, s in enumerate(extra)]
+    names = [groups[origins(s)[0]] if origins(s) else f"\0{n}" for n, s in enumerate(samples)]
     return Labels(
         part.task,
         part.scale,
@@ -26,30 +73,8 @@ def label_tensors(part: Part, extra: Sequence[Sample], similar: Mapping[str, str
         histograms=_column([sample.histogram for sample in samples], torch.float32),
         subgroups={name: _codes([s.subgroups.get(name) for s in samples]) for name in attributes},
         synthetic=torch.tensor([sample.synthetic for sample in samples]),
-        groups=_codes(groups),
+        groups=_codes(names),
     )
-
-
-def inner_splits(
-    part: Part, labels: Labels, similar: Mapping[str, str], seed: int
-) -> tuple[InnerSplit, InnerSplit]:
-    """The inner split, and one of its `fit` rows in turn.
-
-    The validation rows depend on the real samples alone, so an augmented twin has the same.
-    """
-    strata = partition.strata(part.samples, part.task == "classification")
-    folds = partition.deal(strata, similar, INNER_FOLDS, ("inner", seed))
-    dealt = torch.zeros_like(labels.groups)
-    dealt[: len(part.samples)] = torch.tensor([folds[sample.id] for sample in part.samples])
-    # The first fold gets the largest group, so the second and third validate.
-    inner = _holding_out(dealt == 2, labels.groups)
-    return inner, _holding_out(dealt[inner.fit] == 3, labels.groups[inner.fit])
-
-
-def _holding_out(chosen: Tensor, groups: Tensor) -> InnerSplit:
-    validation = chosen.nonzero()[:, 0]
-    held_out = torch.isin(groups, groups[validation])
-    return InnerSplit((~held_out).nonzero()[:, 0], validation)
 
 
 def _column(values: Sequence[Any], dtype: torch.dtype) -> Tensor | None:

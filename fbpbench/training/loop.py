@@ -10,13 +10,12 @@ from torch import nn
 
 from fbpbench import progress
 from fbpbench.api import Trainer, UserError
+from fbpbench.results.schema import Curve
 from fbpbench.storage import tensors
 from fbpbench.training.hardware import Hardware
 
 CHECKPOINT_SECONDS = 20.0
 _CURVE_POINTS = 100
-
-Curve = dict[str, list[float | None]]
 
 
 def take_steps(

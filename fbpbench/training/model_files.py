@@ -1,87 +1,142 @@
-"""A split's fitted model on disk, with all that is needed to use it after the cache is gone."""
+"""The model files that users keep: a run's fitted models, and the checkpoints that commands train.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+All are safetensors files with a JSON note, and every later release must be able to read them.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from fbpbench.api import Fit, Scale, UserError
+from fbpbench.api import MODEL_FILE, Fit, Scale, UserError
 from fbpbench.data import duplicates
+from fbpbench.results.schema import MODELS
 from fbpbench.storage import tensors
+from fbpbench.storage.tensors import State
 
 FORMAT = 1
+_EXAMPLE = "fbpbench.example"
+_RUN_AGAIN = "Fitted models are not kept in git. To make them, run the method again."
 
 
 @dataclass(frozen=True)
 class FrozenBackbone:
     file: str | None
-    """Its weights in the run's `models` folder, or None if its options download them."""
+    """The name of its weights in the run's `models` folder, or None if it downloads them."""
     sketch: Sequence[float]
+    state: State | None = field(default=None, compare=False)
+    """The content of that file."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """A few rows of features, and what the fitted head made of them. If the head gives something
+    else later, its code has changed."""
+
+    features: Tensor
+    outputs: Tensor
 
 
 @dataclass(frozen=True)
 class Model:
+    """All that is needed to predict for one split, even after the cache is gone."""
+
     fit: Fit
-    """Under `--tune full` it holds the backbone too."""
+    """Under `--tune full`, it holds the backbone's weights too."""
     scale: Scale
     frozen: Sequence[FrozenBackbone]
-    paths: Mapping[str, str]
+    example: Example | None
+    """The models of version 0.1.0 have none."""
+    paths: Mapping[str, str] = field(default_factory=dict)
     """The options that are files, by `kind.option`. result.json holds no absolute path."""
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model from a command such as `dit pretrain`."""
+
+    state: State
+    note: Mapping[str, Any]
+    """Its `job`, `settings` and `key`, and the report of its training."""
+    seen: Sequence[bytes]
+    """The signatures of the images that it was trained on."""
+
+
 def model_file(run: Path, fold: int, seed: int) -> Path:
-    return run / "models" / f"seed{seed}-fold{fold}.safetensors"
+    return run / MODELS / f"seed{seed}-fold{fold}.safetensors"
 
 
-def save(run: Path, fold: int, seed: int, model: Model) -> None:
+def save_model(file: Path, model: Model, more: Mapping[str, Any]) -> None:
+    """`more` goes into the note. The backbones' files are written first, beside the model."""
+    for backbone in model.frozen:
+        if backbone.file and tensors.load(file.with_name(backbone.file)) is None:
+            _write(file.with_name(backbone.file), backbone.state or {}, {})
     note = {
-        "format": FORMAT,
         "chosen": dict(model.fit.chosen),
         "scale": asdict(model.scale),
-        "frozen": [asdict(backbone) for backbone in model.frozen],
+        "frozen": [{"file": b.file, "sketch": b.sketch} for b in model.frozen],
         "paths": dict(model.paths),
     }
-    tensors.save(model_file(run, fold, seed), model.fit.arrays, note)
+    example = tensors.prefixed(_EXAMPLE, vars(model.example) if model.example else {})
+    _write(file, {**model.fit.arrays, **example}, {**note, **more})
 
 
-def load(run: Path, fold: int, seed: int) -> Model:
-    arrays, note = _read(model_file(run, fold, seed))
-    scale = TypeAdapter(Scale).validate_python(note["scale"])
-    frozen = [FrozenBackbone(**backbone) for backbone in note["frozen"]]
-    return Model(Fit(arrays, note["chosen"]), scale, frozen, note["paths"])
+def load_model(file: Path) -> Model:
+    state, note = _read(file, _RUN_AGAIN)
+    frozen = []
+    for kept in note["frozen"]:
+        name = kept["file"] and Path(kept["file"]).name
+        weights = _read(file.with_name(name), _RUN_AGAIN)[0] if name else None
+        frozen.append(FrozenBackbone(name, kept["sketch"], weights))
+    example = tensors.under(_EXAMPLE, state)
+    arrays = {name: tensor for name, tensor in state.items() if not name.startswith(_EXAMPLE)}
+    return Model(
+        Fit(arrays, note["chosen"]),
+        TypeAdapter(Scale).validate_python(note["scale"]),
+        frozen,
+        Example(**example) if example else None,
+        note["paths"],
+    )
 
 
-def save_backbone(run: Path, weights: str, state: Mapping[str, Tensor]) -> str:
-    path = run / "models" / f"backbone-{weights[:16]}.safetensors"
-    if not path.exists():
-        tensors.save(path, state, {"format": FORMAT})
-    return path.name
-
-
-def load_backbone(run: Path, file: str) -> tensors.State:
-    return _read(run / "models" / Path(file).name)[0]
-
-
-def save_seen(run: Path, signatures: Sequence[bytes]) -> None:
-    """The signatures of the images that any split trained on."""
-    state = {"signatures": duplicates.as_rows(signatures)}
-    tensors.save(run / "models" / "seen.safetensors", state, {"format": FORMAT})
+def save_seen(run: Path, signatures: Iterable[bytes]) -> None:
+    """The signatures of all the images that the run's models learnt from."""
+    rows = duplicates.as_rows(sorted(signatures))
+    _write(run / MODELS / "seen.safetensors", {"signatures": rows}, {})
 
 
 def load_seen(run: Path) -> list[bytes]:
-    return duplicates.from_rows(_read(run / "models" / "seen.safetensors")[0]["signatures"])
+    state, _ = _read(run / MODELS / "seen.safetensors", _RUN_AGAIN)
+    return duplicates.from_rows(state["signatures"])
 
 
-def _read(path: Path) -> tuple[tensors.State, dict[str, Any]]:
-    loaded = tensors.load(path)
+def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    seen = {"seen": duplicates.as_rows(checkpoint.seen)}
+    _write(folder / MODEL_FILE, tensors.prefixed("model", checkpoint.state) | seen, checkpoint.note)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    file, remedy = (
+        path / MODEL_FILE if path.is_dir() else path,
+        "Give a model that fbpbench trained.",
+    )
+    state, note = _read(file, remedy)
+    if "seen" not in state:
+        raise UserError(f"{file} is not a finished model. {remedy}")
+    return Checkpoint(tensors.under("model", state), note, duplicates.from_rows(state["seen"]))
+
+
+def _write(file: Path, state: Mapping[str, Tensor], note: Mapping[str, Any]) -> None:
+    tensors.save(file, state, {"format": FORMAT, **note})
+
+
+def _read(file: Path, remedy: str) -> tuple[State, dict[str, Any]]:
+    loaded = tensors.load(file)
     if loaded is None:
-        raise UserError(
-            f"{path} is {'damaged' if path.exists() else 'missing'}. Fitted models are not kept in "
-            "git; to make them, run the method again with another --out."
-        )
+        raise UserError(f"{file} is {'damaged' if file.exists() else 'missing'}. {remedy}")
     if loaded[1].get("format", FORMAT) > FORMAT:
-        raise UserError(f"{path} was written by a newer fbpbench: upgrade to read it.")
+        raise UserError(f"{file} was written by a newer fbpbench: upgrade to read it.")
     return loaded

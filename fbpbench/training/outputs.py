@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fbpbench.api import Part, Scale, Task, UserError
+from fbpbench.api import Scale, Task, UserError
+from fbpbench.results.schema import Answer
 
 
 def checked(output: object, shape: tuple[int | None, ...], who: str) -> Tensor:
@@ -24,12 +25,23 @@ def checked(output: object, shape: tuple[int | None, ...], who: str) -> Tensor:
     return values
 
 
-def answers(output: object, count: int, part: Part, who: str) -> Sequence[float | str]:
-    """A head's output as scores or class names, exactly as predictions.csv will hold them."""
-    values = checked(output, prediction_shape(count, part.task, part.scale), who)
-    if part.task == "regression":
-        return [float(f"{score:.7g}") for score in values.tolist()]
-    return [part.scale.class_names[label] for label in values.argmax(1).tolist()]
+def answers(predictions: Tensor, task: Task, class_names: Sequence[str]) -> list[Answer]:
+    """A head's predictions as scores or class names, exactly as predictions.csv will hold them."""
+    if task == "regression":
+        return [float(f"{score:.7g}") for score in predictions.tolist()]
+    return [class_names[label] for label in predictions.argmax(1).tolist()]
+
+
+def require_on_scale(predictions: Tensor, task: Task, scale: Scale, who: str) -> None:
+    """Refuse scores that, on average, miss the rating scale by more than its whole width."""
+    low, high = scale.score_range or (0, 0)
+    beyond = (predictions - predictions.clamp(low, high)).abs().mean()
+    if task == "regression" and 0 < high - low < beyond:
+        raise UserError(
+            f"{who} diverged: it predicts scores from {predictions.min():.3g} to "
+            f"{predictions.max():.3g}, on a scale of {low:g} to {high:g}. "
+            "If it is trained by gradient, lower train.lr."
+        )
 
 
 def prediction_shape(n_samples: int, task: Task, scale: Scale) -> tuple[int, ...]:

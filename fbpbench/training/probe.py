@@ -1,4 +1,6 @@
-"""A backbone's answer to fixed images: a cheap way to see that its code or weights changed."""
+"""Probes a backbone with two fixed images of noise. If their features change, the backbone has."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -6,20 +8,39 @@ from torch import Tensor
 from fbpbench.api import Encoder
 from fbpbench.data import images
 from fbpbench.errors import blaming
+from fbpbench.storage.provenance.stamp import alike
+from fbpbench.storage.tensors import state_digest
 from fbpbench.training.outputs import checked
+
+
+@dataclass(frozen=True)
+class Identity:
+    weights: str
+    """A hash of the backbone's weights."""
+    sketch: list[float]
+    """Eight random projections of the probe's features. They keep distances well enough to tell
+    a change from rounding."""
 
 
 @torch.no_grad()
 def probe(encoder: Encoder, name: str) -> Tensor:
-    """The features of two images of noise. On the CPU and in float32, so machines agree."""
+    """The features of the two images, computed on the CPU in float32 so that machines agree."""
     size, who = encoder.preprocess.size, f"The backbone {name!r}"
-    pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
     with blaming(who):
+        pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
         output = encoder.module.eval().cpu()(images.normalise(pixels, encoder.preprocess))
     return checked(output, (2, None), who)
 
 
-def sketch(answer: Tensor) -> list[float]:
-    """Eight random projections, which keep relative distances well enough to compare answers."""
-    directions = torch.rand(8, answer.numel(), generator=torch.Generator().manual_seed(0)) - 0.5
-    return [float(f"{x:.7g}") for x in directions.double() @ answer.double().flatten()]
+def identify(encoder: Encoder, name: str) -> Identity:
+    features = probe(encoder, name)
+    directions = torch.rand(8, features.numel(), generator=torch.Generator().manual_seed(0)) - 0.5
+    sketch = [float(f"{x:.7g}") for x in directions.double() @ features.double().flatten()]
+    return Identity(state_digest(encoder.module.state_dict()), sketch)
+
+
+def close(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors differ by no more than rounding."""
+    return first.shape == second.shape and alike(
+        first.flatten().tolist(), second.flatten().tolist()
+    )

@@ -1,27 +1,21 @@
-"""Standardises the features that a trained head reads.
-
-None of N training samples can lie √N deviations from their mean. A new one can lie thousands away,
-in a feature that is nearly always zero, so values are held to that reach.
-"""
+"""The modules that standardise a trainable head's input. `api.standardise` says how."""
 
 import torch
 from torch import Tensor, nn
 
+from fbpbench.api import feature_scaling, standardise
 
-class Standardise(nn.Module):
-    mean: Tensor
-    std: Tensor
-    reach: Tensor
+
+class FixedScaler(nn.Module):
+    """For frozen features, whose mean and deviation are known before training."""
 
     def __init__(self, features: Tensor) -> None:
         super().__init__()
-        std = features.std(0, correction=0)
-        self.register_buffer("mean", features.mean(0))
-        self.register_buffer("std", std.where(std > 1e-6 * std.max(), 1))
-        self.register_buffer("reach", torch.tensor(len(features)).sqrt())
+        for name, value in feature_scaling(features, features.dtype).items():
+            self.register_buffer(name, value)
 
     def forward(self, features: Tensor) -> Tensor:
-        return ((features - self.mean) / self.std).clamp(-self.reach, self.reach)
+        return standardise(features, dict(self.named_buffers()))
 
 
 class RunningScaler(nn.BatchNorm1d):

@@ -22,7 +22,7 @@ from fbpbench.api import (
 from fbpbench_dit.diffusion import TIMESTEPS, Noise
 from fbpbench_dit.features import Features
 from fbpbench_dit.model import DiT, Shape
-from fbpbench_dit.pretraining import VERSION, Denoising, Schedule
+from fbpbench_dit.pretraining import Denoising, Schedule
 
 Variant = Literal["tiny", "mini", "XS", "S", "B", "L", "XL"]
 _VARIANTS: Mapping[Variant, tuple[int, int, int]] = {  # depth, width, heads
@@ -55,7 +55,7 @@ class Dit(Backbone):
     depth: int = option(4, "The number of blocks.", least=1)
     width: int = option(128, "The size of a token.", least=4)
     heads: int = option(4, "Attention heads.", least=1)
-    size: int = option(32, "The side of the input, in pixels.", least=4)
+    size: int = option(32, "The side of the input, in pixels.", least=4, most=1024)
     patch: int = option(4, "The side of a patch.", least=1)
 
     pretrained: bool = option(True, "false skips the pre-training.")
@@ -129,7 +129,7 @@ class Dit(Backbone):
         )
         start = partial(Denoising, self.shape, schedule, images, self.accumulate)
         settings = asdict(self.shape) | asdict(schedule) | {"seed": self.seed}
-        return Job("DiT", VERSION, settings, images, self.steps, self.seed, start)
+        return Job("DiT", 1, settings, images, self.steps, self.seed, start)
 
     @property
     def shape(self) -> Shape:

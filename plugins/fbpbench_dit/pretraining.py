@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from fbpbench.api import Context, ImageFile, Trainer, UserError
 from fbpbench_dit.diffusion import Noise, add_noise, alpha_bars
 from fbpbench_dit.model import DiT, Shape
 
-VERSION = 1
 _HELD_OUT, _CHECKS = 128, 20  # at most this many images, scored this many times
 
 
@@ -69,8 +69,8 @@ class Denoising(Trainer):
         self.optimiser.zero_grad()
         values = {"loss": self._backward()}
         self.optimiser.step()
-        for mean, value in zip(self.average.parameters(), self.model.parameters(), strict=True):
-            mean.lerp_(value.detach(), 1 - average_decay(index))
+        means, weights = list(self.average.parameters()), list(self.model.parameters())
+        get_ema_multi_avg_fn(average_decay(index))(means, weights, None)
         left, interval = self.schedule.steps - 1 - index, -(-self.schedule.steps // _CHECKS)
         if len(self.held_out) and left % interval == 0:
             values["held_out_loss"] = self._held_out_loss()

@@ -105,10 +105,11 @@ def sample(
     device: str,
 ) -> None:
     """Draw a sheet of faces from a model or a snapshot: a row for each group, lowest first."""
-    from fbpbench_gan.snapshots import sample_sheet
+    from fbpbench_gan.snapshots import sample_rows
 
-    _, generator = _load(open_workshop(device, "fp32"), checkpoint, "small", ())
-    sample_sheet(generator, out, count, seed, truncation)
+    workshop = open_workshop(device, "fp32")
+    _, generator = _load(workshop, checkpoint, "small", ())
+    workshop.save_sheet(sample_rows(generator, count, seed, truncation), out, count)
     click.echo(out)
 
 
@@ -136,7 +137,7 @@ def project(
     precision: str,
 ) -> None:
     """Reconstruct images, or some of a folder's or zip's, and draw each beside its target."""
-    from fbpbench_gan.snapshots import save_sheet
+    import torch
 
     workshop = open_workshop(device, precision)
     options, generator = _load(workshop, checkpoint, preset, settings)
@@ -159,7 +160,7 @@ def project(
     for file, copy, found in zip(files, copies, drawn, strict=True):
         sheet += [reconstruct.target(copy), workshop.image(found.image)]
         click.echo("{}: distance {distance:.3f} after {steps} steps".format(file, **found.notes))
-    save_sheet(sheet, out, 8)
+    workshop.save_sheet(torch.stack(sheet), out, 8)
     click.echo(out)
 
 

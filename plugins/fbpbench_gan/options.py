@@ -22,7 +22,7 @@ from fbpbench.api import (
 from fbpbench_gan.groups import Group
 from fbpbench_gan.networks import Generator, Shape
 from fbpbench_gan.reconstruction import Reconstructor, Search
-from fbpbench_gan.training import VERSION, Adversarial, Schedule
+from fbpbench_gan.training import Adversarial, Schedule
 from fbpbench_gan.upscaling import Upscaler
 
 Source = Literal["project", "sample", "resample", "auxiliary"]
@@ -51,7 +51,7 @@ class GanOptions(Plugin):
     auxiliary_dir: Path | None = option(None, "Its folder or zip; else under FBPBENCH_DATA.")
     checkpoint: Path | None = option(None, "A model from `fbpbench gan train`, used as it is.")
 
-    size: int = option(32, "The side of the GAN's images: a power of two.", least=8)
+    size: int = option(32, "The side of the GAN's images: a power of two.", least=8, most=1024)
     channel_base: int = option(512, "A layer has channel_base / resolution channels.", least=8)
     channel_max: int = option(64, "The most channels in a layer.", least=1)
     latent: int = option(128, "The size of z and w.", least=1)
@@ -96,7 +96,7 @@ class GanOptions(Plugin):
         start = partial(Adversarial, shape, schedule, images, labels)
         settings = asdict(shape) | asdict(schedule) | {"seed": self.seed}
         settings["groups"] = [group.name for group in groups]
-        return Job("GAN", VERSION, settings, images, schedule.steps, self.seed, start, labels)
+        return Job("GAN", 1, settings, images, schedule.steps, self.seed, start, labels)
 
     def shape(self, n_groups: int) -> Shape:
         widths = self.channel_base, self.channel_max, self.latent

@@ -12,7 +12,6 @@ from torch.nn.functional import avg_pool2d
 
 from fbpbench_gan.networks import Generator, as_pixels
 
-VERSION = 1
 _RATE, _WARM_UP, _BETAS = 0.1, 0.05, (0.9, 0.999)
 _NOISE_WEIGHT = 1e5
 _CALM_STEPS = 10

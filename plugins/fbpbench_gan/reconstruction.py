@@ -46,7 +46,7 @@ class Reconstructor:
                 notes = {"distance": found.distance, "steps": found.steps}
                 yield rows[found.index], found.pixels, notes
 
-        settings = "project", projector.VERSION, *vars(self.search).values()
+        settings = "project", 1, *vars(self.search).values()
         keys = [(*settings, group, target.image, repeat) for group, target, repeat in picks]
         return self.context.synthesise(self.generator, keys, draw)
 

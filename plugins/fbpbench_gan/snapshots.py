@@ -1,13 +1,12 @@
 """What `gan train` keeps along the way: the generator, a sheet of its samples, and its KID."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
-from torchvision.utils import save_image
 
 from fbpbench.api import Job, Trainer, Workshop
 from fbpbench_gan.networks import Generator
@@ -40,7 +39,7 @@ class Snapshots:
         report = {"kid": self.kid(_batches(generator, self.classes, 0, 1)) if self.kid else None}
         so_far = replace(self.job, settings={**self.job.settings, "kimg": kimg}, steps=done)
         self.workshop.snapshot(so_far, trainer, folder, report)
-        sample_sheet(generator, folder / "samples.png", 10, 0, 1)
+        self.workshop.save_sheet(sample_rows(generator, 10, 0, 1), folder / "samples.png", 10)
 
     def lines(self) -> Iterator[str]:
         for file in sorted(self.folder.glob("*/training.json")):
@@ -49,17 +48,10 @@ class Snapshots:
             yield f"{file.parent}: {note['settings']['kimg']:g} kimg{kid}"
 
 
-def sample_sheet(
-    generator: Generator, path: Path, columns: int, seed: int, truncation: float
-) -> None:
-    """A row for each group."""
+def sample_rows(generator: Generator, columns: int, seed: int, truncation: float) -> Tensor:
+    """The images of a sheet that has a row for each group."""
     classes = torch.arange(generator.shape.n_classes).repeat_interleave(columns)
-    save_sheet(list(torch.cat(list(_batches(generator, classes, seed, truncation)))), path, columns)
-
-
-def save_sheet(images: Sequence[Tensor], path: Path, columns: int) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save_image([image / 255 for image in images], path, "png", nrow=columns)
+    return torch.cat(list(_batches(generator, classes, seed, truncation)))
 
 
 def _batches(

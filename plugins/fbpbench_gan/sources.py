@@ -11,7 +11,6 @@ from fbpbench.api import Context, Notes, Sample
 from fbpbench_gan.groups import Group, in_turn
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.reconstruction import Reconstructor, sound_reconstructions
-from fbpbench_gan.training import VERSION
 
 
 def repeated(groups: Sequence[Group], added: Sequence[int]) -> list[Sample]:
@@ -36,7 +35,8 @@ def borrowed(
 def sampled(
     groups: Sequence[Group], added: Sequence[int], generator: Generator, seed: int, context: Context
 ) -> list[Sample]:
-    """A smaller plan's images are the first of a larger one's, so plans share them."""
+    """An image's key also seeds it. A smaller plan's keys are among a larger one's, so plans share
+    their images."""
     places = [(group, n) for group, count in enumerate(added) for n in range(count)]
 
     def draw(seeds: Mapping[int, int]) -> Iterator[tuple[int, Tensor, Notes]]:
@@ -44,7 +44,7 @@ def sampled(
             label, random = torch.tensor([places[index][0]]), torch.Generator().manual_seed(own)
             yield index, generator.sample(label, random)[0], {}
 
-    keys = [("sample", VERSION, seed, *place) for place in places]
+    keys = [("sample", 1, seed, *place) for place in places]
     pairs = zip(places, context.synthesise(generator, keys, draw), strict=True)
     return [groups[group].sample(f"gan-{group}-{n}", drawn.image) for (group, n), drawn in pairs]
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from fbpbench.api import Context, Trainer, UserError
 from fbpbench_gan.ada import Ada
 from fbpbench_gan.networks import Discriminator, Generator, Shape
 
-VERSION = 1
 _R1_INTERVAL, _PATH_INTERVAL = 16, 4
 _PATH_WEIGHT, _PATH_DECAY = 2, 0.01
 _MIXING = 0.9
@@ -161,9 +161,8 @@ class Adversarial(Trainer):
         return team.reduce(value.detach(), "mean") if team else value.detach()
 
     def _average(self, index: int) -> None:
-        weight = 1 - self.schedule.average_decay(index)
-        for mean, value in zip(self.product.parameters(), self.generator.parameters(), strict=True):
-            mean.lerp_(value.detach(), weight)
+        means, weights = list(self.product.parameters()), list(self.generator.parameters())
+        get_ema_multi_avg_fn(self.schedule.average_decay(index))(means, weights, None)
         self.product.get_buffer("w_mean").copy_(self.generator.w_mean)
 
 

@@ -7,8 +7,8 @@ from functools import cache, lru_cache
 import torch
 from torch import Tensor
 
-from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, option
-from fbpbench_heads.columns import BLOCK, centred, scaling, standardised, target_columns
+from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, feature_scaling, option, standardise
+from fbpbench_heads.columns import BLOCK, centred, target_columns
 from fbpbench_heads.kernel_solvers import Exact, Nystroem, Solver
 from fbpbench_heads.score_classes import class_lines
 
@@ -34,7 +34,7 @@ class Kernel(FittedHead):
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
         exact = len(features) <= self.exact_limit
         centres = features if exact else features[torch.randperm(len(features))[: self.centres]]
-        arrays = scaling(features) | {"centres": centres}
+        arrays = feature_scaling(features, torch.float64) | {"centres": centres}
         problem: Solver = (
             Exact(_distances(features, arrays))
             if exact
@@ -98,9 +98,9 @@ class Kernel(FittedHead):
 
 def _distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     """The mean squared difference (N, M) of standardised features from each centre."""
-    centres = standardised(arrays["centres"], arrays)
+    centres = standardise(arrays["centres"], arrays)
     squares, distances = centres.square().sum(1), centres.new_empty(len(features), len(centres))
     for block, out in zip(features.split(BLOCK), distances.split(BLOCK), strict=True):
-        x = standardised(block, arrays)
+        x = standardise(block, arrays)
         torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2, out=out)
     return distances.clamp_(min=0).div_(features.shape[1])

@@ -33,8 +33,7 @@ class Ldl(Mlp):
         return self.layers(n_features, Output(self.hidden, len(scale.ratings)))
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
-        if labels.histograms is None:
-            raise UserError("The head 'ldl' needs histograms, and the augmenter gives none.")
+        assert labels.histograms is not None
         Output.of(module).centre.copy_((labels.histograms.mean(0) + 1e-4).log())
 
     def loss(self, outputs: Tensor, labels: Labels) -> Tensor:

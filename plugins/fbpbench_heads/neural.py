@@ -60,7 +60,7 @@ class _Neural(TrainableHead):
 
 @dataclass(frozen=True)
 class Mlp(_Neural):
-    hidden: int = option(256, "The width of the hidden layer.", least=1)
+    hidden: int = option(256, "The width of the hidden layer.", least=1, most=65_536)
     dropout: float = option(0.3, "On the hidden layer.", least=0, most=0.95)
     input_dropout: float = option(0.3, "On the features.", least=0, most=0.95)
 

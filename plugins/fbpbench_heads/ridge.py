@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, option
-from fbpbench_heads.columns import BLOCK, scaling, standardised, target_columns, total
+from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, feature_scaling, option, standardise
+from fbpbench_heads.columns import BLOCK, target_columns, total
 from fbpbench_heads.leave_out import LeastSquares
 
 _PENALTIES = torch.logspace(-2, 6, 17, dtype=torch.float64)
@@ -17,10 +17,14 @@ class Ridge(FittedHead):
     penalty: float | None = option(None, "none chooses it by leave-one-out.", least=1e-9)
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
-        arrays, targets, penalty = scaling(features), target_columns(labels), self.penalty
+        arrays, targets, penalty = (
+            feature_scaling(features, torch.float64),
+            target_columns(labels),
+            self.penalty,
+        )
 
         def on(kept: Tensor) -> LeastSquares:
-            return LeastSquares.of(lambda n: standardised(features[kept[n]], arrays), targets[kept])
+            return LeastSquares.of(lambda n: standardise(features[kept[n]], arrays), targets[kept])
 
         whole = on(torch.arange(len(features)))
         if penalty is None:
@@ -36,5 +40,5 @@ class Ridge(FittedHead):
         return Fit(arrays, {"penalty": penalty})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
-        blocks = (standardised(x, fit.arrays) for x in features.split(BLOCK))
+        blocks = (standardise(x, fit.arrays) for x in features.split(BLOCK))
         return torch.cat([x @ fit.arrays["weights"] for x in blocks]) + fit.arrays["bias"]

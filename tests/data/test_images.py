@@ -27,12 +27,22 @@ def difference(path, expected):
         ("alpha.png", COLOUR.convert("RGBA"), COLOUR),
         ("clear.png", Image.new("RGBA", (8, 8), (9, 9, 9, 0)), Image.new("RGB", (8, 8), "white")),
         ("cmyk.jpg", COLOUR.convert("CMYK"), COLOUR),
+        ("deep.tif", Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257), GREY),
         ("deep.png", Image.fromarray(np.asarray(GREY).astype(np.uint16) * 257), GREY),
     ],
 )
 def test_modes_and_formats(name, saved, expected):
-    saved.save(name, quality=100, subsampling=0, lossless=True)
+    saved.save(
+        name, **{} if "tif" in name else {"quality": 100, "subsampling": 0, "lossless": True}
+    )
     assert difference(name, expected) < 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_tiff_with_no_known_white_is_refused_and_not_read_as_black(dtype):
+    Image.fromarray(np.asarray(GREY).astype(dtype)).save("a.tif")
+    with pytest.raises(UnreadableImage, match="save it with 8 or 16 bits"):
+        decode(Path("a.tif"))
 
 
 def test_exif_rotation():

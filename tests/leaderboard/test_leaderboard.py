@@ -79,12 +79,62 @@ def test_one_split_marks_no_win():
     assert (twin["p"], twin["Verdict"]) == ("&lt; 0.0001", "no verdict on one split")
 
 
-def test_a_twin_made_with_other_code_is_no_twin():
-    written("vit", GOOD, augmenter="omega")
-    other = written("vit", POOR)
-    (other.folder / "result.json").write_text(json.dumps(other.record | {"stamp": {"head": "new"}}))
+def edited(result, change):
+    change(result.record)
+    (result.folder / "result.json").write_text(json.dumps(result.record))
+    return result
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda record: record["stamp"].update(head="new"),
+        lambda record: record["stamp"].update(harness="new"),
+        lambda record: record["splits"][0].update(hardware={"device": "cpu", "precision": "bf16"}),
+    ],
+    ids=["head", "training loop", "hardware"],
+)
+def test_a_twin_made_with_other_code_or_hardware_is_no_twin(change):
+    written("vit", GOOD, augmenter="omega"), edited(written("vit", POOR), change)
     cli("leaderboard")
     assert "no run without the augmenter" in rows("Planned comparisons")[0]["Verdict"]
+
+
+def test_a_run_on_other_images_is_marked_and_gets_no_verdict():
+    odd = edited(written("clip", GOOD), lambda record: record["data"].update(images="other"))
+    base, _ = written("vit", POOR), written("dit", CLOSE)
+    cli("leaderboard", "--baseline", base.id)
+    assert {row["Row"]: row["Verdict"] for row in rows("Planned comparisons")} == {
+        "#1 clip + ridge (other images)": "no test: the runs were made on different images with "
+        "the same names",
+        "#2 dit + ridge": "better",
+    }
+    record = cli_json("compare", odd.folder, base.folder)
+    assert record["winner"] is record["p"] is None
+    assert "different images" in record["verdict"]
+
+
+def test_only_an_official_split_is_called_official():
+    edited(written("vit", GOOD), lambda record: record["data"].update(split_source="listed"))
+    cli("leaderboard")
+    assert "500 images, a split that came with this copy of the data" in page()
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_a_table_made_from_other_results_is_neither_deleted_nor_replaced(form):
+    def write(*folders, fails=False):
+        roots = (f"--results={folder}" for folder in folders)
+        return cli("leaderboard", "--out=paper", "--format", form, *roots, fails=fails)
+
+    for folder, name, fingerprint in (("a", "vit", "a"), ("b", "vit", "b"), ("c", "clip", "a")):
+        written(name, GOOD, fingerprint=16 * fingerprint).folder.parent.rename(folder)
+    write("a")
+    first = {path: path.read_bytes() for path in Path("paper").glob("scut*")}
+    write("b")
+    assert "was made from other results" in write("c", fails=True).stderr
+    assert first == {path: path.read_bytes() for path in first}
+    write("a", "c")
+    assert all(b"clip" in path.read_bytes() for path in first)
 
 
 def test_other_fingerprints_never_share_a_table():

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from fbpbench.api import UserError
-from fbpbench.config.resolve import choose_one
-from fbpbench.runner.command_context import Workshop
-from fbpbench.training import checkpoints
+from fbpbench.config.plugins import choose_one
+from fbpbench.runner.command_context import CommandContext
+from fbpbench.training.model_files import load_checkpoint
 from fbpbench_dit.diffusion import add_noise, alpha_bars, denoise
 from fbpbench_dit.model import Block, DiT, Shape, patchify, unpatchify
 from fbpbench_dit.pretraining import Denoising
@@ -38,7 +38,7 @@ def corpus(tmp_path):
 
 
 def weights(folder):
-    return torch.cat([t.flatten() for _, t in sorted(checkpoints.load(Path(folder)).state.items())])
+    return torch.cat([t.flatten() for _, t in sorted(load_checkpoint(Path(folder)).state.items())])
 
 
 def test_a_new_block_is_the_identity_and_a_new_model_outputs_zero():
@@ -90,7 +90,7 @@ def test_a_tiny_model_learns_and_can_be_sampled(corpus):
 def test_the_paper_model_takes_a_step(corpus):
     settings = {"backbone.corpus": corpus, "backbone.batch_size": 1}
     dit = choose_one("backbone", "dit", "paper", settings).plugin
-    workshop = Workshop("cpu", "fp32")
+    workshop = CommandContext("cpu", "fp32")
     trainer = dit.job(workshop.corpus(corpus)[:2]).start(workshop)
     assert dit.shape == Shape(256, 16, 12, 768, 12)
     assert trainer.step(0)["loss"] == pytest.approx(1, abs=0.02)
@@ -118,6 +118,31 @@ def test_a_resumed_command_ends_with_the_same_weights(corpus, monkeypatch):
     cli(*command)
     assert taken == [0, 1, 2, 2, 3]
     assert weights("model").equal(weights("unbroken"))
+
+
+def test_no_command_writes_over_a_file_of_another_kind(corpus):
+    cli(*PRETRAIN, "--corpus", corpus, "--out=model")
+    Path("mine").mkdir()
+    Path("mine/training.json").write_text('{"notes": "mine"}')
+    sample = "dit", "sample", "model", "--count=1", "--steps=1", "--out"
+    for command, file in (
+        ((*sample, "model/model.safetensors"), Path("model/model.safetensors")),
+        ((*sample, corpus / "00/1.png"), corpus / "00/1.png"),
+        ((*PRETRAIN, "--corpus", corpus, "--out=mine"), Path("mine/training.json")),
+    ):
+        before = file.read_bytes()
+        assert "another --out" in cli(*command, fails=True).stderr
+        assert file.read_bytes() == before
+    cli(*sample, "sheet.png"), cli(*sample, "sheet.png")
+
+
+def test_a_folder_does_not_pass_off_a_model_of_other_training_code(corpus, monkeypatch):
+    cli(*PRETRAIN, "--corpus", corpus, "--out=model")
+    monkeypatch.setattr("fbpbench_dit.pretraining.average_decay", lambda step: 0.5)
+    assert (
+        "other training code"
+        in cli(*PRETRAIN, "--corpus", corpus, "--out=model", fails=True).stderr
+    )
 
 
 def test_accumulation_and_packaging_do_not_change_the_model(corpus):

@@ -9,7 +9,8 @@ import openpyxl
 import pytest
 
 from fbpbench.api import UserError
-from fbpbench.config.resolve import choose_one, path_of
+from fbpbench.config.plugins import choose_one
+from fbpbench.config.request import path_of
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.storage.cache import Cache
 from fbpbench_datasets.ids import image_ids

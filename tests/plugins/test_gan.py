@@ -5,8 +5,8 @@ import torch
 from torch.nn.functional import conv2d
 
 from fbpbench.api import Sample
-from fbpbench.config.resolve import choose_one
-from fbpbench.runner.command_context import Workshop
+from fbpbench.config.plugins import choose_one
+from fbpbench.runner.command_context import CommandContext
 from fbpbench_gan.ada import Ada, warp
 from fbpbench_gan.groups import Group
 from fbpbench_gan.layers import blur, modulated_conv
@@ -25,7 +25,7 @@ def trainer(folder, preset="demo", settings=TINY_GAN):
     options = choose_one("augmenter", "omega", preset, settings).plugin
     files = sorted(pictures(folder, [f"{n}.png" for n in range(5)]).glob("*.png"))
     groups = [Group(file.name, [Sample(file.name, file)]) for file in files]
-    return options.job(groups).start(Workshop("cpu", "fp32"))
+    return options.job(groups).start(CommandContext("cpu", "fp32"))
 
 
 def seed(number):

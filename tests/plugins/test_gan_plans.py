@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fbpbench.api import Data, Drawn, Part, Sample, Scale, UserError
-from fbpbench.config.resolve import choose_one
+from fbpbench.config.plugins import choose_one
 from fbpbench_gan.augmenters import Gan, Omega
 from fbpbench_gan.groups import Group, matching
 from fbpbench_gan.reconstruction import sound_reconstructions

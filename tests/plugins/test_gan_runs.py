@@ -15,7 +15,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from fbpbench.api import UserError
 from fbpbench.storage import tensors
-from fbpbench.training import checkpoints
+from fbpbench.training.model_files import load_checkpoint
 from fbpbench_gan import perception
 from fbpbench_gan.projector import Projector
 from fbpbench_gan.training import Adversarial
@@ -55,7 +55,7 @@ def omega(**options):
 
 
 def weights(folder):
-    return tensors.state_digest(checkpoints.load(Path(folder)).state)
+    return tensors.state_digest(load_checkpoint(Path(folder)).state)
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])

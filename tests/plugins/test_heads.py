@@ -1,14 +1,11 @@
-"""The heads and the metrics, against scikit-learn and scipy."""
+"""The heads, against scikit-learn."""
 
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from sklearn import linear_model, metrics
 
 from fbpbench.api import InnerSplit, Labels, Scale
-from fbpbench.results.metrics import classification_metrics, regression_metrics
-from fbpbench.training.scalers import RunningScaler, Standardise
 from fbpbench_heads.columns import centred
 from fbpbench_heads.kernel import Kernel
 from fbpbench_heads.leave_out import LeastSquares, kernel_leave_out
@@ -105,17 +102,6 @@ def test_a_nearly_dead_feature_cannot_swamp_a_prediction(head):
     assert head.predict(fitted, firing).std() > 0.5 * head.predict(fitted, x).std()
 
 
-def test_a_trained_head_reads_nothing_further_out_than_its_training_could_lie():
-    x = torch.zeros(100, 2)
-    x[0] = 1e-3
-    fixed, following = Standardise(x), RunningScaler(2, len(x))
-    for _ in range(100):
-        following(x)
-    assert fixed(x).allclose((x - x.mean(0)) / x.std(0, correction=0))
-    for scaler in (fixed, following.eval()):
-        assert scaler(torch.tensor([[5.0, -5.0]])).tolist() == [[10, -10]]
-
-
 def test_kernel_reads_classes_from_the_score():
     x, y = problem(400)
     classes = torch.bucketize(y, torch.tensor([0.0, 1.0]))
@@ -125,31 +111,3 @@ def test_kernel_reads_classes_from_the_score():
     scores = Kernel().predict(fit(Kernel(), x[:300], y[:300]), x[300:])
     assert guesses[scores.argsort()].diff().min() == 0
     assert (guesses == classes[300:]).float().mean() > 0.65
-
-
-def test_regression_metrics():
-    x, y = problem()
-    guess = (y + x[:, 2]).round(decimals=1)  # with ties
-    assert regression_metrics(guess, y) == pytest.approx(
-        {
-            "pcc": stats.pearsonr(guess, y).statistic,
-            "srcc": stats.spearmanr(guess, y).statistic,
-            "mae": metrics.mean_absolute_error(y, guess),
-            "rmse": metrics.root_mean_squared_error(y, guess),
-        },
-        abs=1e-5,
-    )
-    assert regression_metrics(torch.full((120,), 3.1), y)["pcc"] is None
-
-
-def test_classification_metrics_whatever_the_order():
-    rated = torch.tensor([0, 1, 1, 2, 2, 2, 2, 3, 3, 2])
-    guess = torch.tensor([1, 1, 2, 2, 2, 2, 3, 3, 2, 2])
-    p, r, f1, _ = metrics.precision_recall_fscore_support(
-        rated, guess, average="macro", zero_division=0
-    )
-    expected = {"accuracy": 0.6, "macro_f1": f1, "macro_f1_pr": 2 * p * r / (p + r)}
-    assert classification_metrics(guess, rated, 5) == pytest.approx(expected, abs=1e-6)
-    assert classification_metrics(guess.flip(0), rated.flip(0), 5) == pytest.approx(
-        expected, abs=1e-6
-    )

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from fbpbench.api import UserError
-from fbpbench.config.resolve import choose_one
+from fbpbench.config.plugins import choose_one
 from fbpbench.testing import check_plugin
 from fbpbench_vision.clip import OpenClip
 from fbpbench_vision.timm_models import Timm

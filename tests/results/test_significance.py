@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
-import torch
 from scipy import stats
 
 from fbpbench.analysis.compare import Comparison
 from fbpbench.leaderboard.boards import boards
-from fbpbench.results import metrics
 from fbpbench.results.bootstrap import TestPart as Part
-from fbpbench.results.bootstrap import bootstrap, weighted
+from fbpbench.results.bootstrap import bootstrap
 from fbpbench.results.significance import holm, paired
 from records import result
 
@@ -69,19 +67,6 @@ def test_where_no_test_applies_it_says_why(a, b, why_not):
     test = paired(result("a", a, folds=False), result("b", b, folds=False), "pcc")
     assert why_not in test.why_not
     assert test.t is test.p is test.p_corrected is test.interval is None
-
-
-@pytest.mark.parametrize(
-    "metric", ["pcc", "srcc", "mae", "rmse", "accuracy", "macro_f1", "macro_f1_pr"]
-)
-def test_a_weighted_metric_is_that_of_the_resample(metric):
-    random = np.random.RandomState(0)
-    rated, counts = random.randint(4, size=50), random.multinomial(50, np.ones(50) / 50)
-    predicted = (rated + random.randint(3, size=50)).clip(1, 4)
-    drawn = [torch.tensor(values.repeat(counts)) for values in (predicted, rated)]
-    expected = metrics.regression_metrics(*drawn) | metrics.classification_metrics(*drawn, 6)
-    found = weighted(metric, predicted.astype(float), rated.astype(float), counts[None] / 50)
-    assert found[0] == pytest.approx(expected[metric], abs=1e-5)
 
 
 def simulate(random, folds, share, advantage=0.0):

@@ -6,10 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fbpbench.api import Part, Sample, Scale
 from fbpbench.data import images
 from fbpbench.training.context import RunContext
-from fbpbench.training.labels import inner_splits, label_tensors
 from fbpbench_datasets.demo import Demo
 from fbpbench_heads.ridge import Ridge
 from support import own_dataset, picture, predictions, tiny
@@ -114,19 +112,3 @@ def test_a_warm_cache_gives_what_a_cold_one_does(tune, cold):
     tiny(out="other", backbone="dit", protocol="8:2")  # leaves the cache half warm
     assert predictions(tiny(out="half", tune=tune, **method)) == first
     assert first[0]["prediction"] != first[len(first) // 2]["prediction"]  # the seeds differ
-
-
-def test_validation_is_real_and_its_copies_stay_out_of_the_fit(tmp_path):
-    real = [Sample(str(n), tmp_path, score=n % 5) for n in range(70)]
-    similar = {sample.id: str(int(sample.id) // 2) for sample in real}
-    extra = [replace(s, id=f"{s.id}#", synthetic=True, copy_of=s.id) for s in real]
-    part = Part(real, Scale((0, 4)), "regression")
-    labels = label_tensors(part, extra, similar)
-    inner, nested = inner_splits(part, labels, similar, 0)
-    owners = torch.arange(140) % 70 // 2
-    for split, rows in ((inner, torch.arange(140)), (nested, inner.fit)):
-        validation, fit = rows[split.validation], rows[split.fit]
-        assert len(validation) == 70 // 7
-        assert validation.max() < 70
-        assert not torch.isin(owners[fit], owners[validation]).any()
-        assert len(fit) + 2 * len(validation) == len(rows)

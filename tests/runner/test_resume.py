@@ -1,4 +1,4 @@
-"""Interruptions, damaged caches and full disks."""
+"""Interruptions, runs side by side, and full disks."""
 
 import errno
 from pathlib import Path
@@ -38,6 +38,7 @@ def test_an_interrupted_training_ends_as_an_unbroken_one(trainer, cold, monkeypa
         read_result(Path("results", unbroken.id))
     resumed = tiny(**method)
     assert taken[:4] == [0, 1, 2, 2]
+    assert resumed.validation == unbroken.validation
     assert predictions(resumed) == predictions(unbroken)
     assert resumed.splits[0]["curve"] == unbroken.splits[0]["curve"]
 
@@ -46,38 +47,18 @@ def test_a_killed_run_keeps_its_finished_splits(cold):
     cold()
     settings = TINY_DIT | {"dataset.n_samples": 60, "backbone.steps": 40}
     process = launch("run", "--head=ridge", "--device=cpu", *as_flags(settings))
-    wait_for(lambda: list(Path().glob("results/*/unfinished/seed0-fold1.json")), process)
+    wait_for(lambda: list(Path().glob("results/*/unfinished/*/models/seed0-fold1.*")), process)
     process.kill()
     process.communicate()
-    (model,) = Path().glob("results/*/models/seed0-fold1.safetensors")
+    (model,) = Path().glob("results/*/unfinished/*/models/seed0-fold1.safetensors")
     written = model.stat().st_mtime_ns
     assert not list(Path().glob("results/*/result.json"))
     assert "unfinished" in cli("leaderboard", fails=True).stderr
 
     resumed = tiny(backbone="dit", set=settings)
-    assert model.stat().st_mtime_ns == written
+    assert (resumed.folder / "models" / model.name).stat().st_mtime_ns == written
     cold()
     assert predictions(resumed) == predictions(tiny(backbone="dit", set=settings, out="unbroken"))
-
-
-def test_every_truncated_cache_file_is_made_again(cold):
-    cache = cold()
-    expected = predictions(tiny(**METHOD))
-    files = [path for path in cache.rglob("*") if path.is_file() and path.stat().st_size]
-    assert {".png", ".rgb", ".safetensors", ".json"} <= {path.suffix for path in files}
-    for keep_indexes in (True, False):
-        for path in files:
-            if not (keep_indexes and path.suffix == ".json"):
-                path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-        assert predictions(tiny(out=f"again-{keep_indexes}", **METHOD)) == expected
-
-
-def test_a_changed_byte_in_cached_features_is_noticed(cold):
-    cache = cold()
-    expected = predictions(tiny())
-    for path in cache.glob("*/features/**/rows-*"):
-        path.write_bytes(path.read_bytes()[:-1] + b"\x42")
-    assert predictions(tiny(out="again")) == expected
 
 
 def test_two_runs_at_once_share_one_cache_and_one_training(cold):

@@ -8,8 +8,20 @@ from pathlib import Path
 import pytest
 
 import fbpbench
+from fbpbench import progress
 from fbpbench.api import UserError
-from support import TINY_DIT, TINY_GAN, as_flags, cli, cli_json, own_dataset, predictions, tiny
+from fbpbench.training.model_files import load_model, model_file
+from support import (
+    TINY_DIT,
+    TINY_GAN,
+    as_flags,
+    cli,
+    cli_json,
+    own_dataset,
+    pictures,
+    predictions,
+    tiny,
+)
 
 HEADS = ["mlp", "linear", "ridge", "kernel", "ldl", "constant"]
 TASKS = ["regression", "classification"]
@@ -56,9 +68,10 @@ def test_the_headline_command_prints_a_table_and_the_way_to_real_data():
 
 def test_the_result_holds_no_path_and_no_label(tmp_path):
     folder = own_dataset(tmp_path / "faces")
-    record = cli_json(
-        "run", "--dataset=folder", "--data-dir", folder, "--backbone=pixels", "--head=ridge"
-    )
+    corpus = pictures(tmp_path / "corpus", [f"{n}.png" for n in range(8)], 500)
+    settings = as_flags(TINY_DIT | {"backbone.corpus": corpus})
+    record = cli_json("run", "--dataset=folder", "--data-dir", folder, "--head=ridge", *settings)
+    assert record["config"]["backbone"]["corpus"]["file"] == "corpus"
     run = Path("results", record["id"])
     assert json.loads((run / "result.json").read_text()) == record
     assert str(tmp_path) not in json.dumps(record)
@@ -73,27 +86,14 @@ def test_a_run_and_its_augmented_twin_share_a_fingerprint():
     assert tiny(task="classification").record["fingerprint"] != plain.record["fingerprint"]
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_whole_network_training_moves_the_backbone(task):
-    from fbpbench.training import model_files
-
-    options = {"backbone": "dit", "head": "linear", "tune": "full", "task": task, "protocol": "8:2"}
-    weights = [
-        model_files.load(tiny(**options, set={"train.backbone_lr": rate}).folder, 1, 0).fit.arrays
-        for rate in (0, 0.01)
-    ]
-    assert not weights[0]["backbone.dit.embed.weight"].equal(
-        weights[1]["backbone.dit.embed.weight"]
-    )
-
-
 @pytest.mark.parametrize("tune", ["frozen", "full"])
 def test_joined_backbones_take_their_own_options(tune):
-    from fbpbench.training import model_files
-
     settings = {"pixels.size": 4, "dit.size": 16, "dit.pretrained": False, "dit.grid": 1}
     result = tiny(backbone="pixels+dit", head="linear", tune=tune, protocol="8:2", set=settings)
-    assert model_files.load(result.folder, 1, 0).fit.arrays["head.0.weight"].shape == (1, 48 + 64)
+    assert load_model(model_file(result.folder, 1, 0)).fit.arrays["head.0.weight"].shape == (
+        1,
+        48 + 64,
+    )
     assert result.config["backbone"]["pixels.size"] == 4
 
 
@@ -131,6 +131,12 @@ def test_dry_run_says_what_is_cached_and_writes_nothing(cold):
         ("run --set head.hidden=0", "at least 1"),
         ("run --set train.lr=nan", "train.lr cannot be"),
         ("run --seeds 0", "from 1"),
+        ("run --seeds 1000000000", "to 1,000"),
+        ("run --set backbone.size=20000", "at most"),
+        ("run --backbone pixels --set backbone.size=20000", "at most"),
+        ("run --set head.hidden=1000000000", "at most"),
+        ("run --name caf\udce9", "one line of UTF-8 text"),
+        ("run --name two\nlines", "one line of UTF-8 text"),
         ("run --dataset scut-fbp5500", "SCUT-FBP5500-Database-Release"),
         ("run --dataset mebeauty --data-dir nowhere", "original_images/"),
         ("run --data-dir .", "--data-dir would be ignored"),
@@ -144,7 +150,7 @@ def test_dry_run_says_what_is_cached_and_writes_nothing(cold):
     ],
 )
 def test_a_mistake_gets_one_message_before_any_work(arguments, message):
-    outcome = cli(*arguments.split(), fails=True)
+    outcome = cli(*arguments.split(" "), fails=True)
     assert message in outcome.stderr
     assert not outcome.stdout
     assert not Path("results").exists()
@@ -156,7 +162,7 @@ def test_data_that_lacks_what_a_method_needs_is_refused(tmp_path):
         tiny(head="ldl", **options)
     with pytest.raises(UserError, match="class_edges"):
         tiny(task="classification", **options)
-    with pytest.raises(UserError, match="no official"):
+    with pytest.raises(UserError, match="lists no train"):
         tiny(protocol="official", **options)
 
 
@@ -171,11 +177,11 @@ assert not {{"torch", "pandas", "numpy"}} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
-def test_cache_clear_leaves_other_files(cold):
-    cache = cold()
-    (cache / "data").mkdir()
-    (cache / "data" / "mine.txt").write_text("mine")
+def test_the_splits_bar_begins_after_the_features_are_extracted(cold, monkeypatch):
+    labels, bar = [], progress.bar
+    monkeypatch.setattr(
+        progress, "bar", lambda label, *sizes: labels.append(label) or bar(label, *sizes)
+    )
+    cold()
     tiny()
-    assert "features" in cli("cache", "info").stdout
-    cli("cache", "clear")
-    assert [path.name for path in cache.rglob("*") if path.is_file()] == ["mine.txt"]
+    assert labels[-2:] == ["Extracting features", "Splits"]

@@ -87,6 +87,13 @@ def test_it_goes_on_past_a_failure_and_a_crash(grid):
     assert Path("results/README.md").exists()
 
 
+def test_a_sweep_keeps_the_baseline_that_a_page_had(grid):
+    cli("sweep", grid("a"))
+    cli("leaderboard", "--baseline", next(Path("results").glob("*/")))
+    cli("sweep", grid("a", "bb"))
+    assert "(baseline)" in next(Path("results").glob("demo*.md")).read_text("utf-8")
+
+
 def test_every_cell_is_checked_before_any_starts(grid):
     Path(grid("a")).write_text(
         GRID.format(acts=["a"]).replace('"pixels"', '["pixels", "pixles", 3]')
@@ -108,7 +115,11 @@ def test_a_killed_sweep_loses_no_cell_and_repeats_none(grid):
     assert fits() == ["a", "a", "bb", "bb", "wait", "wait", "wait", "ccc", "ccc"]
 
 
-def test_jobs_share_the_threads_and_the_training(grid, site, cold, tmp_path):
+def test_jobs_share_the_threads_and_the_training(grid, site, cold, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "4")
+    monkeypatch.setenv(
+        "MKL_DYNAMIC", "false"
+    )  # or torch takes no more threads than there are cores
     cache = cold()
     source = f"""
         class Slow(api.Trainer):
@@ -131,9 +142,9 @@ def test_jobs_share_the_threads_and_the_training(grid, site, cold, tmp_path):
     cli("sweep", "grid.toml", "--jobs=2")
     assert len(metrics("results")) == 3
     assert Path("trainings.log").read_text() == "once"
-    assert len(list(cache.glob("*/features/*/*/rows-*"))) == 2  # the training and the test images
+    assert len(list(cache.glob("*/features/*/*/rows-*.bin"))) == 1
     threads = {int(line.split()[1]) for line in Path("fits.log").read_text().splitlines()}
-    assert threads == {max(1, torch.get_num_threads() // 2)}
+    assert threads == {2}
 
 
 def test_dask_gives_the_metrics_of_a_serial_sweep_though_a_worker_is_killed(grid, tmp_path):

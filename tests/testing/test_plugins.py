@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import layouts
 from fbpbench.api import UserError
+from fbpbench.config.plugins import find_plugin
 from fbpbench.config.registry import PLUGIN_KINDS, discover
 from fbpbench.testing import check_plugin
 from support import COMMAND, TINY_DIT, TINY_GAN, cli, cli_json, own_dataset, tiny
@@ -168,8 +170,12 @@ def test_listing_and_show(site):
     site.plugin("backbone", "own", BACKBONE.format("x"))
     expected = {"kind": "backbone", "name": "own", "summary": "A plugin for a test"}
     assert expected | {"package": "guest_own", "version": "1.2"} in cli_json("plugins")["plugins"]
-    for _, name in [*FIRST_PARTY, ("", "train")]:
-        assert "option" in cli("plugins", "show", name).stdout
+    for kind, name in FIRST_PARTY:
+        shown = cli("plugins", "show", name).stdout
+        options = fields(find_plugin(kind, name, discover()).cls)
+        assert all(f"\n{kind}.{option.name} " in shown for option in options)
+        assert ("It has no options." in shown) == (not options)
+    assert "\ntrain.backbone_lr " in cli("plugins", "show", "train").stdout
     (steps,) = (
         line for line in cli("plugins", "show", "dit").stdout.splitlines() if ".steps" in line
     )

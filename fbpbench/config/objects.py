@@ -1,0 +1,70 @@
+"""Lets a torch module stand for a backbone, and a DataFrame for a dataset."""
+
+import sys
+from copy import deepcopy
+from dataclasses import dataclass
+from os.path import isfile
+from pathlib import Path
+from typing import Any
+
+from fbpbench.api import Backbone, Encoder, Interpolation, Preprocess, option
+from fbpbench.config.request import PathArgument, path_of
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import digest
+
+_TABLE_DATASET = "folder"
+
+
+@dataclass(frozen=True)
+class ModuleBackbone(Backbone):
+    """The defaults are the size and normalisation of most networks trained on ImageNet."""
+
+    module: Any = None
+    size: int = option(224, "The side of the input, in pixels.", least=1, most=2048)
+    mean: tuple[float, float, float] = option((0.485, 0.456, 0.406), "Of red, green and blue.")
+    std: tuple[float, float, float] = option((0.229, 0.224, 0.225), "Of red, green and blue.")
+    interpolation: Interpolation = option("bicubic", "How images are resized.")
+    trained_on: str = option("unknown", "What tables say that it was pre-trained on.")
+
+    def build(self) -> Encoder:
+        preprocess = Preprocess(self.size, self.mean, self.std, self.interpolation)
+        # Each split trains a copy, so the user's module never changes.
+        return Encoder(deepcopy(self.module), preprocess, self.trained_on)
+
+
+def as_backbone(given: Any) -> ModuleBackbone | None:
+    """None unless `given` is a torch module or an `Encoder`."""
+    if isinstance(given, Encoder):
+        return ModuleBackbone(given.module, **vars(given.preprocess), trained_on=given.trained_on)
+    if not _is_instance(given, "torch.nn", "Module"):
+        return None
+    # timm's models, and open_clip's image towers, say how they expect their input.
+    known = getattr(given, "pretrained_cfg", None) or getattr(given, "preprocess_cfg", None) or {}
+    values = {key: known[key] for key in ("mean", "std", "interpolation") if key in known}
+    if size := known.get("input_size") or known.get("size"):
+        values["size"] = size if isinstance(size, int) else size[-1]
+    return ModuleBackbone(given, **values)
+
+
+def dataset_and_folder(dataset: Any, data_dir: PathArgument | None) -> tuple[Any, Path | None]:
+    """A DataFrame becomes a label table in the cache, so it is read by the same rules as a file.
+    Its relative image paths start at `data_dir`, or else at the current folder."""
+    folder = path_of(data_dir)
+    if not _is_instance(dataset, "pandas", "DataFrame"):
+        return dataset, folder
+    base, frame = folder or Path.cwd(), dataset.reset_index(drop=not any(dataset.index.names))
+    for column in frame.select_dtypes(exclude="number"):
+        paths = [base / Path(str(cell)).expanduser() for cell in frame[column]]
+        if any(map(isfile, paths)):
+            frame[column] = paths
+    content = frame.to_csv(index=False).encode()
+
+    def write(home: Path) -> None:
+        (home / "DataFrame.csv").write_bytes(content)
+
+    return _TABLE_DATASET, Cache.default().folder(digest(content.hex()), write) / "DataFrame.csv"
+
+
+def _is_instance(value: object, module: str, cls: str) -> bool:
+    """Without importing the module: if it is not loaded, the value cannot be one of its objects."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], cls))

@@ -1,0 +1,180 @@
+"""Finds the plugin that a name or a Python object stands for, and gives it its options."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, fields
+from typing import Any, Generic, TypeVar
+
+from fbpbench import api
+from fbpbench.api import UserError
+from fbpbench.config import objects, options
+from fbpbench.config.registry import Registry, discover
+from fbpbench.config.request import Settings, of_one_kind
+
+CONTRACTS: Mapping[str, tuple[type, ...]] = {
+    "dataset": (api.Dataset,),
+    "backbone": (api.Backbone,),
+    "augmenter": (api.Augmenter,),
+    "head": (api.FittedHead, api.TrainableHead),
+}
+
+P = TypeVar("P", bound=api.Plugin, covariant=True)
+
+
+@dataclass(frozen=True)
+class FoundPlugin:
+    """A plugin that does not have the run's options yet."""
+
+    kind: str
+    name: str
+    cls: type[api.Plugin]
+    versions: Mapping[str, str]
+    """The package that offers it, and its version. This is empty for a class of the user's own."""
+    instance: api.Plugin | None = None
+    """The object that the user gave, if any. A preset does not change its options."""
+
+
+@dataclass(frozen=True)
+class ConfiguredPlugin(Generic[P]):
+    found: FoundPlugin
+    plugin: P
+    record: Mapping[str, Any]
+    """Its name and options, as result.json holds them."""
+    departures: Sequence[str] = ()
+    """The options whose values are not the preset's."""
+
+    @property
+    def name(self) -> str:
+        return self.found.name
+
+    @property
+    def title(self) -> str:
+        return f"The {self.found.kind} {self.name!r}"
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return options.paths(self.plugin)
+
+
+@dataclass(frozen=True)
+class Backbones:
+    """One backbone, or several that are joined. In a join, each option's name begins with the name
+    of its backbone, as in `clip.blocks`."""
+
+    members: Sequence[ConfiguredPlugin[api.Backbone]]
+
+    @property
+    def name(self) -> str:
+        return "+".join(member.name for member in self.members)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        named = ((m, key, value) for m in self.members for key, value in m.record.items())
+        return {"name": self.name} | {self._key(m, k): v for m, k, v in named if k != "name"}
+
+    @property
+    def paths(self) -> dict[str, str]:
+        return {self._key(m, key): path for m in self.members for key, path in m.paths.items()}
+
+    @property
+    def departures(self) -> list[str]:
+        return [self._key(member, key) for member in self.members for key in member.departures]
+
+    def _key(self, member: ConfiguredPlugin[api.Backbone], option: str) -> str:
+        return f"{member.name}.{option}" if len(self.members) > 1 else option
+
+
+def find_plugin(kind: str, given: object, registry: Registry) -> FoundPlugin:
+    """`given` is an installed plugin's name, a plugin object or a plugin class."""
+    if isinstance(given, str):
+        offer = registry.find(kind, given)
+        cls = _checked(kind, offer.load(), f"The {kind} {given!r} from {offer.package}")
+        return FoundPlugin(kind, given, cls, {offer.package: offer.version})
+    name = None
+    if kind == "backbone" and (wrapped := objects.as_backbone(given)):
+        given, name = wrapped, type(wrapped.module).__name__
+    own = given if isinstance(given, type) else type(given)
+    if not issubclass(own, api.Plugin):
+        raise UserError(
+            f"{kind} must be text that names a plugin, or a plugin object. "
+            f"It is of the type {own.__name__}."
+        )
+    cls = _checked(kind, own, f"The {kind} {own.__name__}")
+    instance = given if isinstance(given, api.Plugin) else None
+    for offer in registry.offers:
+        if (offer.kind, offer.entry.target) == (kind, f"{cls.__module__}:{cls.__qualname__}"):
+            return FoundPlugin(
+                kind, offer.entry.name, cls, {offer.package: offer.version}, instance
+            )
+    return FoundPlugin(kind, name or cls.__name__, cls, {}, instance)
+
+
+def find_backbones(given: object, registry: Registry) -> list[FoundPlugin]:
+    """`given` is one backbone, a list of them, or names joined as in `clip+dinov2`."""
+    members = given if isinstance(given, list | tuple) and given else [given]
+    found = [
+        find_plugin("backbone", part, registry)
+        for member in members
+        for part in (map(str.strip, member.split("+")) if isinstance(member, str) else [member])
+    ]
+    if len({member.name for member in found}) < len(found):
+        raise UserError(f"--backbone {'+'.join(m.name for m in found)} names a backbone twice.")
+    return found
+
+
+def configure(
+    found: FoundPlugin, preset: api.Preset, given: Mapping[str, Any], prefix: str | None = None
+) -> ConfiguredPlugin[Any]:
+    """`prefix` begins an option's name in messages. By default it is the plugin's kind."""
+    prefix = prefix or found.kind
+    if found.instance is None:
+        plugin = with_options(found.cls, prefix, preset, given)
+    else:
+        plugin = _copy_with_options(found.instance, prefix, given)
+    record = {"name": found.name, **options.record(plugin)}
+    own = vars(found.instance) if found.instance else {}
+    # A class with an __init__ of its own keeps its settings outside the dataclass's fields.
+    attributes = {
+        k: options.plain(v) for k, v in own.items() if k not in plugin.__dataclass_fields__
+    }
+    departures = options.departures(plugin, found.cls.presets.get(preset, {}))
+    shown = [name for name in attributes if name not in record]
+    return ConfiguredPlugin(found, plugin, attributes | record, [*departures, *shown])
+
+
+def choose_one(
+    kind: str, plugin: object, preset: api.Preset, settings: Settings
+) -> ConfiguredPlugin[Any]:
+    """For a command that uses a single plugin."""
+    return configure(find_plugin(kind, plugin, discover()), preset, of_one_kind(kind, settings))
+
+
+def with_options(cls: type[P], prefix: str, preset: api.Preset, given: Mapping[str, Any]) -> P:
+    """The user's options win over those that they imply, and those over the preset's."""
+    parsed = options.parse(cls, prefix, given)
+    defaults = {**cls.presets.get(preset, {}), **cls.implied(parsed)}
+    return cls(**options.parse(cls, prefix, defaults) | parsed)
+
+
+def _copy_with_options(instance: api.Plugin, prefix: str, given: Mapping[str, Any]) -> api.Plugin:
+    """The object's own values are checked as if the user had typed them."""
+    own = {field.name: getattr(instance, field.name) for field in fields(instance)}
+    typed = {name: value for name, value in own.items() if options.is_plain(value)}
+    plugin = copy(instance)
+    for name, value in options.parse(type(instance), prefix, {**typed, **given}).items():
+        object.__setattr__(plugin, name, value)
+    if given and hasattr(plugin, "__post_init__"):
+        plugin.__post_init__()
+    return plugin
+
+
+def _checked(kind: str, cls: object, who: str) -> type[api.Plugin]:
+    bases = CONTRACTS[kind]
+    if not (isinstance(cls, type) and issubclass(cls, api.Plugin) and issubclass(cls, bases)):
+        raise UserError(f"{who} must subclass api.{' or api.'.join(b.__name__ for b in bases)}.")
+    if inspect.isabstract(cls):
+        raise UserError(f"{who} lacks: {', '.join(sorted(vars(cls)['__abstractmethods__']))}.")
+    if "name" in cls.__dataclass_fields__:
+        raise UserError(f"{who} has an option called 'name', which results use for its own.")
+    return cls

@@ -1,0 +1,42 @@
+"""What a result says about its data. A run writes it, and `verify` derives it again."""
+
+from typing import Any
+
+from fbpbench.data.load import LoadedDataset
+from fbpbench.data.splits import Splits
+from fbpbench.storage.files import digest
+
+
+def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
+    data = dataset.data
+    used = {name: file for name, file in dataset.digests.items() if name in splits.folds}
+    return {
+        "n_samples": len(used),
+        "images": digest(sorted(dataset.digests.values()))[:16],
+        "images_by_name": digest(used)[:16],
+        "split_source": splits.source,
+        "score_range": data.scale.score_range and list(data.scale.score_range),
+        "class_names": list(data.scale.class_names),
+        "credit": data.credit,
+        "synthetic": data.synthetic,
+        "near_identical_pairs_across_splits": sum(map(splits.crosses, dataset.near)),
+        "skipped": [
+            {
+                "image": None if data.anonymise else problem.image,
+                "row": problem.row,
+                "kind": problem.kind,
+                "known": problem.known,
+            }
+            for problem in data.problems
+            if not (problem.known and problem.image in dataset.digests)
+        ],
+    }
+
+
+def data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:
+    """The images, their labels and the split, as a run's id hashes them."""
+    samples = [
+        (s.id, dataset.digests[s.id], s.score, s.label, s.histogram, dict(s.subgroups))
+        for s in dataset.data.samples
+    ]
+    return samples, dict(dataset.groups), repr(dataset.data.scale), fingerprint

@@ -1,0 +1,147 @@
+"""A finished run, as Python sees it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fbpbench.results.predictions import COLUMNS, Predictions, read_predictions
+from fbpbench.results.schema import METRICS, ConfigRecord, Record, SplitRecord, Summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+GENERATOR_CAVEAT = "the augmenter's generator was trained on the validation images"
+_EPOCH_CAVEAT = "the validation images also chose the epoch"
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    folder: Path
+    record: Record
+    """The content of result.json."""
+    plugins: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """By kind, the Python objects that the run was given in place of installed plugins."""
+
+    @property
+    def id(self) -> str:
+        return self.record["id"]
+
+    @property
+    def config(self) -> ConfigRecord:
+        return self.record["config"]
+
+    @property
+    def metrics(self) -> Summary:
+        """The `mean` and `std` of each metric on the test images."""
+        return self.record["metrics"]
+
+    @property
+    def validation(self) -> Summary | None:
+        """The same on the validation images. Choose between methods by these."""
+        return self.record["validation"]
+
+    @property
+    def splits(self) -> list[SplitRecord]:
+        return self.record["splits"]
+
+    @property
+    def predictions(self) -> "pd.DataFrame":
+        """A row for each test image and seed: `seed`, `fold`, `image` and `prediction`."""
+        import pandas as pd
+
+        found = self.predictions_by_split().items()
+        rows = [(*split, *pair) for split, answers in found for pair in answers.items()]
+        return pd.DataFrame(rows, columns=COLUMNS)
+
+    def frame(self) -> "pd.DataFrame":
+        """A row for each split, with its sizes and metrics."""
+        import pandas as pd
+
+        keys = ["seed", "fold", "n_train", "n_synthetic", "n_test", *self.headings]
+        return pd.DataFrame([{**split, **split["metrics"]} for split in self.splits])[keys]
+
+    def predictions_by_split(self) -> Predictions:
+        return read_predictions(self.folder, self.record)
+
+    def options(self, kind: str) -> dict[str, Any]:
+        """The recorded options of `dataset`, `backbone`, `augmenter`, `head` or `train`."""
+        config: Mapping[str, Any] = self.config
+        return dict(config[kind])
+
+    @property
+    def n_folds(self) -> int:
+        return max(split["fold"] for split in self.splits)
+
+    @property
+    def n_images(self) -> int:
+        """How many images the splits use. A split file may leave some of the dataset unused."""
+        first = self.splits[0]
+        return training_size(first) + first["n_test"] + first.get("n_dropped", 0)
+
+    @property
+    def table(self) -> tuple[str, str, str]:
+        """Runs can be compared only if these agree: dataset, task and fingerprint."""
+        return self.config["dataset"]["name"], self.config["task"], self.record["fingerprint"]
+
+    @property
+    def headings(self) -> Mapping[str, str]:
+        """The task's metrics, the primary one first."""
+        return METRICS[self.config["task"]]
+
+    @property
+    def primary(self) -> str:
+        return next(iter(self.headings))
+
+    @property
+    def from_first_release(self) -> bool:
+        """Version 0.1.0 recorded less. Where a key is missing, the properties below derive it."""
+        return "images_by_name" not in self.record["data"]
+
+    @property
+    def split_source(self) -> str:
+        source, own = self.record["data"]["split_source"], self.table[0] == "folder"
+        return "listed" if source == "official" and own and self.from_first_release else source
+
+    @property
+    def validation_caveats(self) -> list[str]:
+        """The reasons why the validation score may be too high."""
+        if self.validation is None:
+            return []
+        if not self.from_first_release:
+            reasons = [split.get("validation_caveat") for split in self.splits]
+        else:
+            stopped = self.config["train"].get("patience")
+            reasons = [stopped and _EPOCH_CAVEAT, GENERATOR_CAVEAT if self.has_generator else None]
+        return list(dict.fromkeys(filter(None, reasons)))
+
+    @property
+    def has_generator(self) -> bool:
+        trained = self.splits[0]["augmenter"].get("training")
+        return bool(trained or self.config["augmenter"].get("checkpoint"))
+
+    def same_images(self, other: "Result") -> bool:
+        ours, theirs = self.record["data"], other.record["data"]
+        if self.from_first_release or other.from_first_release:
+            return ours["images"] == theirs["images"]
+        return ours["images_by_name"] == theirs["images_by_name"]
+
+    def __repr__(self) -> str:
+        from fbpbench.results import summary
+
+        return f"<Result {summary.label(self)} on {self.table[0]}: {summary.headline(self)}>"
+
+    def __str__(self) -> str:
+        from fbpbench.results import summary
+
+        return summary.run_text(self)
+
+    def _repr_html_(self) -> str:
+        from fbpbench.results import summary
+
+        return summary.run_html(self)
+
+
+def training_size(split: SplitRecord) -> int:
+    """The size of the split's training part, with any images that were held out for stopping."""
+    return split["n_train"] + split.get("n_held_out", 0)

@@ -1,0 +1,124 @@
+"""Scores predictions against labels, and decides which scores a result may hold.
+
+A result is published beside its predictions. The error of a few images would then give their
+labels away, so no statistic of fewer than `MIN_IMAGES` test images is stored.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbpbench.api import Sample, Scale, Task
+from fbpbench.results.means import summarise
+from fbpbench.results.metrics import Array, weighted
+from fbpbench.results.schema import METRICS, Answer, Metrics, Scores, Summary
+
+MIN_IMAGES = 10
+_CORRELATIONS = ("pcc", "srcc")
+
+Rows = frozenset[int]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    task: Task
+    scale: Scale
+    min_correlated: int = MIN_IMAGES
+    """A correlation of fewer images than this means nothing, and is left undefined."""
+
+    def numbers(self, answers: Sequence[Answer], samples: Sequence[Sample]) -> tuple[Array, Array]:
+        """The predicted and the rated values. A class is given as its number."""
+        if self.task == "regression":
+            return np.array(answers, float), np.array([s.score for s in samples], float)
+        predicted = [self.scale.class_names.index(str(name)) for name in answers]
+        return np.array(predicted, float), np.array([s.label for s in samples], float)
+
+    def metrics(self, answers: Sequence[Answer], samples: Sequence[Sample]) -> Metrics:
+        return self._measure(*self.numbers(answers, samples))
+
+    def split(self, answers: Sequence[Answer], test: Sequence[Sample], pooled: bool) -> Scores:
+        """What a result holds of one split. In a pooled result, that is nothing."""
+        if pooled:
+            return Scores(metrics=dict.fromkeys(METRICS[self.task]), subgroups={})
+        scores = Scores(
+            metrics=self.metrics(answers, test),
+            subgroups=self.subgroups(answers, test, _safe(subgroup_rows(test), len(test))),
+        )
+        if self.task == "classification":
+            predicted, rated = (values.astype(int) for values in self.numbers(answers, test))
+            size = max(len(self.scale.class_names), 2)
+            counts = np.bincount(rated * size + predicted, minlength=size * size)
+            scores["confusion"] = counts.reshape(size, size).tolist()
+        return scores
+
+    def subgroups(
+        self,
+        answers: Sequence[Answer],
+        test: Sequence[Sample],
+        groups: Mapping[tuple[str, str], Rows],
+    ) -> dict[str, dict[str, Metrics]]:
+        found: dict[str, dict[str, Metrics]] = {}
+        numbers = self.numbers(answers, test)
+        for (attribute, value), rows in sorted(groups.items()):
+            predicted, rated = (values[sorted(rows)] for values in numbers)
+            bias = round(float((predicted - rated).mean()), 7)
+            entry = {"n": len(rows), **self._measure(predicted, rated), "bias": bias}
+            found.setdefault(attribute, {})[value] = entry
+        return found
+
+    def pooled(
+        self, answers: Mapping[tuple[int, int], Sequence[Answer]], tests: Sequence[Sequence[Sample]]
+    ) -> Summary:
+        """The metrics of all the folds' predictions together, averaged over the seeds. `answers`
+        are by seed and fold, and `tests` has each fold's test samples."""
+        samples, by_seed = [sample for test in tests for sample in test], []
+        for seed in sorted({seed for seed, _ in answers}):
+            folds = [answers[seed, fold] for fold in range(1, len(tests) + 1)]
+            metrics = self.metrics([answer for fold in folds for answer in fold], samples)
+            if len(samples) < MIN_IMAGES:
+                metrics = dict.fromkeys(metrics)
+            elif all(len(set(fold)) == 1 for fold in folds):  # only the folds' means would differ
+                metrics |= {name: None for name in _CORRELATIONS if name in metrics}
+            by_seed.append({"seed": seed, "fold": 1, "metrics": metrics})
+        return {name: {**spread, "std": None} for name, spread in summarise(by_seed).items()}
+
+    def _measure(self, predicted: Array, rated: Array) -> Metrics:
+        equal, found = np.full((1, len(rated)), 1 / len(rated)), Metrics()
+        for name in METRICS[self.task]:
+            value = float(weighted(name, predicted, rated, equal)[0])
+            too_few = name in _CORRELATIONS and len(rated) < self.min_correlated
+            found[name] = None if too_few or not np.isfinite(value) else round(value, 7)
+        return found
+
+
+def needs_pooling(tests: Sequence[Sequence[Sample]]) -> bool:
+    return any(len(test) < MIN_IMAGES for test in tests)
+
+
+def subgroup_rows(test: Sequence[Sample]) -> dict[tuple[str, str], Rows]:
+    """The rows of each subgroup, by attribute and value."""
+    rows: dict[tuple[str, str], set[int]] = {}
+    for row, sample in enumerate(test):
+        for pair in sample.subgroups.items():
+            rows.setdefault(pair, set()).add(row)
+    return {pair: frozenset(found) for pair, found in rows.items()}
+
+
+def _safe(groups: Mapping[tuple[str, str], Rows], count: int) -> dict[tuple[str, str], Rows]:
+    """The subgroups that may be stored, taken from the largest down.
+
+    Subtracting one statistic from another must not isolate a few images either. With 99 women and
+    one man, the women's error and the overall error would give the man's.
+    """
+    everyone = frozenset(range(count))
+    kept: dict[tuple[str, str], Rows] = {}
+    left: dict[str, Rows] = {}  # for each attribute, the images in none of its kept groups
+    for (attribute, value), rows in sorted(groups.items(), key=lambda g: (-len(g[1]), g[0])):
+        if len(rows) < MIN_IMAGES:
+            break
+        rest = left.get(attribute, everyone) - rows
+        known = [frozenset[int](), everyone, *kept.values(), *left.values()]
+        if not any(0 < len(new ^ old) < MIN_IMAGES for new in (rows, rest) for old in known):
+            kept[attribute, value], left[attribute] = rows, rest
+    return kept

@@ -1,0 +1,97 @@
+"""Runs one split with one seed: augment, fit, predict, score."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fbpbench.api import Part, Sample
+from fbpbench.results.schema import Answer, BackboneRecord, Metrics, Scores, SplitRecord
+from fbpbench.results.scoring import Scorer
+from fbpbench.runner.prepare import Experiment, Fold
+from fbpbench.training.augment import Augmentation, Augmented
+from fbpbench.training.labels import split_seed
+from fbpbench.training.method import Outcome
+from fbpbench.training.model_files import Model
+from fbpbench.training.outputs import answers, require_on_scale
+
+
+@dataclass(frozen=True)
+class FinishedSplit:
+    model: Model
+    predictions: list[Answer]
+    record: SplitRecord
+    backbone: BackboneRecord
+    seen: set[bytes]
+    """The signatures of the images that the augmenter added."""
+
+
+def run_split(
+    experiment: Experiment, fold: Fold, seed: int, checkpoint: Path, began: float
+) -> FinishedSplit:
+    config, method, part, test = experiment.config, experiment.method, fold.part, fold.split.test
+    own_seed = split_seed(seed, fold.split.fold)
+
+    augmentation = Augmentation(config.augmenter, experiment.dataset, experiment.context)
+    data = augmentation.apply(part, fold.plan, test, own_seed)
+
+    outcome = method.fit(data, fold.pretraining, own_seed, checkpoint)
+
+    output = method.predict(outcome.model, [sample.image for sample in test])
+    require_on_scale(output, part.task, part.scale, config.head.title)
+    predictions = answers(output, part.task, part.scale.class_names)
+
+    # Only now, with every plugin done, are the test labels read.
+    scores = experiment.scorer.split(predictions, test, experiment.pooled)
+
+    record = _record(experiment, fold, seed, data, outcome, scores, time.monotonic() - began)
+    model = replace(outcome.model, paths=config.paths)
+    return FinishedSplit(model, predictions, record, outcome.backbone, data.signatures)
+
+
+def _record(
+    experiment: Experiment,
+    fold: Fold,
+    seed: int,
+    data: Augmented,
+    outcome: Outcome,
+    scores: Scores,
+    seconds: float,
+) -> SplitRecord:
+    jobs, part = experiment.context.jobs, fold.part
+    learnt = [outcome.data.samples[row] for row in outcome.rows.tolist()]
+    real = [sample for sample in learnt if not sample.synthetic]
+    added = [sample for sample in learnt if sample.synthetic]
+    validation = _validation(outcome, data.whole.validation_samples, part)
+    return {
+        "seed": seed,
+        "fold": fold.split.fold,
+        "n_train": len(real),
+        "n_held_out": len(part.samples) - len(real),
+        "n_test": len(fold.split.test),
+        "n_synthetic": len(added),
+        "n_dropped": fold.split.n_dropped,
+        **scores,
+        "validation": validation,
+        "validation_caveat": data.caveat if validation else None,
+        "chosen": dict(outcome.model.fit.chosen),
+        "class_counts": {"real": _counts(real, part), "synthetic": _counts(added, part)},
+        "augmenter": {**data.details, "training": fold.generator and jobs.report(fold.generator)},
+        "pretraining": {name: jobs.report(job) or {} for name, job in fold.pretraining.items()},
+        "curve": outcome.curve,
+        "seconds": round(seconds, 1),
+        "hardware": experiment.context.hardware.record(),
+    }
+
+
+def _validation(outcome: Outcome, held_out: Sequence[Sample], part: Part) -> Metrics | None:
+    if outcome.validation is None:
+        return None
+    predicted = answers(outcome.validation, part.task, part.scale.class_names)
+    return Scorer(part.task, part.scale).metrics(predicted, held_out)
+
+
+def _counts(samples: Sequence[Sample], part: Part) -> dict[str, int]:
+    counts = Counter(sample.label for sample in samples)
+    return {name: counts[label] for label, name in enumerate(part.scale.class_names)}

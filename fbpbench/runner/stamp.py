@@ -1,0 +1,57 @@
+"""Works out a run's stamp: all that can change its numbers, beyond the options and the data."""
+
+from collections.abc import Iterable
+
+from fbpbench.data.splits import training_part
+from fbpbench.results.scoring import Scorer
+from fbpbench.runner.prepare import Experiment
+from fbpbench.runner.split import run_split
+from fbpbench.storage.files import digest
+from fbpbench.storage.provenance.code import Reach
+from fbpbench.storage.provenance.stamp import Stamp
+from fbpbench.training.jobs import KeyedJob
+
+
+def code_stamp(experiment: Experiment) -> Stamp:
+    """The part of the stamp that needs no weights. It refuses code that has been edited since
+    Python loaded it."""
+    config, context, folds = experiment.config, experiment.context, experiment.folds
+    _current(type(config.dataset.plugin))  # what it gave is in the id, so its code is not needed
+    harness = experiment.method, config.train, context, context.hardware
+    backbones = [_current(type(member.plugin)) for member in config.backbone.members]
+    pretraining = (job for fold in folds for job in fold.pretraining.values())
+    generators = (fold.generator for fold in folds if fold.generator)
+    external = (
+        [auxiliary.digest for auxiliary in context.external.auxiliaries.values()],
+        [corpus.digests for corpus in context.external.corpora.values()],
+    )
+    hashes = {
+        "harness": _current(run_split, training_part, Scorer, *map(type, harness)),
+        "backbone": digest(backbones, _keys(pretraining)),
+        "augmenter": digest(_current(type(config.augmenter.plugin)), _keys(generators)),
+        "head": _current(type(config.head.plugin)),
+        "auxiliary": digest(external),
+    }
+    stamp = {name: value[:16] for name, value in hashes.items()}
+    return stamp | {"hardware": " ".join(context.hardware.key)}
+
+
+def full_stamp(experiment: Experiment) -> Stamp:
+    """This loads the backbones, to hash their weights and to probe them."""
+    code = code_stamp(experiment)
+    starts = experiment.method.starting_points(experiment.folds[0].pretraining)
+    return {
+        **code,
+        "weights": digest([start.weights for start in starts])[:16],
+        "probe": [value for start in starts for value in start.sketch],
+    }
+
+
+def _current(*roots: object) -> str:
+    reach = Reach(roots)
+    reach.require_current()
+    return reach.digest
+
+
+def _keys(jobs: Iterable[KeyedJob]) -> list[str]:
+    return [job.key for job in jobs]

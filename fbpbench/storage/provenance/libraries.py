@@ -1,0 +1,104 @@
+"""Installed libraries are identified by their versions. All other code is hashed."""
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+
+from fbpbench.storage.files import digest
+from fbpbench.storage.provenance.sources import EditedWhileRunning
+
+
+@dataclass(frozen=True)
+class Library:
+    package: str
+    folder: Path
+    versions: tuple[str, ...]
+    """Its own version first, then those of the libraries that it requires."""
+
+    def require_unchanged(self) -> None:
+        if self.versions and _versions(self.package, self.folder) != self.versions:
+            raise EditedWhileRunning(f"The installed package {self.package}")
+
+
+_first_seen: dict[str, tuple[ModuleSpec, Library | None]] = {}
+
+
+def library_of(module: str) -> Library | None:
+    """None for the user's own code, for a plugin's, and for fbpbench's."""
+    package = module.partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return Library(package, Path(), ())
+    # A loaded package keeps the version that it had when it was first seen.
+    spec = getattr(sys.modules.get(package), "__spec__", None)
+    if spec is None:
+        return None if package in sys.modules else _library(package, find_spec(package))
+    if package not in _first_seen or _first_seen[package][0] is not spec:
+        _first_seen[package] = spec, _library(package, spec)
+    return _first_seen[package][1]
+
+
+def _library(package: str, spec: ModuleSpec | None) -> Library | None:
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+    if not (places and (place := next(iter(places)))):
+        return None
+    versions = _versions(package, Path(place).parent)
+    return Library(package, Path(place).parent, versions) if versions else None
+
+
+def _versions(package: str, folder: Path) -> tuple[str, ...]:
+    owner = next((found for found in _candidates(package, folder) if _owns(found, package)), None)
+    if owner is None or owner.entry_points.select(group="fbpbench"):
+        return ()
+    versions, pending = {}, [owner]
+    for found in pending:  # the list grows as requirements are found
+        name = _plain(found.name)
+        if name in versions:
+            continue
+        versions[name] = f"{name} {found.version}"
+        if found.read_text("direct_url.json"):  # from a folder or git, where versions rarely rise
+            versions[name] += digest(_listed_files(found, package))
+        # Following torch's or timm's requirements would let a new certifi outdate every result.
+        if name not in _our_requirements():
+            for required in _requirements(found):
+                pending += list(metadata.distributions(name=required))[:1]
+    return tuple(versions.values())
+
+
+def _candidates(package: str, folder: Path) -> Iterator[metadata.Distribution]:
+    yield from metadata.distributions(name=package, path=[str(folder)])
+    yield from metadata.distributions(path=[str(folder)])
+
+
+def _owns(found: metadata.Distribution, package: str) -> bool:
+    if record := found.read_text("RECORD"):
+        return any(f"\n{package}{mark}" in f"\n{record}" for mark in "/.")
+    # A system's package manager writes no list of files. Neither does an editable install, whose
+    # code must be hashed, but that lies outside site-packages.
+    installed = Path(str(found.locate_file(""))).name in ("site-packages", "dist-packages")
+    names = [_plain(found.name), *(found.read_text("top_level.txt") or "").split()]
+    return installed and package in names
+
+
+def _listed_files(found: metadata.Distribution, package: str) -> list[str]:
+    lines = (found.read_text("RECORD") or "").splitlines()
+    return sorted(line for line in lines if line.startswith(package) and ".dist-info" not in line)
+
+
+@cache
+def _our_requirements() -> list[str]:
+    return ["fbpbench", *_requirements(metadata.distribution("fbpbench"))]
+
+
+def _requirements(found: metadata.Distribution) -> list[str]:
+    lines = (line for line in found.requires or () if "extra ==" not in line)
+    return [_plain(re.split(r"[^\w.-]", line)[0]) for line in lines]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()

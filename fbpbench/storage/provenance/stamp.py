@@ -1,0 +1,28 @@
+"""A run's stamp says what it was made with. A stored run is reused only while that is unchanged."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+Stamp = Mapping[str, str | list[float]]
+"""Hashes of the code and the weights, the hardware, and under `probe` a sketch of what the
+backbones compute."""
+
+TOLERANCE = 1e-4
+
+
+def alike(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Whether two vectors differ by no more than rounding does from one machine to the next."""
+    return len(first) == len(second) and math.dist(first, second) <= TOLERANCE * math.hypot(*first)
+
+
+def changes(stored: Stamp, current: Stamp) -> list[str]:
+    """The names of the parts of `current` that `stored` does not match."""
+    changed = [key for key in current if key != "probe" and stored.get(key) != current[key]]
+    before, now = stored.get("probe"), current.get("probe")
+    if (
+        not changed
+        and isinstance(now, list)
+        and not (isinstance(before, list) and alike(before, now))
+    ):
+        return ["the backbone's output"]
+    return changed

@@ -1,0 +1,82 @@
+"""Fits either kind of head to features, and predicts with it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fbpbench.api import Fit, FittedHead, Head, InnerSplit, Labels, Scale, Task, TrainableHead
+from fbpbench.config.plugins import ConfiguredPlugin
+from fbpbench.config.train_options import LoopOptions, TrainOptions
+from fbpbench.errors import blaming
+from fbpbench.results.schema import Curve
+from fbpbench.training.hardware import Hardware
+from fbpbench.training.learner import Learner, Network
+from fbpbench.training.loop import take_steps
+from fbpbench.training.outputs import checked, prediction_shape
+from fbpbench.training.scalers import FixedScaler
+
+
+@dataclass(frozen=True)
+class HeadFitter:
+    head: ConfiguredPlugin[Head]
+    options: TrainOptions
+    hardware: Hardware
+
+    def fit(
+        self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int
+    ) -> tuple[Fit, Curve]:
+        """A trainable head finds its best epoch on the inner split. It is then trained afresh on
+        every row for that many epochs."""
+        with blaming(self.head.title):
+            if isinstance(self.head.plugin, FittedHead):
+                with self.hardware.seeded("head", seed):
+                    return self.head.plugin.fit(features, labels, inner, seed), {}
+            search, curve = self._train(features, labels, inner, seed, None)
+            everything = InnerSplit(torch.arange(len(features)), torch.arange(0))
+            return self._train(features, labels, everything, seed, search.chosen["epoch"])[0], curve
+
+    @torch.no_grad()
+    def predict(self, fit: Fit, features: Tensor, task: Task, scale: Scale) -> Tensor:
+        head = self.head.plugin
+        with blaming(self.head.title), self.hardware.seeded("predict"):
+            if isinstance(head, FittedHead):
+                output = head.predict(fit, features)
+            else:
+                assert isinstance(head, TrainableHead)
+                scaler = FixedScaler(features) if "scaler.mean" in fit.arrays else nn.Identity()
+                network = Network(
+                    nn.Identity(), scaler, head.module(features.shape[1], task, scale)
+                )
+                network.restore(fit)  # replaces the scaler's values too
+                output = head.predict(network.eval().on_features(features), task, scale)
+        return checked(output, prediction_shape(len(features), task, scale), self.head.title)
+
+    def _train(
+        self, features: Tensor, labels: Labels, rows: InnerSplit, seed: int, epochs: int | None
+    ) -> tuple[Fit, Curve]:
+        head, options, hardware = self.head.plugin, self.options, self.hardware
+        assert isinstance(head, TrainableHead)
+        assert isinstance(options, LoopOptions)
+        on_device = features.to(hardware.device)
+
+        def inputs(batches: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
+            return (on_device[batch] for batch in batches)
+
+        with hardware.seeded("head", seed):
+            module = head.module(features.shape[1], labels.task, labels.scale)
+            head.prepare(module, labels.map(lambda tensor: tensor[rows.fit]))
+        scaler = FixedScaler(features[rows.fit]) if options.scale_inputs else nn.Identity()
+        network = Network(nn.Identity(), scaler, module)
+        learner = Learner(network, head, inputs, labels, rows, options, hardware)
+        curve = take_steps(
+            learner,
+            epochs or options.epochs,
+            label=f"Training the head {self.head.name!r}",
+            stage=("head", seed),
+            hardware=hardware,
+            checkpoint=None,
+            stop=learner.settled,
+        )
+        return learner.fit(), curve

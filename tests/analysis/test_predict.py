@@ -1,0 +1,77 @@
+"""`predict`."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fbpbench.training import model_files
+from runs import EDGES, on, predicted
+from support import cli, picture
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"head": "kernel"},
+        {"head": "kernel", "task": "classification", "set": EDGES},
+        {"head": "mlp", "backbone": "dit", "augmenter": "omega"},
+        {"head": "linear", "backbone": "dit", "tune": "full"},
+        {"backbone": "pixels+dit", "set": {"dit.size": 16, "dit.steps": 2, "pixels.size": 4}},
+    ],
+    ids=str,
+)
+def test_predict_repeats_a_splits_predictions_without_the_cache(method, faces, cold):
+    result = on(faces, **method)
+    cold()
+    moved = shutil.move(result.folder, "moved")
+    expected = [
+        row
+        for row in csv.DictReader(Path(moved, "predictions.csv").read_text().splitlines())
+        if row["fold"] == "3"
+    ]
+    found = predicted(moved, faces, "--fold=3", "--seed=0")
+    alone = predicted(moved, faces / expected[0]["image"], "--fold=3")
+    for row, value in [
+        (expected[0], *alone.values()),
+        *((row, found[row["image"]]) for row in expected),
+    ]:
+        assert value == row["prediction"] or float(value) == pytest.approx(
+            float(row["prediction"]), abs=1e-5
+        )
+
+
+def test_predict_averages_the_models(faces):
+    run, image = on(faces).folder, faces / "000.png"
+    each = [float(predicted(run, image, "--fold", fold)["000.png"]) for fold in range(1, 6)]
+    assert len(set(each)) == 5
+    assert float(predicted(run, image)["000.png"]) == pytest.approx(sum(each) / 5, abs=1e-5)
+
+
+def test_predict_names_what_is_wrong(faces):
+    run = on(faces).folder
+    assert "folds 1 to 5" in cli("predict", run, faces, "--fold=6", fails=True).stderr
+    assert (
+        "labels.csv: it is not a JPEG"
+        in cli("predict", run, faces / "labels.csv", fails=True).stderr
+    )
+    model_files.model_file(run, 2, 0).write_bytes(b"short")
+    assert "fold2.safetensors is damaged" in cli("predict", run, faces, fails=True).stderr
+
+
+def test_predict_names_the_files_of_a_folder_that_it_skips(faces):
+    picture(0).save(faces / "moving.gif")
+    outcome = cli("predict", on(faces).folder, faces)
+    assert "moving.gif" in outcome.stderr
+    assert len(outcome.stdout.splitlines()) == 51
+
+
+def test_predict_replaces_only_its_own_output(faces):
+    run, labels = on(faces).folder, (faces / "labels.csv").read_bytes()
+    for file in (faces / "labels.csv", run / "predictions.csv", faces / "000.png"):
+        assert "another --out" in cli("predict", run, faces, "--out", file, fails=True).stderr
+    assert (faces / "labels.csv").read_bytes() == labels
+    for image in ("000.png", "001.png"):
+        cli("predict", run, faces / image, "--out=scores.csv")
+        assert image in Path("scores.csv").read_text()

@@ -1,0 +1,36 @@
+"""`report`."""
+
+from html.parser import HTMLParser
+from pathlib import Path
+
+from runs import EDGES, on
+from support import cli, own_dataset
+
+
+class Page(HTMLParser):
+    def __init__(self, run, *arguments):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(Path(cli("report", run, *arguments).stdout.strip()).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_report_is_self_contained_and_keeps_text_as_text(tmp_path):
+    faces = own_dataset(tmp_path / "faces", count=150, gender=lambda n: ("<b>f", "m")[n % 2])
+    name = "=a|b <script>_5%"
+    run = on(faces, backbone="dit", augmenter="omega", head="mlp", name=name, set=EDGES).folder
+    page = Page(run, "--data-dir", faces)
+    assert name in page.text
+    assert "<b>f" in page.text
+    assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
+    sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
+    assert len(sources) == 5  # scores, head, DiT, GAN, class counts
+    assert all(source.startswith("data:image/png") for source in sources)
+    assert "needs the labels" in Page(run).text
+    odd = EDGES | {"dataset.class_names": r"$\bad{$,b,c"}
+    assert "Confusion matrix" in Page(on(faces, task="classification", set=odd).folder).text
