@@ -14,14 +14,15 @@ from typing import TypeVar
 import numpy as np
 import torch
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 from torch import Tensor
 
 from fbpbench.api import ImageFile, Interpolation, Preprocess, UserError
 from fbpbench.storage.files import read_bytes
 
 MAX_PIXELS = 210_000_000  # just above the largest phone cameras
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
-FORMAT_NAMES = "JPEG, PNG, WebP, BMP or TIFF"
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
+FORMAT_NAMES = "JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF"
 READ_ERRORS = (
     OSError,
     SyntaxError,
@@ -31,6 +32,8 @@ READ_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
 )
+
+register_heif_opener()
 
 # Pillow's own limit is lower than ours, and only warns.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fbpbench.data.finder import ImageFinder
 from fbpbench.data.images import UnreadableImage, decode
 from support import picture
 
@@ -73,3 +74,15 @@ def test_an_image_over_the_limit_is_refused_from_its_header(side):
     )
     with pytest.raises(UnreadableImage, match="210 megapixels"):
         decode(Path("a.png"))
+
+
+@pytest.mark.parametrize("name", ["phone.HEIC", "phone.avif"])
+def test_a_phone_photo_is_found_and_turned_upright_once(name, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    COLOUR.rotate(90, expand=True).save(name, quality=100, exif=exif.tobytes())
+    assert difference(name, COLOUR) < 12
+    assert ImageFinder(tmp_path, None, print)("phone").name == name
+    Path(name).write_bytes(Path(name).read_bytes()[:-200])
+    with pytest.raises(UnreadableImage):
+        decode(Path(name))
