@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fbpbench import progress
 from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
 from fbpbench.analysis.restore import restored_backbones, restored_plugin
 from fbpbench.api import UserError
 from fbpbench.config import options
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.config.resolve import train_options_for
-from fbpbench.data.record import data_in_id, data_record
+from fbpbench.data.record import data_in_id, data_record, raters_record
 from fbpbench.data.splits import training_part
 from fbpbench.errors import indented_list
 from fbpbench.results.ids import run_id
@@ -60,6 +61,11 @@ def verify(
         found = _derived_split(result, truth, record, answers[record["seed"], record["fold"]])
         claimed = {"n_held_out": 0, **record}
         faults += _differences(f"seed {record['seed']}, fold {record['fold']}:", claimed, found)
+    if claimed_raters := result.record["data"].get("raters"):
+        if raters := raters_record(truth.dataset, truth.splits):
+            faults += _differences("data raters", claimed_raters, raters)
+        else:
+            unchecked.append("the raters' agreement, since this copy lacks the single ratings")
     try:
         listed, derived = sorted(result.record["departures"]), sorted(_departures(result))
         faults += _differences("the list of departures", listed, derived)
@@ -90,6 +96,9 @@ def _derived(
     found: dict[str, Any] = {"id": identity, "data": data}
     if result.from_first_release:
         del data["images_by_name"]
+        if data["split_source"] == "listed" and result.split_source == "official":
+            progress.note("Version 0.1.0 called this split official, but its source is 'listed'.")
+            del data["split_source"]
         data["n_samples"] = len(truth.dataset.data.samples)
     else:
         found["pooled"] = needs_pooling(tests)

@@ -1,8 +1,10 @@
 """What a result says about its data. A run writes it, and `verify` derives it again."""
 
+from dataclasses import asdict, replace
 from typing import Any
 
 from fbpbench.data.load import LoadedDataset
+from fbpbench.data.reliability import reliability
 from fbpbench.data.splits import Splits
 from fbpbench.storage.files import digest
 
@@ -31,6 +33,13 @@ def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
             if not (problem.known and problem.image in dataset.digests)
         ],
     }
+
+
+def raters_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any] | None:
+    """The raters' agreement on the images that the splits use."""
+    used = [sample for sample in dataset.data.samples if sample.id in splits.folds]
+    found = reliability(replace(dataset.data, samples=used))
+    return asdict(found) if found else None
 
 
 def data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:

@@ -58,6 +58,12 @@ class Board:
         return self.rows[0].result
 
     @property
+    def ceiling(self) -> float | None:
+        """The rows share their labels, so any row that recorded the ceiling speaks for all."""
+        ceilings = (row.result.ceiling for row in self.rows)
+        return next((ceiling for ceiling in ceilings if ceiling is not None), None)
+
+    @property
     def protocol(self) -> str:
         """A split file can repeat a protocol's split, and then shares its table."""
         return min(str(row.result.config["protocol"]) for row in self.rows)

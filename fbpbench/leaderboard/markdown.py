@@ -42,13 +42,14 @@ def _index(boards: Sequence[Board]) -> str:
             str(len(board.rows)),
             escaped(board.rows[0].label),
             headline(board.best),
+            "" if board.ceiling is None else f"{board.ceiling:.3f}",
         ]
         for board in boards
     ]
-    lead = "Runs share a table only if their images, labels and splits agree."
-    return _page(
-        ["# Leaderboards", lead, _grid(["Table", "Fingerprint", "Runs", "Top row", "Score"], rows)]
-    )
+    lead = "Runs share a table only if their images, labels and splits agree. "
+    lead += "The ceiling is the highest PCC that the noise in the ratings allows."
+    headers = ["Table", "Fingerprint", "Runs", "Top row", "Score", "Ceiling"]
+    return _page(["# Leaderboards", lead, _grid(headers, rows)])
 
 
 def _section(table: pages.Table) -> list[str]:

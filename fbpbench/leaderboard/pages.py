@@ -50,6 +50,10 @@ def preamble(board: Board) -> str:
     text += f"fingerprint {board.best.record['fingerprint']}. {data['credit']}"
     if crossing := data["near_identical_pairs_across_splits"]:
         text += f" Pairs of near-identical images that cross the split: {crossing}."
+    if board.ceiling is not None:
+        best = figure(board.best.metrics["pcc"]["mean"])
+        text = f"{text.strip()} Rater noise caps PCC at about {board.ceiling:.3f}; "
+        text += f"the best row has {best}."
     return text.strip()
 
 

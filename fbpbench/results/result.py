@@ -99,6 +99,12 @@ class Result:
         return "images_by_name" not in self.record["data"]
 
     @property
+    def ceiling(self) -> float | None:
+        """The PCC that rater noise allows, for a regression whose single ratings are known."""
+        raters = self.record["data"].get("raters")
+        return raters["ceiling"] if raters and self.config["task"] == "regression" else None
+
+    @property
     def split_source(self) -> str:
         source, own = self.record["data"]["split_source"], self.table[0] == "folder"
         return "listed" if source == "official" and own and self.from_first_release else source

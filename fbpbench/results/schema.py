@@ -54,6 +54,17 @@ class ConfigRecord(TypedDict):
     split_file: NotRequired[str]
 
 
+class RatersRecord(TypedDict):
+    """The raters' agreement. `data.reliability.Reliability` says what each figure is."""
+
+    n_raters: PositiveInt | None
+    n_ratings: PositiveInt
+    icc: FiniteFloat | None
+    icc_mean: FiniteFloat | None
+    split_half: FiniteFloat | None
+    ceiling: FiniteFloat | None
+
+
 class DataRecord(TypedDict):
     n_samples: int
     images: str
@@ -67,6 +78,7 @@ class DataRecord(TypedDict):
     credit: str
     synthetic: bool
     near_identical_pairs_across_splits: int
+    raters: NotRequired[RatersRecord | None]
     corpora: NotRequired[dict[str, dict[str, int]]]
     auxiliary: NotRequired[dict[str, dict[str, int]]]
     skipped: NotRequired[list[dict[str, Any]]]

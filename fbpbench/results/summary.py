@@ -97,6 +97,8 @@ def notes(result: Result) -> list[str]:
         )
     if len(result.splits) > 1:
         found.append(f"± is the standard deviation over {unit(result.splits)}s.")
+    if result.ceiling is not None:
+        found.append(f"Rater noise caps PCC at about {result.ceiling:.3f}.")
     if held_out := result.splits[0].get("n_held_out"):
         found.append(
             f"Validation images ({held_out:,} in the first split) chose the epoch, and are not "

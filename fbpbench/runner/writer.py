@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from fbpbench import progress
 from fbpbench.api import UserError
-from fbpbench.data.record import data_record
+from fbpbench.data.record import data_record, raters_record
 from fbpbench.results import folder
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.predictions import write_predictions
@@ -172,6 +172,7 @@ class RunWriter:
         return TypeAdapter(DataRecord).validate_python(
             {
                 **data_record(experiment.dataset, experiment.splits),
+                "raters": raters_record(experiment.dataset, experiment.splits),
                 "labels_read": sorted(experiment.config.wanted),
                 "corpora": {path.name: found.record() for path, found in external.corpora.items()},
                 "auxiliary": {

@@ -22,7 +22,7 @@ class Ldl(Mlp):
         if any(sample.histogram is None for sample in part.samples):
             raise UserError(
                 "The head 'ldl' learns each image's rating histogram, and this dataset has none. "
-                "SCUT-FBP5500 has them when All_Ratings.xlsx is present."
+                "They come from single ratings, such as SCUT-FBP5500's All_Ratings.xlsx."
             )
         if part.task == "classification" and len(part.scale.class_names) != len(part.scale.ratings):
             raise UserError(

@@ -1,5 +1,6 @@
 """The raters' agreement, against published figures and a simulation whose truth is known."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.stats import f_oneway
 
 from fbpbench.api import Data, Sample, Scale
 from fbpbench.data.reliability import measure, reliability
-from support import cli_json
+from support import cli, cli_json, tiny
 
 # Table 2 of Shrout and Fleiss (1979), for which they give ICC(1,1) = .17 and ICC(1,4) = .44.
 JUDGED = [[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]]
@@ -59,3 +60,15 @@ def test_data_check_reports_the_raters():
     assert (raters["n_raters"], raters["n_ratings"]) == (60, 3600)
     assert 0.5 < raters["icc"] < 0.7
     assert 0.99 < raters["ceiling"] < 1
+
+
+def test_a_result_keeps_the_raters_and_verify_checks_them():
+    result = tiny(protocol="8:2")
+    raters = cli_json("data", "check", "--dataset=demo", "--set=dataset.n_samples=60")["raters"]
+    assert result.record["data"]["raters"] == raters
+    assert f"caps PCC at about {raters['ceiling']:.3f}" in str(result)
+    cli("verify", result.folder)
+    record = json.loads((result.folder / "result.json").read_text())
+    record["data"]["raters"]["ceiling"] = 0.5
+    (result.folder / "result.json").write_text(json.dumps(record))
+    assert "raters ceiling" in cli("verify", result.folder, fails=True).stderr

@@ -249,3 +249,14 @@ def test_the_projects_results_are_of_real_data_and_hold_no_labels():
             .read_text("utf-8")
             .startswith("seed,fold,image,prediction\n")
         )
+
+
+def test_the_ceiling_of_any_row_is_shown_beside_the_best():
+    written("vit", GOOD)
+    rated = written("clip", POOR)
+    raters = dict.fromkeys(("n_raters", "icc", "icc_mean", "split_half"))
+    rated.record["data"]["raters"] = raters | {"n_ratings": 900, "ceiling": 0.9371}
+    (rated.folder / "result.json").write_text(json.dumps(rated.record))
+    cli("leaderboard")
+    assert "caps PCC at about 0.937; the best row has 0.9100." in page()
+    assert "| 0.937 " in Path("results/README.md").read_text(encoding="utf-8")

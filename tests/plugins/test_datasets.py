@@ -10,7 +10,7 @@ import pytest
 
 import layouts
 from fbpbench.api import UserError
-from fbpbench.config.resolve import choose_one
+from fbpbench.config.plugins import choose_one
 from fbpbench.data.load import load_dataset
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest

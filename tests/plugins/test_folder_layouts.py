@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from fbpbench.api import UserError
-from fbpbench.config.resolve import choose_one
+from fbpbench.config.plugins import choose_one
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.data.splits import make_splits, training_part
 from fbpbench.storage.cache import Cache
