@@ -1,0 +1,96 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import importlib
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from jupyter_client.manager import KernelManager
+
+import fbpbench
+from support import ROOT, cli
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_blocks(page, language):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)
+
+
+@pytest.fixture
+def kernel(monkeypatch, tmp_path):
+    """A function that runs a cell in a real Jupyter kernel, and returns what the cell shows."""
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    manager = KernelManager(ip="127.0.0.1")
+    manager.kernel_spec.argv[0] = sys.executable
+    manager.start_kernel()
+    client = manager.client()
+    client.start_channels()
+
+    def run(cell):
+        shown = {}
+        reply = client.execute_interactive(
+            cell,
+            timeout=300,
+            output_hook=lambda sent: shown.update(sent["content"].get("data", {})),
+        )
+        assert reply["content"]["status"] == "ok", "\n".join(reply["content"]["traceback"])
+        return shown
+
+    try:
+        client.wait_for_ready(timeout=120)
+        yield run
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def test_the_python_guide_runs_in_jupyter_and_an_edited_head_gives_a_new_result(kernel):
+    cells = code_blocks("python.md", "python")
+    for cell in cells:
+        kernel(cell)
+    assert "<table>" in kernel("huber")["text/html"]
+
+    def outcome(cell):
+        kernel(cell)
+        return kernel("huber.metrics, huber.record['finished']")["text/plain"]
+
+    (head,) = (cell for cell in cells if "class HuberHead" in cell)
+    first = outcome("")
+    assert outcome(f"# A comment\n{head}") == first
+    edited = outcome(head.replace("huber_loss", "l1_loss"))
+    assert edited.partition("}},")[0] != first.partition("}},")[0]
+    assert outcome(head) == first
+
+
+def test_the_tutorial(site):
+    for block in code_blocks("plugin-tutorial.md", "sh"):
+        for program, *arguments in map(shlex.split, block.splitlines()):
+            if program == "fbpbench":
+                cli(*arguments)
+                continue
+            # In place of the editable install, which would outlast the test.
+            (source,) = code_blocks("plugin-tutorial.md", "python")
+            Path(arguments[-1], "fbpbench_edges", "backbone.py").write_text(source)
+            options = "--no-deps", "--no-build-isolation", "--no-index", "--quiet"
+            pip = sys.executable, "-m", "pip", "install", *options, "--target", site.folder
+            subprocess.run([*pip, arguments[-1]], check=True)
+            importlib.invalidate_caches()
+    table = fbpbench.table(baseline="floor")
+    assert table["baseline_p_corrected"].notna().sum() == 2
+    assert table["pcc_mean"].min() > 0.8
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text("utf-8")):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
