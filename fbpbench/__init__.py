@@ -14,11 +14,23 @@ if TYPE_CHECKING:
     from fbpbench.analysis.report import report
     from fbpbench.analysis.verify import verify
     from fbpbench.leaderboard.frame import table
+    from fbpbench.leaderboard.output import write_leaderboards
     from fbpbench.results.read import load
     from fbpbench.results.result import Result
     from fbpbench.runner.execute import run
 
-__all__ = ["Result", "compare", "evaluate", "load", "predict", "report", "run", "table", "verify"]
+__all__ = [
+    "Result",
+    "compare",
+    "evaluate",
+    "load",
+    "predict",
+    "report",
+    "run",
+    "table",
+    "verify",
+    "write_leaderboards",
+]
 
 # Most of these import torch, which listing plugins and printing help must not pay for.
 _HOMES = {
@@ -31,6 +43,7 @@ _HOMES = {
     "run": "runner.execute",
     "table": "leaderboard.frame",
     "verify": "analysis.verify",
+    "write_leaderboards": "leaderboard.output",
 }
 
 

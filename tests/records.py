@@ -5,6 +5,7 @@ from pathlib import Path
 
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.result import Result
+from fbpbench.storage.files import digest
 
 FINGERPRINT = "0123456789abcdef"
 
@@ -46,8 +47,16 @@ def result(name, values, *, folds=True, augmenter="none", fingerprint=FINGERPRIN
     return Result(Path("results", record["id"]), record)
 
 
-def written(*arguments, **options):
+def written(*arguments, set=None, **options):
+    """`set` has options that depart from the preset, such as `{"backbone.size": 64}`."""
     made = result(*arguments, **options)
+    for key, value in (set or {}).items():
+        kind, option = key.split(".", 1)
+        made.config[kind][option] = value
+        made.record["departures"].append(key)
+    if set:
+        made.record["id"] += f"_{digest(set)[:8]}"
+        made = Result(Path("results", made.id), made.record)
     made.folder.mkdir(parents=True)
     (made.folder / "result.json").write_text(json.dumps(made.record))
     return made

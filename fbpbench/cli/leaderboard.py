@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+import fbpbench
 from fbpbench.cli.shared import PATH
 
 
@@ -27,12 +28,16 @@ from fbpbench.cli.shared import PATH
     multiple=True,
     help="A folder, id or name to test its table's rows against.",
 )
+@click.option("--reference", is_flag=True, help="Add the runs that come with fbpbench.")
 @click.option("--check", is_flag=True, help="Write nothing; fail if the files are stale.")
 def leaderboard(
-    results: Sequence[Path], out: Path | None, form: str, baseline: Sequence[str], check: bool
+    results: Sequence[Path],
+    out: Path | None,
+    form: str,
+    baseline: Sequence[str],
+    reference: bool,
+    check: bool,
 ) -> None:
     """Write tables with paired t-tests from finished runs."""
-    from fbpbench.leaderboard.output import default_folder, regenerate
-
-    for path in regenerate(results, out or default_folder(results), form, baseline, check):
+    for path in fbpbench.write_leaderboards(results, out, form, baseline, reference, check):
         click.echo(f"{path} is current." if check else path)

@@ -1,28 +1,47 @@
 """Sorts results into tables, ranks them, and decides which tests to make."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
+from typing import TypeVar, cast
 
 from fbpbench.api import UserError
-from fbpbench.results import summary
+from fbpbench.leaderboard.names import distinct_names, short_name
 from fbpbench.results.ids import slug
 from fbpbench.results.means import unit
+from fbpbench.results.read import Run
+from fbpbench.results.reference import located
 from fbpbench.results.result import Result
 from fbpbench.results.significance import ALPHA, Paired, holm, paired
 from fbpbench.storage.files import digest
+
+_Run = TypeVar("_Run", bound=Run)
 
 
 @dataclass(frozen=True)
 class Row:
     rank: int
     result: Result
-    label: str
+    name: str
+    """Short, and different from that of every other row."""
     against_best: Paired | None
     """None for the best row itself."""
     other_images: bool
     """True if its image files are not those that most of the table's runs were made on."""
+    reference: bool
+    """True if it is one of the project's runs, put beside the user's."""
+
+    @property
+    def marks(self) -> str:
+        """What must be said wherever the row is named."""
+        marks = {"other images": self.other_images, "reference": self.reference}
+        return "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+
+    @property
+    def label(self) -> str:
+        return self.name + self.marks
 
 
 @dataclass(frozen=True)
@@ -78,26 +97,44 @@ class Board:
         return slug(dataset, task, self.protocol, fingerprint[:8])
 
 
-def boards(results: Sequence[Result], baselines: Sequence[str] = ()) -> list[Board]:
+def boards(
+    results: Sequence[Result], baselines: Sequence[str] = (), reference: Collection[str] = ()
+) -> list[Board]:
+    """`reference` has the ids of the runs to mark as the project's."""
     tables = defaultdict(list)
     for result in results:
         tables[result.table].append(result)
     chosen: dict[tuple[str, str, str], Result] = {}
-    for baseline in (result for name in baselines for result in _named(name, results)):
+    for baseline in (result for name in baselines for result in named(name, results, "--baseline")):
         if (rival := chosen.setdefault(baseline.table, baseline)) is not baseline:
             raise UserError(f"One table cannot have two baselines: {rival.id} and {baseline.id}.")
-    return [_board(tables[key], chosen.get(key)) for key in sorted(tables)]
+    return [_board(tables[key], chosen.get(key), reference) for key in sorted(tables)]
 
 
-def _named(name: str, results: Sequence[Result]) -> list[Result]:
-    folder = Path(name).resolve()
-    found = [r for r in results if name in (r.id, r.record["name"]) or r.folder.resolve() == folder]
+def one_or_more(given: _Run | Iterable[_Run]) -> list[_Run]:
+    return [cast(_Run, given)] if isinstance(given, Result | str | PathLike) else list(given)
+
+
+def run_name(run: Run) -> str:
+    """What `named` finds a run by."""
+    return run.id if isinstance(run, Result) else str(run)
+
+
+def named(name: str, results: Sequence[Result], option: str) -> list[Result]:
+    """The runs that have this folder, id, end of an id, or name."""
+    folder = located(Path(name)).resolve()
+    found = [
+        result
+        for result in results
+        if name in (result.id, result.id[-8:], result.record["name"])
+        or result.folder.resolve() == folder
+    ]
     if not found:
-        raise UserError(f"--baseline {name} is not the folder, id or name of a finished run here.")
+        raise UserError(f"{option} {name} is not the folder, id or name of a finished run here.")
     return found
 
 
-def _board(results: Sequence[Result], baseline: Result | None) -> Board:
+def _board(results: Sequence[Result], baseline: Result | None, reference: Collection[str]) -> Board:
     metric = results[0].primary
 
     def standing(result: Result) -> tuple[bool, float, str]:
@@ -105,16 +142,12 @@ def _board(results: Sequence[Result], baseline: Result | None) -> Board:
         return mean is None, -(mean or 0), result.id
 
     ranked, rows = sorted(results, key=standing), {}
-    uses = Counter((summary.label(result), summary.setting(result)) for result in ranked)
+    names = distinct_names(ranked, [short_name(result) for result in ranked])
     usual = _on_commonest_images(ranked)
-    for rank, result in enumerate(ranked, 1):
-        label = summary.label(result)
-        if uses[label, summary.setting(result)] > 1:
-            label += f" (run {result.id[-8:]})"
-        if other_images := not result.same_images(usual):
-            label += " (other images)"
+    for rank, (result, name) in enumerate(zip(ranked, names, strict=True), 1):
+        other_images = not result.same_images(usual)
         test = paired(result, ranked[0], metric) if rank > 1 else None
-        rows[result.id] = Row(rank, result, label, test, other_images)
+        rows[result.id] = Row(rank, result, name, test, other_images, result.id in reference)
 
     plain = defaultdict(list)
     for result in results:
@@ -133,11 +166,14 @@ def _board(results: Sequence[Result], baseline: Result | None) -> Board:
             planned.append(
                 Planned(row, rows[name], role, paired(result, rows[name].result, metric))
             )
+    return Board(list(rows.values()), adjusted(planned), baseline.id if baseline else None)
 
+
+def adjusted(planned: Sequence[Planned]) -> list[Planned]:
+    """The comparisons with Holm's adjustment over those of them that have a test."""
     tested = {n: p for n, entry in enumerate(planned) if (p := entry.test.p_corrected) is not None}
-    for index, adjusted in zip(tested, holm(list(tested.values())), strict=True):
-        planned[index] = replace(planned[index], p_holm=adjusted)
-    return Board(list(rows.values()), planned, baseline.id if baseline else None)
+    p_holm = dict(zip(tested, holm(list(tested.values())), strict=True))
+    return [replace(entry, p_holm=p_holm.get(n)) for n, entry in enumerate(planned)]
 
 
 def _on_commonest_images(results: Sequence[Result]) -> Result:

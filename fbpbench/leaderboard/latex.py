@@ -1,6 +1,7 @@
 """Leaderboards as LaTeX: a file of booktabs tables for each board, to `\\input`."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
@@ -10,37 +11,76 @@ from fbpbench.leaderboard.published import published
 
 MARK = markdown.MARK
 SUFFIXES = (".tex",)
+NEEDS = "% Needs the packages booktabs and graphicx."
 
+_GREEK = {
+    letter: "$\\" + unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda") + "$"
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-    | {"±": r"$\pm$", "−": "$-$", "–": "--"}
+    | {"±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "Ω": r"$\Omega$", "Δ": r"$\Delta$"}
+    | _GREEK
 )
+# A table that is too wide shrinks to fit, and any other keeps its size.
+_FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 
 
 def files(boards: Sequence[Board]) -> dict[str, str]:
     found = {}
     for board in boards:
-        tables = [*pages.tables(board), *published(*board.best.table[:2])]
-        blocks = [f"% {MARK}\n% Needs the packages booktabs and adjustbox."]
-        blocks += [_table(table, pages.title(board)) for table in tables]
+        first, *others = [*pages.tables(board), *published(*board.best.table[:2])]
+        blocks = [f"% {MARK}\n{NEEDS}", _table(first, board, pages.preamble(board))]
+        blocks += [_table(table, board) for table in others]
         found[f"{board.stem}.tex"] = "\n\n".join(blocks) + "\n"
     return found
 
 
 def escaped(text: str) -> str:
-    return " ".join(text.split()).translate(_ESCAPES)
+    printable = "".join(filter(str.isprintable, " ".join(text.split())))
+    return "-{}-".join(part.translate(_ESCAPES) for part in printable.split("--"))
 
 
-def _table(table: pages.Table, title: str) -> str:
-    headers, *rows = (list(map(escaped, row)) for row in (table.headers, *table.rows))
+def floating(
+    caption: str,
+    blocks: Sequence[Sequence[Sequence[str]]],
+    notes: Iterable[str],
+    label: str | None = None,
+) -> str:
+    """A `table` environment from text that is LaTeX already. A rule parts the blocks of rows, of
+    which the first is the header."""
     # tabulate's own booktabs format would escape again, and misses some characters.
-    grid = tabulate(rows, headers, "latex_raw", disable_numparse=True)
-    for rule in (r"\toprule", r"\midrule", r"\bottomrule"):
-        grid = grid.replace(r"\hline", rule, 1)
-    caption = escaped(f"{title}. {table.title}. {table.note}")
-    return (
-        f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n"
-        f"\\begin{{adjustbox}}{{max width=\\linewidth}}\n{grid}\n\\end{{adjustbox}}\n\\end{{table}}"
+    plain = tabulate(
+        [row for block in blocks for row in block], (), "latex_raw", disable_numparse=True
     )
+    begin, _, *rows, _, end = plain.split("\n")
+    lines = [begin, r"\toprule"]
+    for block in blocks:
+        lines += [*rows[: len(block)], r"\midrule"]
+        del rows[: len(block)]
+    lines[-1] = r"\bottomrule"
+    return "\n".join(
+        [
+            r"\begin{table}[htbp]",
+            r"\centering",
+            f"\\caption{{{caption}}}" + (f"\\label{{{label}}}" if label else ""),
+            r"\smallskip",
+            f"{_FITTED}{{%",
+            *lines,
+            f"{end}}}",
+            r"\par\smallskip",
+            r"\begin{minipage}{\linewidth}\footnotesize\raggedright",
+            *(f"{note}\\par" for note in notes),
+            r"\end{minipage}",
+            r"\end{table}",
+        ]
+    )
+
+
+def _table(table: pages.Table, board: Board, *lead: str) -> str:
+    headers, *rows = (list(map(escaped, row)) for row in (table.headers, *table.rows))
+    notes = [" ".join([*lead, table.note]), *filter(None, [". ".join(table.settings)])]
+    caption = escaped(f"{pages.title(board)}. {table.title}.")
+    return floating(caption, [[headers], rows], map(escaped, notes))

@@ -25,6 +25,8 @@ def files(boards: Sequence[Board]) -> dict[str, str]:
         if figure := means_figure(board, MARK):
             found[f"{board.stem}.svg"] = figure
             blocks.append(f"![Means and 95% intervals]({board.stem}.svg)")
+        if first.settings:
+            blocks += ["## Settings", "\n".join(f"- {escaped(line)}" for line in first.settings)]
         found[f"{board.stem}.md"] = _page([*blocks, *(b for t in others for b in _section(t))])
     return found
 
@@ -41,6 +43,7 @@ def _index(boards: Sequence[Board]) -> str:
             board.best.record["fingerprint"][:8],
             str(len(board.rows)),
             escaped(board.rows[0].label),
+            pages.preset(board.best),
             headline(board.best),
             "" if board.ceiling is None else f"{board.ceiling:.3f}",
         ]
@@ -48,16 +51,16 @@ def _index(boards: Sequence[Board]) -> str:
     ]
     lead = "Runs share a table only if their images, labels and splits agree. "
     lead += "The ceiling is the highest PCC that the noise in the ratings allows."
-    headers = ["Table", "Fingerprint", "Runs", "Top row", "Score", "Ceiling"]
-    return _page(["# Leaderboards", lead, _grid(headers, rows)])
+    headers = ["Table", "Fingerprint", "Runs", "Top row", "Preset", "Score", "Ceiling"]
+    return _page(["# Leaderboards", lead, grid(headers, rows)])
 
 
 def _section(table: pages.Table) -> list[str]:
     rows = [list(map(escaped, row)) for row in table.rows]
-    return [f"## {table.title}", _grid(table.headers, rows), escaped(table.note)]
+    return [f"## {table.title}", grid(table.headers, rows), escaped(table.note)]
 
 
-def _grid(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def grid(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return tabulate(rows, headers, "github", disable_numparse=True)
 
 

@@ -23,6 +23,8 @@ class Origin:
     """A hash for each results folder that was searched."""
     runs: list[str]
     baseline: str | None
+    reference: bool = False
+    """True if the project's runs were added."""
 
     def covered_by(self, roots: Collection[str], runs: Collection[str]) -> bool:
         """Whether tables made from these folders and runs take this table's place."""

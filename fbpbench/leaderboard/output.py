@@ -1,20 +1,47 @@
 """Writes the leaderboards, or checks that those on disk are current."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
 from types import ModuleType
 
 from fbpbench import progress
 from fbpbench.api import UserError
-from fbpbench.errors import indented_list
+from fbpbench.errors import indented_list, unknown
 from fbpbench.leaderboard import latex, markdown, sheet
-from fbpbench.leaderboard.boards import boards
+from fbpbench.leaderboard.boards import boards, one_or_more, run_name
 from fbpbench.leaderboard.origins import Origin, read_origins, root_hashes, write_origins
-from fbpbench.results.read import find_results
+from fbpbench.results.read import Run, find_results
+from fbpbench.results.reference import reference_folder
+from fbpbench.results.result import Result
 from fbpbench.storage.files import replacing
 
 FORMATS = {"markdown": markdown, "latex": latex, "csv": sheet}
+_DEFAULT_RESULTS = Path("results")
+
+Folder = str | PathLike[str]
+
+
+def write_leaderboards(
+    results: Folder | Iterable[Folder] = "results",
+    out: Folder | None = None,
+    format: str = "markdown",
+    baseline: Run | Iterable[Run] = (),
+    reference: bool = False,
+    check: bool = False,
+) -> list[Path]:
+    """Write the leaderboards of the runs in some folders, and return the files' paths.
+
+    `format` is markdown, html, latex or csv. `reference` adds the project's own runs. With `check`
+    nothing is written, and stale files raise an error.
+    """
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    roots = [Path(root).expanduser() for root in one_or_more(results)]
+    baselines = [run_name(run) for run in one_or_more(baseline)]
+    folder = Path(out).expanduser() if out else default_folder(roots)
+    return list(regenerate(roots, folder, format, baselines, check, reference))
 
 
 def default_folder(roots: Sequence[Path]) -> Path:
@@ -29,23 +56,22 @@ def regenerate(
     form: str = "markdown",
     baselines: Sequence[str] | None = (),
     check: bool = False,
+    reference: bool = False,
 ) -> dict[Path, str]:
-    """Returns the text of each file. With `baselines=None`, each table keeps the one that it had.
+    """Returns the text of each file. With `baselines=None`, the tables keep the baselines and the
+    reference rows that they had.
 
     Nothing is written unless every result can be read and every file may be replaced.
     """
-    finished, unfinished = find_results(roots)
-    if unfinished:
-        listed = indented_list(map(str, unfinished))
-        progress.note(f"These runs are unfinished, and in no table:{listed}")
-    if not finished:
-        raise UserError(f"There is no finished run in {' or '.join(map(str, roots))}.")
     writer, before = FORMATS[form], read_origins(out)
+    had = [origin for name, origin in before.items() if name.endswith(writer.SUFFIXES)]
+    if baselines is None:
+        reference = any(origin.reference for origin in had)
+    finished, added = _finished(roots, reference)
     sources, runs = root_hashes(roots, out), {result.id for result in finished}
     if baselines is None:
-        had = {origin.baseline for name, origin in before.items() if name.endswith(writer.SUFFIXES)}
-        baselines = sorted(runs.intersection(had))
-    ranked = boards(finished, baselines)
+        baselines = sorted(runs.intersection(origin.baseline for origin in had))
+    ranked = boards(finished, baselines, added)
     files = {out / name: text for name, text in writer.files(ranked).items()}
 
     def ours_to_change(path: Path) -> bool:
@@ -72,10 +98,30 @@ def regenerate(
         path.unlink()
     kept = {name: origin for name, origin in before.items() if (out / name).exists()}
     for board in ranked:
-        origin = Origin(sources, sorted(row.result.id for row in board.rows), board.baseline)
+        ids = sorted(row.result.id for row in board.rows)
+        origin = Origin(sources, ids, board.baseline, reference)
         kept |= {path.name: origin for path in files if path.stem == board.stem}
     write_origins(out, kept)
     return files
+
+
+def _finished(roots: Sequence[Path], reference: bool) -> tuple[list[Result], set[str]]:
+    """The runs for the tables, and the ids of those among them that came with the project."""
+    if reference and not _DEFAULT_RESULTS.exists():  # a new user has made no run yet
+        roots = [root for root in roots if root != _DEFAULT_RESULTS]
+    finished, unfinished = find_results(roots)
+    if unfinished:
+        listed = indented_list(map(str, unfinished))
+        progress.note(f"These runs are unfinished, and in no table:{listed}")
+    own = {result.id for result in finished}
+    shipped = find_results([reference_folder()])[0] if reference else []
+    if repeated := [result.id for result in shipped if result.id in own]:
+        listed = indented_list(repeated)
+        progress.note(f"Your own results take the place of these reference rows:{listed}")
+    added = [result for result in shipped if result.id not in own]
+    if not finished and not added:
+        raise UserError(f"There is no finished run in {' or '.join(map(str, roots))}.")
+    return finished + added, {result.id for result in added}
 
 
 def _written_by_us(out: Path, writer: ModuleType, files: Container[Path]) -> dict[Path, str]:

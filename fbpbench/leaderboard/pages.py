@@ -10,8 +10,10 @@ from fbpbench.results import subgroups
 from fbpbench.results.result import Result
 from fbpbench.results.significance import ALPHA
 from fbpbench.results.summary import (
+    departures,
     figure,
     mean_and_sd,
+    method,
     millions,
     p_value,
     setting,
@@ -37,6 +39,8 @@ class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str
+    settings: Sequence[str] = ()
+    """Lines that go below the table."""
 
 
 def title(board: Board) -> str:
@@ -58,7 +62,7 @@ def preamble(board: Board) -> str:
 
 
 def tables(board: Board) -> list[Table]:
-    found = [_ranking(board), _planned(board), _against_best(board), _details(board)]
+    found = [ranking(board), _planned(board), _against_best(board), _details(board)]
     return [table for table in found if table.rows]
 
 
@@ -76,13 +80,24 @@ def validation(result: Result) -> float | None:
     return scores[result.primary]["mean"] if scores else None
 
 
-def _ranking(board: Board) -> Table:
+def preset(result: Result) -> str:
+    """The preset, and how many options depart from it."""
+    name, count = result.config["preset"], len(result.record["departures"])
+    return f"{name}, {count} changed" if count else name
+
+
+def recipe(result: Result) -> str:
+    """The plugins, the preset and the departures, as they are typed."""
+    return f"{method(result)}; {setting(result)}"
+
+
+def ranking(board: Board) -> Table:
     headings = board.best.headings
     rows = [
         [
             str(row.rank),
             row.label,
-            setting(row.result),
+            preset(row.result),
             *(mean_and_sd(row.result, m) for m in headings),
         ]
         for row in board.rows
@@ -92,6 +107,20 @@ def _ranking(board: Board) -> Table:
         f"Mean ± standard deviation over the {over}. Rank alone proves nothing: the tests follow. "
         "Only the preset paper, with no departure, is a published recipe."
     )
+    settings = [
+        f"#{row.rank} {row.name}: {recipe(row.result)}"
+        for row in board.rows
+        if row.result.record["name"] or departures(row.result)
+    ]
+    headers = ["#", "Method", "Preset", *headings.values()]
+    return Table("Results", headers, rows, note + warnings(board), settings)
+
+
+def warnings(board: Board) -> str:
+    """What the marks on the rows mean, and why a score is missing."""
+    note = ""
+    if any(row.reference for row in board.rows):
+        note += " A row marked (reference) is one of the runs that come with fbpbench."
     if any(row.other_images for row in board.rows):
         note += (
             " A row marked (other images) was made on different image files with the same names "
@@ -104,7 +133,7 @@ def _ranking(board: Board) -> Table:
         )
     elif any(row.result.metrics[board.best.primary]["mean"] is None for row in board.rows):
         note += " A correlation is undefined where the predictions are constant."
-    return Table("Results", ["#", "Method", "Preset, departures", *headings.values()], rows, note)
+    return note
 
 
 def _planned(board: Board) -> Table:

@@ -1,5 +1,6 @@
 """Leaderboards as CSV: a row for each run, with a number in each cell."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,16 +24,27 @@ def files(boards: Sequence[Board]) -> dict[str, str]:
 
 def rows(board: Board) -> list[dict[str, Any]]:
     planned = {(entry.row.rank, entry.role): entry for entry in board.planned}
-    return [{k: _rounded(v) for k, v in _cells(row, planned).items()} for row in board.rows]
+    cells = (_cells(*pair, planned) for pair in zip(board.rows, _methods(board), strict=True))
+    return [{key: _rounded(value) for key, value in row.items()} for row in cells]
 
 
-def _cells(row: Row, planned: dict[tuple[int, str], Planned]) -> dict[str, Any]:
+def _methods(board: Board) -> list[str]:
+    """Scripts look rows up by this column, so it has the plugins' names as they are typed."""
+    typed = [(summary.label(row.result), summary.setting(row.result)) for row in board.rows]
+    uses, found = Counter(typed), []
+    for row, (label, setting) in zip(board.rows, typed, strict=True):
+        run = f" (run {row.result.id[-8:]})" if uses[label, setting] > 1 else ""
+        found.append(label + run + row.marks)
+    return found
+
+
+def _cells(row: Row, method: str, planned: dict[tuple[int, str], Planned]) -> dict[str, Any]:
     result, group = row.result, subgroups.worst(row.result)
     er, ep = pages.expansion(result) or (None, None)
     cells = {
         "rank": row.rank,
         "run": result.id,
-        "method": row.label,
+        "method": method,
         "preset": result.config["preset"],
         "departures": "; ".join(summary.departures(result)),
         "seeds": result.config["seeds"],
@@ -51,7 +63,8 @@ def _cells(row: Row, planned: dict[tuple[int, str], Planned]) -> dict[str, Any]:
         cells[name] = entry and entry.against.result.id
         cells |= _test(name, entry.test if entry else None)
         cells |= {f"{name}_{key}": entry and getattr(entry, key) for key in ("p_holm", "verdict")}
-    return cells | {"validation_caveat": "; ".join(result.validation_caveats) or None}
+    caveat = "; ".join(result.validation_caveats) or None
+    return cells | {"validation_caveat": caveat, "short_name": row.label}
 
 
 def _test(name: str, test: Paired | None) -> dict[str, Any]:

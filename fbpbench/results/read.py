@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from fbpbench.api import UserError
 from fbpbench.errors import unknown
 from fbpbench.results.means import summarise, summarise_validation
+from fbpbench.results.reference import located
 from fbpbench.results.result import Result
 from fbpbench.results.schema import PREDICTIONS, RESULT, SCHEMA, Record
 
@@ -20,7 +21,7 @@ _KINDS = ("dataset", "backbone", "augmenter", "head")
 _RECORD = TypeAdapter(Record)
 
 Run = Result | str | PathLike[str]
-"""A result, or the folder of one."""
+"""A result, the folder of one, or `reference:RUN` for one of the project's."""
 
 
 class DamagedResult(UserError):
@@ -36,7 +37,7 @@ def load(run: Run, **plugins: Any) -> Result:
     """
     for kind in plugins.keys() - set(_KINDS):
         raise unknown("kind of plugin", kind, _KINDS)
-    result = run if isinstance(run, Result) else read_result(Path(run).expanduser())
+    result = run if isinstance(run, Result) else read_result(located(Path(run)))
     return replace(result, plugins={**result.plugins, **plugins})
 
 

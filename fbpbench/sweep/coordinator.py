@@ -78,8 +78,9 @@ class Sweep:
         blocks = []
         for board in boards(find_results([self.out])[0]):
             if ours & {row.result.id for row in board.rows}:
-                table = pages.tables(board)[0]
+                table = pages.ranking(board)
                 grid = tabulate(table.rows, table.headers, disable_numparse=True)
+                grid = "\n".join([grid, *table.settings])
                 blocks.append(f"{pages.title(board)}\n{grid}\nTests: {folder / board.stem}.md")
         return "\n\n".join(blocks)
 

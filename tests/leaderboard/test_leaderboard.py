@@ -35,9 +35,9 @@ def test_a_page():
     written("vit", GOOD, augmenter="omega"), written("vit", POOR), written("clip", CLOSE)
     cli("leaderboard")
     assert [(r["Method"], r["PCC"]) for r in rows("Results")] == [
-        ("vit + omega + ridge", "0.9100 ± 0.0158"),
-        ("clip + ridge", "0.9080 ± 0.0084"),
-        ("vit + ridge", "0.8120 ± 0.0130"),
+        ("ViT + omega + ridge", "0.9100 ± 0.0158"),
+        ("CLIP + ridge", "0.9080 ± 0.0084"),
+        ("ViT + ridge", "0.8120 ± 0.0130"),
     ]
     (twin,) = rows("Planned comparisons")
     assert (twin["Against"], twin["PCC difference"], twin["Verdict"]) == (
@@ -105,9 +105,9 @@ def test_a_run_on_other_images_is_marked_and_gets_no_verdict():
     base, _ = written("vit", POOR), written("dit", CLOSE)
     cli("leaderboard", "--baseline", base.id)
     assert {row["Row"]: row["Verdict"] for row in rows("Planned comparisons")} == {
-        "#1 clip + ridge (other images)": "no test: the runs were made on different images with "
+        "#1 CLIP + ridge (other images)": "no test: the runs were made on different images with "
         "the same names",
-        "#2 dit + ridge": "better",
+        "#2 DiT + ridge": "better",
     }
     record = cli_json("compare", odd.folder, base.folder)
     assert record["winner"] is record["p"] is None
@@ -134,7 +134,7 @@ def test_a_table_made_from_other_results_is_neither_deleted_nor_replaced(form):
     assert "was made from other results" in write("c", fails=True).stderr
     assert first == {path: path.read_bytes() for path in first}
     write("a", "c")
-    assert all(b"clip" in path.read_bytes() for path in first)
+    assert all(b"CLIP" in path.read_bytes() for path in first)
 
 
 def test_other_fingerprints_never_share_a_table():
@@ -220,7 +220,7 @@ def test_a_name_stays_text():
     written("vit", GOOD, label=name)
     for form in FORMATS:
         cli("leaderboard", "--format", form)
-    assert r"| =a\|b &lt;script&gt;\_5% \[x\](y) \\hline: vit + ridge |" in page()
+    assert r"| =a\|b &lt;script&gt;\_5% \[x\](y) \\hline |" in page()
     assert (
         r"=a\textbar{}b \textless{}script\textgreater{}\_5\% {[}x](y) \textbackslash{}hline"
         in page("tex")
@@ -235,7 +235,7 @@ def test_it_needs_no_torch():
     code = "import sys, fbpbench.cli; fbpbench.cli.main(standalone_mode=False)\n"
     code += "assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, "leaderboard"], check=True, capture_output=True)
-    assert "vit + ridge" in page()
+    assert "ViT + ridge" in page()
 
 
 def test_the_projects_results_are_of_real_data_and_hold_no_labels():

@@ -1,0 +1,128 @@
+"""Short names that tell a table's rows apart, from the result files alone."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from fbpbench.results.result import Result
+from fbpbench.results.summary import option_text
+
+PLUGINS = ("backbone", "augmenter", "head")
+_OF_THE_SPLIT = ("task", "protocol", "split_file")
+_WORDS = (
+    "AlexNet",
+    "CLIP",
+    "DINOv2",
+    "DiT",
+    "GAN",
+    "LDL",
+    "MLP",
+    "ResNet",
+    "ResNeXt",
+    "SVR",
+    "ViT",
+)
+_SPELLINGS = {word.lower(): word for word in _WORDS} | {"open-clip": "OpenCLIP"}
+_VIT = re.compile(r"vit[_-](tiny|small|base|large|huge|[tsblh])[_-](?:patch)?(\d+)", re.IGNORECASE)
+# These names say nothing that the option `model` does not, unlike "CLIP", which is a way to train.
+_ONLY_A_NETWORK = re.compile(r"timm|resnet\d+|resnext|(mobile)?vit")
+_DEPTH = re.compile(r"(resnet|resnext)(\d+)(?:_32x4d)?")
+
+
+def short_name(result: Result) -> str:
+    """The name that the user gave, or else the method as a paper would write it."""
+    if name := " ".join((result.record["name"] or "").split()):
+        return name
+    backbone = result.options("backbone")
+    parts = backbone["name"].split("+")
+    backbones = [_backbone(part, backbone, f"{part}." if parts[1:] else "") for part in parts]
+    others = [result.options(kind)["name"] for kind in PLUGINS[1:]]
+    text = " + ".join(
+        [" and ".join(backbones), *(_spelt(name) for name in others if name != "none")]
+    )
+    return f"{text}, tuned whole" if result.config["tune"] == "full" else text
+
+
+def distinct_names(results: Sequence[Result], names: Sequence[str]) -> list[str]:
+    """Rows that share a name get the few settings that separate them, or failing that their ids."""
+    namesakes, found = defaultdict(list), list(names)
+    for index, name in enumerate(names):
+        namesakes[name].append(index)
+    for name, rows in namesakes.items():
+        if len(rows) > 1:
+            for index, words in zip(rows, _separating([results[n] for n in rows]), strict=True):
+                found[index] = f"{name} ({words})" if words else name
+    uses = Counter(found)
+    return [
+        f"{name} (run {result.id[-8:]})" if uses[name] > 1 else name
+        for name, result in zip(found, results, strict=True)
+    ]
+
+
+def settings(result: Result) -> dict[str, str]:
+    """Everything that was chosen for a run, such as `head`, `head.penalty` and `seeds`."""
+    found: dict[str, str] = {}
+    for key, value in result.config.items():
+        if key in (*PLUGINS, "dataset", "train"):
+            options = result.options(key).items()
+            found |= {key if n == "name" else f"{key}.{n}": option_text(v) for n, v in options}
+        elif key not in _OF_THE_SPLIT:
+            found[key] = option_text(value)
+    return found
+
+
+def differing(results: Sequence[Result]) -> dict[str, list[str]]:
+    """Each setting in which some runs differ, with its value in each; "" where it does not apply.
+
+    The plugins come first, then the options that the user set, then those that follow from these.
+    """
+    chosen = [settings(result) for result in results]
+    departures = {key for result in results for key in result.record["departures"]}
+    found = {}
+    for key in dict.fromkeys(key for own in chosen for key in own):
+        values = [own.get(key, "") for own in chosen]
+        was_chosen = key in departures or "." not in key
+        if len(set(values) if was_chosen else set(values) - {""}) > 1:
+            found[key] = values
+    return dict(sorted(found.items(), key=lambda item: ("." in item[0], item[0] not in departures)))
+
+
+def short_keys(keys: Sequence[str]) -> list[str]:
+    """`blocks` for `backbone.blocks`, unless another of the keys ends in the same word."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    return [end if ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)]
+
+
+def _separating(results: Sequence[Result]) -> list[str]:
+    needed: dict[str, list[str]] = {}
+    groups = 1
+    for key, values in differing(results).items():
+        if (more := len(set(zip(*needed.values(), values, strict=True)))) > groups:
+            needed[key], groups = values, more
+    named = list(zip(short_keys(list(needed)), needed.values(), strict=True))
+    return [
+        ", ".join(f"{key} {values[row]}" for key, values in named if values[row])
+        for row in range(len(results))
+    ]
+
+
+def _backbone(plugin: str, options: Mapping[str, object], prefix: str) -> str:
+    text, model = _spelt(plugin), options.get(f"{prefix}model")
+    if isinstance(model, str):
+        network = _network(model)
+        says_it_all = _ONLY_A_NETWORK.fullmatch(plugin) or model.lower().startswith(plugin)
+        text = network if says_it_all else f"{text} {network}"
+    return f"{text} from scratch" if options.get(f"{prefix}pretrained") is False else text
+
+
+def _network(model: str) -> str:
+    """`ViT-S/16` for `vit_small_patch16_224.augreg_in21k`."""
+    if match := _VIT.match(model):
+        return f"ViT-{match[1][0].upper()}/{match[2]}"
+    return _spelt(model.partition(".")[0])
+
+
+def _spelt(word: str) -> str:
+    if match := _DEPTH.fullmatch(word):
+        return f"{_SPELLINGS[match[1]]}-{match[2]}"
+    return _SPELLINGS.get(word, word)
