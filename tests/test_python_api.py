@@ -121,6 +121,12 @@ def test_a_torch_module_is_a_backbone(tune, tmp_path):
     assert tiny(**options).id != result.id
 
 
+def test_a_lazy_module_gets_the_same_weights_every_time():
+    options = {"backbone": nn.Sequential(nn.Flatten(), nn.LazyLinear(4)), "protocol": "8:2"}
+    results = [tiny(out=out, set={"backbone.size": 4}, **options) for out in "ab"]
+    assert predictions(results[0]) == predictions(results[1])
+
+
 def test_a_timm_model_brings_its_preprocessing_and_joins_a_named_backbone():
     model = timm.create_model("test_resnet", num_classes=0)
     result = tiny(backbone=[model, "pixels"], protocol="8:2", set={"pixels.size": 2})

@@ -17,7 +17,7 @@ from fbpbench.errors import indented_list
 from fbpbench.results.ids import run_id
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.schema import Answer, SplitRecord
+from fbpbench.results.schema import Answer, Metrics, SplitRecord
 from fbpbench.results.scoring import MIN_IMAGES, Scorer, needs_pooling, subgroup_rows
 from fbpbench.storage.cache import using_cache
 from fbpbench.training.labels import split_seed, training_set
@@ -121,6 +121,11 @@ def _derived_split(
     learnt = part.samples
     if result.from_first_release:
         scores["subgroups"] = scorer.subgroups(answers, split.test, subgroup_rows(split.test))
+        _allow_for_ties(scores["metrics"], record["metrics"], len(split.test))
+        for attribute, groups in scores["subgroups"].items():
+            for value, group in groups.items():
+                given = record["subgroups"].get(attribute, {}).get(value, {})
+                _allow_for_ties(group, given, int(group["n"] or 0))
     elif config["tune"] == "full" and config["train"].get("patience"):
         seed = split_seed(record["seed"], record["fold"])
         rows = training_set(part, (), truth.dataset.groups, seed).inner.fit
@@ -134,6 +139,14 @@ def _derived_split(
         "n_dropped": split.n_dropped,
         "class_counts": {"real": {name: sum(s.label == n for s in learnt) for n, name in names}},
     }
+
+
+def _allow_for_ties(found: Metrics, claimed: Metrics, count: int) -> None:
+    """Version 0.1.0 ranked two scores as a tie if they differed only in their last bit. Each such
+    tie moves SRCC by up to 6 / count², and a few are allowed."""
+    ours, theirs = found.get("srcc"), claimed.get("srcc")
+    if ours is not None and theirs is not None and abs(ours - theirs) < min(30 / count**2, 0.005):
+        found["srcc"] = theirs
 
 
 def _departures(result: Result) -> list[str]:

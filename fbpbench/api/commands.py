@@ -34,8 +34,8 @@ class Workshop(Context, Protocol):
     def train_into(
         self, job: Job, folder: Path, watch: Callable[[Trainer, int], None] = ...
     ) -> bool:
-        """Train or resume in a user's folder, calling `watch` after each step. Of several
-        processes one leads: it alone writes and watches, and gets True."""
+        """Train or resume in a user's folder, calling `watch` after each step. With several
+        processes, only the first writes and watches, and only that one gets True."""
 
     def snapshot(self, job: Job, trainer: Trainer, folder: Path, report: Mapping[str, Any]) -> None:
         """Save the product so far, as `train_into` saves the last."""
@@ -51,7 +51,7 @@ class OpenWorkshop(Protocol):
 
 
 def saved_settings(path: Path, job: str) -> dict[str, Any]:
-    """The settings of the job, of that name, whose product `train_into` saved."""
+    """The settings of a model that `train_into` saved. `job` is the name that its job must have."""
     from safetensors import SafetensorError, safe_open
 
     file = path / MODEL_FILE if path.is_dir() else path

@@ -63,7 +63,7 @@ class Fit:
 
     arrays: Mapping[str, Tensor]
     chosen: Mapping[str, Any] = field(default_factory=dict)
-    """Hyperparameters, as JSON values."""
+    """The hyperparameters that the head chose, as JSON values."""
 
 
 @dataclass(frozen=True)

@@ -11,29 +11,29 @@ hookspec = pluggy.HookspecMarker("fbpbench")
 
 @hookspec
 def fbpbench_datasets() -> Sequence[Entry]:
-    """InstalledPlugin subclasses of `api.Dataset`."""
+    """Offer subclasses of `api.Dataset`."""
     return ()
 
 
 @hookspec
 def fbpbench_backbones() -> Sequence[Entry]:
-    """InstalledPlugin subclasses of `api.Backbone`."""
+    """Offer subclasses of `api.Backbone`."""
     return ()
 
 
 @hookspec
 def fbpbench_augmenters() -> Sequence[Entry]:
-    """InstalledPlugin subclasses of `api.Augmenter`."""
+    """Offer subclasses of `api.Augmenter`."""
     return ()
 
 
 @hookspec
 def fbpbench_heads() -> Sequence[Entry]:
-    """InstalledPlugin subclasses of `api.FittedHead` or `api.TrainableHead`."""
+    """Offer subclasses of `api.FittedHead` or `api.TrainableHead`."""
     return ()
 
 
 @hookspec
 def fbpbench_commands() -> Sequence[Entry]:
-    """InstalledPlugin click commands, which become subcommands of `fbpbench`."""
+    """Offer click commands, which become subcommands of `fbpbench`."""
     return ()

@@ -21,8 +21,12 @@ class ModuleBackbone(Backbone):
 
     module: Any = None
     size: int = option(224, "The side of the input, in pixels.", least=1, most=2048)
-    mean: tuple[float, float, float] = option((0.485, 0.456, 0.406), "Of red, green and blue.")
-    std: tuple[float, float, float] = option((0.229, 0.224, 0.225), "Of red, green and blue.")
+    mean: tuple[float, float, float] = option(
+        (0.485, 0.456, 0.406), "Subtracted from red, green and blue."
+    )
+    std: tuple[float, float, float] = option(
+        (0.229, 0.224, 0.225), "Then each colour is divided by this."
+    )
     interpolation: Interpolation = option("bicubic", "How images are resized.")
     trained_on: str = option("unknown", "What tables say that it was pre-trained on.")
 

@@ -98,7 +98,8 @@ def _signs(signatures: Sequence[bytes]) -> Tensor:
 
 
 def _near(few: Sequence[bytes], many: Sequence[bytes]) -> Iterator[tuple[int, Tensor]]:
-    """For each tile of the many: where it starts, and which pairs (few, tile) are near."""
+    """Compares `few` with one slice of `many` at a time. Yields where each slice starts, and a
+    matrix (few, slice) that is true for near-identical pairs."""
     signs = _signs(few)
     for start in range(0, len(many), _TILE):
         products = signs @ _signs(many[start : start + _TILE]).T  # 256 − 2 × differing bits
@@ -106,7 +107,8 @@ def _near(few: Sequence[bytes], many: Sequence[bytes]) -> Iterator[tuple[int, Te
 
 
 def connect(ids: Iterable[str], links: Iterable[Sequence[str]]) -> dict[str, str]:
-    """For each id, the first id of all those that a chain of links joins it to."""
+    """Groups the ids that links join, directly or through others. Each id maps to the first id
+    of its group."""
     sets = DisjointSet(ids)
     for first, *others in links:
         for other in others:

@@ -43,14 +43,14 @@ def read_bytes(path: Path | zipfile.Path) -> bytes:
 
 
 def read_json(path: Path) -> Any:
-    """None if the file is absent or damaged."""
+    """The file's content, or None if it is absent or damaged."""
     with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         return json.loads(path.read_bytes())
     return None
 
 
 def walk(folder: Path) -> list[Path]:
-    """The files under a folder, less hidden ones and what other programs leave behind."""
+    """The files under a folder. Hidden files and litter such as Thumbs.db are left out."""
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)

@@ -32,7 +32,7 @@ def take_steps(
 ) -> Curve:
     """Train to the end. Each step has its own seed, so a resumed run equals an unbroken one.
 
-    Of several processes, all read the checkpoint and the `lead` writes it.
+    With several processes, all read the checkpoint, and only the `lead` writes it.
     """
     done, windows = 0, list[dict[str, list[float]]]()
     if checkpoint and (loaded := tensors.load(checkpoint)):

@@ -26,7 +26,9 @@ class Identity:
 def probe(encoder: Encoder, name: str) -> Tensor:
     """The features of the two images, computed on the CPU in float32 so that machines agree."""
     size, who = encoder.preprocess.size, f"The backbone {name!r}"
-    with blaming(who):
+    # A lazy layer draws its weights at its first input, and must draw the same ones every time.
+    with blaming(who), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
         pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
         output = encoder.module.eval().cpu()(images.normalise(pixels, encoder.preprocess))
     return checked(output, (2, None), who)

@@ -30,7 +30,7 @@ class Demo(Dataset):
     needs_folder = False
 
     n_samples: int = option(400, "How many faces to draw.", least=20, most=1_000_000)
-    seed: int = option(0, "Of the faces and their ratings.", least=0)
+    seed: int = option(0, "The seed of the faces and their ratings.", least=0)
 
     def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
         random = np.random.RandomState(self.seed)  # the one generator that NumPy never changes

@@ -72,7 +72,7 @@ class Dit(Backbone):
     timesteps: int = option(
         TIMESTEPS, "Train on this many of the least noisy timesteps.", least=1, most=TIMESTEPS
     )
-    seed: int = option(0, "Of the pre-training, which all of a run's seeds share.")
+    seed: int = option(0, "The pre-training's seed. All of a run's seeds share one model.")
 
     block: Literal["middle", "last", "all"] | tuple[int, ...] = option(
         "middle", "The blocks to read, from 1.", least=1

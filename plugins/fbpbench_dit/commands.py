@@ -68,7 +68,7 @@ def pretrain(
 @click.argument("checkpoint", type=_EXISTING)
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="samples.png")
 @click.option("--count", type=click.IntRange(1), default=36)
-@click.option("--steps", type=click.IntRange(1, 1000), default=50, help="Of denoising.")
+@click.option("--steps", type=click.IntRange(1, 1000), default=50, help="Denoising steps.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @_device
 @_precision

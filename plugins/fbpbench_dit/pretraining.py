@@ -97,7 +97,7 @@ class Denoising(Trainer):
 
     @torch.no_grad()
     def _held_out_loss(self) -> float:
-        """Of the averaged weights, with the same noise every time."""
+        """The averaged weights' loss on the held-out images, with the same noise every time."""
         generator, device = torch.Generator().manual_seed(0), self.context.device
         count = len(self.held_out)
         times = ((torch.arange(count, device=device) + 0.5) * len(self.levels) / count).long()

@@ -35,7 +35,7 @@ def gan() -> None:
 @click.option("--data-dir", metavar="PATH", help="Its folder or zip; else under FBPBENCH_DATA.")
 @click.option("--protocol", type=click.Choice(["8:2", "official", "5fold"]), help="[default: 8:2]")
 @click.option("--split-file", metavar="CSV", help="Your own split, as for `run`.")
-@click.option("--fold", type=int, default=1, help="Whose training part to learn.")
+@click.option("--fold", type=int, default=1, help="The fold whose training part is learnt.")
 @click.option(
     "--augmenter",
     type=click.Choice(["omega", "gan"]),
@@ -45,7 +45,12 @@ def gan() -> None:
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True)
 @click.option("--preset", type=_PRESETS, help="[default: demo on the demo dataset, else small]")
 @_settings
-@click.option("--snapshot", type=click.FloatRange(0, min_open=True), default=50, help="In kimg.")
+@click.option(
+    "--snapshot",
+    type=click.FloatRange(0, min_open=True),
+    default=50,
+    help="Thousands of images between snapshots.",
+)
 @click.option("--kid", default="resnet18.a1_in1k", help="The timm model for KID, or none.")
 @_device
 @_precision
@@ -90,7 +95,7 @@ def train(
 @gan.command()
 @_checkpoint
 @click.option("--out", type=_SHEET, default="samples.png")
-@click.option("--count", type=click.IntRange(1), default=10, help="For each group.")
+@click.option("--count", type=click.IntRange(1), default=10, help="Faces for each group.")
 @click.option("--truncation", type=click.FloatRange(0, 1), default=1, help="Less is more typical.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @_device
@@ -117,9 +122,15 @@ def sample(
 @_checkpoint
 @click.argument("images", type=_EXISTING, nargs=-1, required=True)
 @click.option("--out", type=_SHEET, default="reconstructions.png")
-@click.option("--count", type=click.IntRange(1), default=16, help="At most, from each folder.")
-@click.option("--group", type=click.IntRange(0), help="To start from, from 0. [default: middle]")
-@click.option("--preset", type=_PRESETS, default="small", help="Of the projector.")
+@click.option(
+    "--count", type=click.IntRange(1), default=16, help="The most images to take from a folder."
+)
+@click.option(
+    "--group",
+    type=click.IntRange(0),
+    help="The group to start from, counted from 0. [default: the middle one]",
+)
+@click.option("--preset", type=_PRESETS, default="small", help="The projector's preset.")
 @_settings
 @_device
 @_precision

@@ -63,14 +63,16 @@ class GanOptions(Plugin):
     batch_size: int = option(16, "Images in a step.", least=2)
     lr: float = option(0.01, "Adam's learning rate.", least=0)
     r1: float = option(0.5, "R1's γ. Scale it with size² / batch_size.", least=0)
-    seed: int = option(0, "Of the GAN's training, which all of a run's seeds share.")
+    seed: int = option(0, "The GAN's seed. All of a run's seeds share one GAN.")
 
     project_steps: int = option(150, "At most this many for each reconstruction.", least=1)
     project_tolerance: float = option(
         1e-3, "Stop when the loss moves by less than this for ten steps in a row.", least=0
     )
     project_batch: int = option(8, "Faces reconstructed at a time.", least=1)
-    upscaler: Upscaler = option("lanczos", "For auxiliary faces smaller than the GAN's.")
+    upscaler: Upscaler = option(
+        "lanczos", "How to enlarge auxiliary faces that are smaller than the GAN's."
+    )
     vgg_weights: Path | None = option(None, "The projector's VGG16, in place of a download.")
 
     @classmethod

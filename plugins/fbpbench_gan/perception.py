@@ -60,7 +60,7 @@ class Kid:
         self.metric.subset_size = self._add(real, True)
 
     def __call__(self, generated: Iterable[Tensor]) -> float:
-        """Of as many uint8 images as there were real ones."""
+        """The KID of generated uint8 images. There must be as many as there were real ones."""
         self.metric.reset()
         self._add(generated, False)
         return float(self.metric.compute()[0])

@@ -12,7 +12,7 @@ def proportional(reference: Sequence[float], ratio: float) -> list[int]:
 
 
 def double_outer(counts: Sequence[int]) -> list[int]:
-    """Eq. 14."""
+    """Eq. 14: the lowest and the highest group each get as many images as they have."""
     return [n if group in (0, len(counts) - 1) else 0 for group, n in enumerate(counts)]
 
 

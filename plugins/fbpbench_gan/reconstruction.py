@@ -75,8 +75,8 @@ class Reconstructor:
 def sound_reconstructions(
     pools: Sequence[Group], added: Sequence[int], reconstruct: Callable[[list[Pick]], list[Drawn]]
 ) -> tuple[list[Pick], list[Drawn], int]:
-    """That many for each pool, and the number dropped. A target whose reconstruction fails, or is
-    far worse than the rest, gives way to the pool's next."""
+    """Reconstructs `added[n]` faces of pool n, and counts those that were dropped. A face whose
+    reconstruction fails, or is far worse than the rest, gives way to the pool's next face."""
     queues, dropped, limit = [list(pool.members) for pool in pools], 0, None
     while True:
         for pool, queue, count in zip(pools, queues, added, strict=True):

@@ -43,8 +43,8 @@ class Schedule:
 
 
 class Adversarial(Trainer):
-    """Of several processes, each draws its own share of the batch. Gradients and running values
-    are averaged by hand, which unlike DistributedDataParallel allows second derivatives."""
+    """With several processes, each draws its own share of the batch. Gradients and running values
+    are averaged by hand, because DistributedDataParallel does not allow second derivatives."""
 
     def __init__(
         self,

@@ -26,8 +26,12 @@ class _Trial:
 
 @dataclass(frozen=True)
 class Kernel(FittedHead):
-    gamma: float | None = option(None, "The width's γ; none chooses by leave-one-out.", least=1e-6)
-    penalty: float | None = option(None, "none chooses it by leave-one-out.", least=1e-8)
+    gamma: float | None = option(
+        None, "The kernel's γ; none chooses it by leave-one-out.", least=1e-6
+    )
+    penalty: float | None = option(
+        None, "The ridge penalty; none chooses it by leave-one-out.", least=1e-8
+    )
     exact_limit: int = option(8000, "Above this many samples, approximate.", least=1)
     centres: int = option(3000, "How many samples the approximation is built on.", least=1)
 

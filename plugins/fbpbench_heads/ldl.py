@@ -13,7 +13,9 @@ from fbpbench_heads.neural import Mlp, Output
 class Ldl(Mlp):
     """A score is the histogram's mean, and a class its mode."""
 
-    score_weight: float = option(1.0, "Of the squared error of the histogram's mean.", least=0)
+    score_weight: float = option(
+        1.0, "The weight in the loss of the predicted score's squared error.", least=0
+    )
 
     def wants(self) -> frozenset[Extra]:
         return frozenset({"histograms"})

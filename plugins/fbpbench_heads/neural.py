@@ -61,8 +61,8 @@ class _Neural(TrainableHead):
 @dataclass(frozen=True)
 class Mlp(_Neural):
     hidden: int = option(256, "The width of the hidden layer.", least=1, most=65_536)
-    dropout: float = option(0.3, "On the hidden layer.", least=0, most=0.95)
-    input_dropout: float = option(0.3, "On the features.", least=0, most=0.95)
+    dropout: float = option(0.3, "The dropout rate of the hidden layer.", least=0, most=0.95)
+    input_dropout: float = option(0.3, "The dropout rate of the features.", least=0, most=0.95)
 
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
         return self.layers(n_features, Output.for_task(self.hidden, task, scale))

@@ -14,7 +14,9 @@ _PENALTIES = torch.logspace(-2, 6, 17, dtype=torch.float64)
 
 @dataclass(frozen=True)
 class Ridge(FittedHead):
-    penalty: float | None = option(None, "none chooses it by leave-one-out.", least=1e-9)
+    penalty: float | None = option(
+        None, "The ridge penalty; none chooses it by leave-one-out.", least=1e-9
+    )
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
         arrays, targets, penalty = (

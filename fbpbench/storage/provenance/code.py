@@ -18,6 +18,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from fbpbench.api import Plugin
 from fbpbench.storage.files import content_digest, digest
@@ -36,7 +37,7 @@ _BYSTANDERS = tuple(
         *("results.schema", "runner.prepare", "runner.writer"),
     )
 )
-_SCALARS = (type(None), bool, int, float, complex, str, bytes)
+_SCALARS = (type(None), bool, int, float, complex, str)
 
 
 def code_digest(*roots: object) -> str:
@@ -92,7 +93,9 @@ class Reach:
     def _add(self, *values: object) -> None:
         """Small values are written at once. Others get a number and wait, which ends cycles."""
         for value in values:
-            if type(value) in _SCALARS:
+            if type(value) is bytes:  # such as the content of a large array
+                self._write(hashlib.sha256(value).digest())
+            elif type(value) in _SCALARS:
                 self._write(value)
             elif type(value) is tuple:
                 self._write(len(value))
@@ -135,7 +138,7 @@ class Reach:
             self._class(value)
         elif isinstance(value, ModuleType):
             self._module(value)
-        elif isinstance(value, Tensor):
+        elif isinstance(value, Tensor) and not is_lazy(value):
             self._write(state_digest({"": value.to_dense()}), value.requires_grad)
         elif isinstance(value, set | frozenset):
             self._add(*sorted(value, key=repr))
