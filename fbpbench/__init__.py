@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fbpbench.analysis.cross_dataset import evaluate
     from fbpbench.analysis.predict import predict
     from fbpbench.analysis.report import report
+    from fbpbench.analysis.upgrade import upgrade
     from fbpbench.analysis.verify import verify
     from fbpbench.leaderboard.frame import table
     from fbpbench.leaderboard.output import write_leaderboards
@@ -28,6 +29,7 @@ __all__ = [
     "report",
     "run",
     "table",
+    "upgrade",
     "verify",
     "write_leaderboards",
 ]
@@ -42,6 +44,7 @@ _HOMES = {
     "report": "analysis.report",
     "run": "runner.execute",
     "table": "leaderboard.frame",
+    "upgrade": "analysis.upgrade",
     "verify": "analysis.verify",
     "write_leaderboards": "leaderboard.output",
 }

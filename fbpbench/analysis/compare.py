@@ -38,8 +38,8 @@ class Comparison:
 
     @property
     def deciding_p(self) -> float | None:
-        """Over folds, the corrected test. On one split only the bootstrap covers the test set."""
-        if self.test.unit == "fold":
+        """The corrected p. Where one split has none, the bootstrap covers the test set too."""
+        if self.test.p_corrected is not None or self.test.unit == "fold":
             return self.test.p_corrected
         return self.bootstrap.p if self.bootstrap else None
 
@@ -51,17 +51,19 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        by = "the corrected t-test" if self.test.unit == "fold" else "the bootstrap"
+        by = "the corrected t-test" if self.test.unit == "fold" else "the jackknife"
+        if self.test.p_corrected is None:
+            by = "the bootstrap"
         if self.deciding_p is not None:
             outcome = f"{self.winner} is better" if self.winner else "A and B are not distinguished"
             return f"{outcome} at the 5% level, by {by}."
         if self.test.why_not in (OTHER_IMAGES, TOO_FEW_IMAGES):
             return f"Neither is called better, because {self.test.why_not}."
-        if self.test.unit == "fold" or self.bootstrap:
+        if self.bootstrap or self.test.why_no_verdict in (None, self.test.why_not):
             return "No test applies, so neither is called better."
         return (
-            "Neither is called better: a test over seeds ignores the luck of the test set. "
-            "Give --data-dir for a bootstrap that covers it."
+            f"Neither is called better, because {self.test.why_no_verdict}, and a test over seeds "
+            "ignores the luck of the test set. Give --data-dir for a bootstrap that covers it."
         )
 
     def record(self) -> dict[str, Any]:
@@ -80,11 +82,17 @@ class Comparison:
         if test.why_not:
             lines.append(f"No t-test: {test.why_not}.")
         else:
-            line = f"Paired t-test over {test.n} {test.unit}s: t {test.t:.2f}"
-            line += f", p {summary.p_value(test.p)}"
-            if test.unit == "fold":
-                line += f"\nCorrected (Nadeau–Bengio): p {summary.p_value(test.p_corrected)}"
-            lines.append(f"{line}, 95% interval {summary.span(test.interval)}")
+            if test.p is not None:
+                plain = f"t {test.t:.2f}, p {summary.p_value(test.p)}"
+                lines.append(f"Paired t-test over {test.n} {test.unit}s: {plain}")
+            if test.p_corrected is not None:
+                name = "Corrected (Nadeau–Bengio)"
+                if test.unit == "seed":
+                    name = "Jackknife over test images, with the seeds' variance"
+                lines.append(f"{name}: p {summary.p_value(test.p_corrected)}")
+            lines[-1] += f", 95% interval {summary.span(test.interval)}"
+            if test.unit == "seed" and test.n == 1:
+                lines.append("A run has one seed, so the luck of its training is not covered.")
         if resampled and resampled.why_not:
             lines.append(f"No bootstrap: {resampled.why_not}.")
         elif resampled:

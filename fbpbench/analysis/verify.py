@@ -11,6 +11,7 @@ from fbpbench.api import UserError
 from fbpbench.config import options
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.config.resolve import train_options_for
+from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.record import data_in_id, data_record, raters_record
 from fbpbench.data.splits import training_part
 from fbpbench.errors import indented_list
@@ -102,9 +103,12 @@ def _derived(
         data["n_samples"] = len(truth.dataset.data.samples)
     else:
         found["pooled"] = needs_pooling(tests)
+    scorer = Scorer(result.config["task"], truth.dataset.data.scale)
     if result.record.get("pooled"):
-        scorer = Scorer(result.config["task"], truth.dataset.data.scale)
         found["metrics"] = scorer.pooled(answers, tests)
+    if "blocks" in result.record:
+        dealt = deal_blocks(truth.dataset, truth.splits, scorer.task)
+        found["blocks"] = scorer.blocks(answers, tests[0], dealt)
     return found
 
 
@@ -168,10 +172,13 @@ def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:
     if isinstance(found, Mapping) and isinstance(claimed, Mapping):
         for key, value in found.items():
             yield from _differences(f"{place} {key}", claimed.get(key), value)
-        if " subgroups" in place:
+        if " subgroups" in place or " blocks" in place:
             yield from (
                 f"{place} {key} is given, but is not there" for key in claimed.keys() - found
             )
+    elif " blocks" in place and isinstance(found, list) and len(found) == len(claimed or ()):
+        for number, pair in enumerate(zip(claimed, found, strict=True), 1):
+            yield from _differences(f"{place} {number}", *pair)
     elif isinstance(found, float) and isinstance(claimed, int | float):
         if abs(found - claimed) > _TOLERANCE:
             yield f"{place} is given as {claimed}, but is {found}"

@@ -9,7 +9,7 @@ import click
 from fbpbench.api import UserError, Workshop
 from fbpbench.cli.cache import cache
 from fbpbench.cli.data import data
-from fbpbench.cli.finished import compare, evaluate, predict, report, verify
+from fbpbench.cli.finished import compare, evaluate, predict, report, upgrade, verify
 from fbpbench.cli.leaderboard import leaderboard
 from fbpbench.cli.plugins import plugins
 from fbpbench.cli.run import run
@@ -71,6 +71,7 @@ def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) ->
         compare,
         report,
         verify,
+        upgrade,
         predict,
         evaluate,
         data,

@@ -1,4 +1,4 @@
-"""The commands that take finished runs: compare, report, verify, predict and evaluate."""
+"""The commands that take finished runs: compare, report, verify, predict and others."""
 
 import json
 from collections.abc import Sequence
@@ -42,6 +42,18 @@ def report(run: Path, data_dir: str | None) -> None:
 def verify(run: Path, data_dir: str | None, split_file: str | None) -> None:
     """Score a run's predictions against your own copy of the dataset."""
     click.echo(str(fbpbench.verify(run, data_dir, split_file)))
+
+
+@click.command()
+@shared.runs_argument
+@shared.data_dir_option
+@shared.split_file_option
+def upgrade(runs: Sequence[Path], data_dir: str | None, split_file: str | None) -> None:
+    """Add what a verdict on one split needs to results of version 0.1.0."""
+    for run in runs:
+        ready = fbpbench.upgrade(run, data_dir, split_file).record.get("blocks")
+        outcome = "has its blocks" if ready else "needs no blocks, or is too small for them"
+        click.echo(f"{run} {outcome}.")
 
 
 @click.command()

@@ -7,6 +7,7 @@ import click
 PATH = click.Path(path_type=Path)
 
 run_argument = click.argument("run", type=PATH)
+runs_argument = click.argument("runs", type=PATH, nargs=-1, required=True, metavar="RUN...")
 data_dir_option = click.option(
     "--data-dir", metavar="PATH", help="The dataset's folder or zip; else under FBPBENCH_DATA."
 )

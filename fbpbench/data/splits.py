@@ -50,13 +50,19 @@ class Splits:
 
     def fingerprint(self, task: Task, scale: Scale) -> str:
         """A hash of the ids, the task's target and the split, and nothing else."""
+        return self._hash(task, scale)[:16]
 
+    def secret(self, task: Task, scale: Scale) -> str:
+        """The rest of that hash. It is never stored, so it is known only with the labels."""
+        return self._hash(task, scale)[16:]
+
+    def _hash(self, task: Task, scale: Scale) -> str:
         def rows(samples: Sequence[Sample]) -> list[tuple[str, str]]:
             if task == "regression":
                 return [(s.id, f"{s.score:.6f}") for s in samples]
             return [(s.id, scale.class_names[s.label or 0]) for s in samples]
 
-        return digest([(rows(split.train), rows(split.test)) for split in self.splits])[:16]
+        return digest([(rows(split.train), rows(split.test)) for split in self.splits])
 
 
 def make_splits(loaded: LoadedDataset, protocol: str, split_file: Path | None = None) -> Splits:

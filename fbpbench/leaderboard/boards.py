@@ -59,7 +59,7 @@ class Planned:
         if self.test.why_not:
             return f"no test: {self.test.why_not}"
         if self.p_holm is None:
-            return "no verdict on one split"
+            return f"no verdict: {self.test.why_no_verdict}"
         if self.p_holm >= ALPHA:
             return "not distinguished"
         return "better" if self.test.favours_a else "worse"

@@ -89,6 +89,8 @@ def means_figure(board: Board, mark: str) -> str | None:
 
 
 def _covered(board: Board) -> str:
+    if all(row.result.record.get("blocks") for row in board.rows):
+        return "test images and seeds"
     return "folds, corrected" if board.over_folds else "seeds"
 
 

@@ -27,9 +27,10 @@ _FOLDS = (
     "and Bengio's allowance for overlapping training parts, so they cover the choice of images."
 )
 _SEEDS = (
-    "p and the 95% interval come from a two-sided paired t-test over the seeds, on one fixed "
-    "split. It ignores the luck of the test set and often separates equally good methods, so no "
-    "win is marked. fbpbench compare adds a bootstrap over the test images."
+    "p is a two-sided paired t-test over the seeds, as in FBP-GAN. It ignores the luck of the test "
+    "set and often separates equally good methods. Corrected p and the 95% interval come from a "
+    "jackknife over 20 blocks of test images, with the seeds' variance added, so they cover both. "
+    "Without a corrected p, the interval covers only the seeds."
 )
 
 
@@ -141,24 +142,22 @@ def _planned(board: Board) -> Table:
     for entry in board.planned:
         test, against = entry.test, f"#{entry.against.rank} ({entry.role})"
         cells = [_name(entry.row), against, signed(test.difference), span(test.interval)]
-        corrected = [p_value(test.p_corrected), p_value(entry.p_holm)] if board.over_folds else []
+        corrected = [p_value(test.p_corrected), p_value(entry.p_holm)]
         rows.append([*cells, p_value(test.p), *corrected, entry.verdict])
-    note = _SEEDS
-    if board.over_folds:
-        note = (
-            f"{_FOLDS} A row is called better or worse where its corrected p, after Holm's "
-            "adjustment over this table, is under 0.05."
-        )
+    note = (
+        f"{_FOLDS if board.over_folds else _SEEDS} A row is called better or worse where its "
+        "corrected p, after Holm's adjustment over this table, is under 0.05."
+    )
     if any(entry.row.result.has_generator for entry in board.planned):
         note += " One generator serves all of a split's seeds, so its own variance is not covered."
     compared = {entry.row.rank for entry in board.planned if entry.role != "baseline"}
     for row in (r for r in board.rows if expansion(r.result) and r.rank not in compared):
-        cells = [_name(row), *[""] * (6 if board.over_folds else 4)]
+        cells = [_name(row), *[""] * 6]
         rows.append(
             [*cells, "no run without the augmenter, with the same options, code and hardware"]
         )
     headers = ["Row", "Against", _difference(board), "95% interval", "p"]
-    corrected = ["Corrected p", "Holm"] if board.over_folds else []
+    corrected = ["Corrected p", "Holm"]
     return Table("Planned comparisons", [*headers, *corrected, "Verdict"], rows, note)
 
 
@@ -166,8 +165,8 @@ def _against_best(board: Board) -> Table:
     rows = []
     for row in board.rows:
         if test := row.against_best:
-            p = test.p_corrected if board.over_folds else test.p
-            remark = f"no test: {test.why_not}" if test.why_not else ""
+            p, reason = test.p_corrected, test.why_not or test.why_no_verdict
+            remark = f"no test: {reason}" if reason else ""
             if p is not None and p >= ALPHA:
                 remark = "not distinguished from the best"
             rows.append(
@@ -175,8 +174,7 @@ def _against_best(board: Board) -> Table:
             )
     note = _FOLDS if board.over_folds else _SEEDS
     note += " The best row is known only afterwards, so this table describes and marks no win."
-    p_heading = "Corrected p" if board.over_folds else "p"
-    headers = ["Row", _difference(board), "95% interval", p_heading, "Remark"]
+    headers = ["Row", _difference(board), "95% interval", "Corrected p", "Remark"]
     return Table("Against the best row", headers, rows, note)
 
 

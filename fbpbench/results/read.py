@@ -110,6 +110,11 @@ def _check_agreement(result: Result) -> None:
         raise ValueError("its metrics are not the mean and deviation of its splits")
     if record.get("pooled") and any(v is not None for s in splits for v in s["metrics"].values()):
         raise ValueError("its metrics are pooled, not the mean of the metrics that its splits give")
+    if blocks := record.get("blocks"):
+        defined = {name for name, spread in record["metrics"].items() if spread["mean"] is not None}
+        counts = {len(values) for values in blocks["left_out"].values()}
+        if len(counts) > 1 or not defined.issuperset(blocks["left_out"]) or result.n_folds > 1:
+            raise ValueError("its blocks do not fit its metrics")
     if record["validation"] != summarise_validation(splits):
         raise ValueError("its validation scores are not the mean and deviation of its splits")
     for departure in record["departures"]:

@@ -120,6 +120,15 @@ class SplitRecord(Scores):
     hardware: NotRequired[dict[str, Any]]
 
 
+class Blocks(TypedDict):
+    """The jackknife of a run on one split. Which image is in which block is not stored."""
+
+    deal: str
+    """A hash of the blocks. Two runs can be paired block by block only if it agrees."""
+    left_out: dict[str, Annotated[list[FiniteFloat], Field(min_length=2)]]
+    """Each metric that is defined, with each block left out in turn, averaged over the seeds."""
+
+
 class Record(TypedDict):
     schema: Literal[1]
     id: str
@@ -131,6 +140,8 @@ class Record(TypedDict):
     pooled: NotRequired[bool]
     """True if a test part was too small for statistics of its own. `metrics` then comes from all
     the folds' predictions together."""
+    blocks: NotRequired[Blocks | None]
+    """None over folds, and where the test part is too small."""
     validation: Summary | None
     data: DataRecord
     backbone: BackboneRecord

@@ -12,7 +12,8 @@ import numpy as np
 from fbpbench.api import Sample, Scale, Task
 from fbpbench.results.means import summarise
 from fbpbench.results.metrics import Array, weighted
-from fbpbench.results.schema import METRICS, Answer, Metrics, Scores, Summary
+from fbpbench.results.schema import METRICS, Answer, Blocks, Metrics, Scores, Summary
+from fbpbench.storage.files import digest
 
 MIN_IMAGES = 10
 _CORRELATIONS = ("pcc", "srcc")
@@ -82,6 +83,24 @@ class Scorer:
                 metrics |= {name: None for name in _CORRELATIONS if name in metrics}
             by_seed.append({"seed": seed, "fold": 1, "metrics": metrics})
         return {name: {**spread, "std": None} for name, spread in summarise(by_seed).items()}
+
+    def blocks(
+        self,
+        answers: Mapping[tuple[int, int], Sequence[Answer]],
+        test: Sequence[Sample],
+        dealt: Sequence[int] | None,
+    ) -> Blocks | None:
+        """The metrics with each block left out. `dealt` has the block of each test sample."""
+        if dealt is None or np.bincount(dealt).min() < MIN_IMAGES:
+            return None
+        kept = np.unique(dealt)[:, None] != np.array(dealt)
+        weights, left_out = kept / kept.sum(1, keepdims=True), {}
+        seeds = [self.numbers(found, test) for found in answers.values()]
+        for name in METRICS[self.task]:
+            values = np.mean([weighted(name, *seed, weights) for seed in seeds], 0)
+            if np.isfinite(values).all():
+                left_out[name] = values.round(7).tolist()
+        return Blocks(deal=digest(dealt)[:16], left_out=left_out)
 
     def _measure(self, predicted: Array, rated: Array) -> Metrics:
         equal, found = np.full((1, len(rated)), 1 / len(rated)), Metrics()

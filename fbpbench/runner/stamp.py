@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.splits import training_part
 from fbpbench.results.scoring import Scorer
 from fbpbench.runner.prepare import Experiment
@@ -26,7 +27,7 @@ def code_stamp(experiment: Experiment) -> Stamp:
         [corpus.digests for corpus in context.external.corpora.values()],
     )
     hashes = {
-        "harness": _current(run_split, training_part, Scorer, *map(type, harness)),
+        "harness": _current(run_split, training_part, Scorer, deal_blocks, *map(type, harness)),
         "backbone": digest(backbones, _keys(pretraining)),
         "augmenter": digest(_current(type(config.augmenter.plugin)), _keys(generators)),
         "head": _current(type(config.head.plugin)),

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from fbpbench import progress
 from fbpbench.api import UserError
+from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.record import data_record, raters_record
 from fbpbench.results import folder
 from fbpbench.results.means import summarise, summarise_validation
@@ -105,6 +106,7 @@ class RunWriter:
         splits = [note["split"] for note in notes.values()]
         answers = {key: note["predictions"] for key, note in notes.items()}
         pooled = experiment.pooled
+        dealt = deal_blocks(dataset, experiment.splits, config.request.task)
         record = Record(
             schema=SCHEMA,
             id=experiment.id,
@@ -114,6 +116,7 @@ class RunWriter:
             fingerprint=experiment.fingerprint,
             metrics=experiment.scorer.pooled(answers, tests) if pooled else summarise(splits),
             pooled=pooled,
+            blocks=experiment.scorer.blocks(answers, tests[0], dealt),
             validation=summarise_validation(splits),
             data=self._data_record(),
             backbone=notes[0, len(tests)]["backbone"],

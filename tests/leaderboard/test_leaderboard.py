@@ -72,11 +72,12 @@ def test_a_baseline_joins_the_family_that_holm_adjusts():
     assert "not the folder, id or name" in cli("leaderboard", "--baseline=none", fails=True).stderr
 
 
-def test_one_split_marks_no_win():
+def test_one_small_split_marks_no_win():
     written("vit", GOOD, augmenter="omega", folds=False), written("vit", POOR, folds=False)
     cli("leaderboard")
     (twin,) = rows("Planned comparisons")
-    assert (twin["p"], twin["Verdict"]) == ("&lt; 0.0001", "no verdict on one split")
+    assert (twin["p"], twin["Corrected p"]) == ("&lt; 0.0001", "")
+    assert twin["Verdict"] == "no verdict: the test part is too small for 20 blocks of 10 images"
 
 
 def edited(result, change):
