@@ -20,7 +20,7 @@ from fbpbench.cli.shared import PATH
     help="[default: the results folder, or its parent if that is called leaderboards]",
 )
 @click.option(
-    "--format", "form", type=click.Choice(["markdown", "latex", "csv"]), default="markdown"
+    "--format", "form", type=click.Choice(["markdown", "html", "latex", "csv"]), default="markdown"
 )
 @click.option(
     "--baseline",

@@ -9,7 +9,7 @@ from types import ModuleType
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list, unknown
-from fbpbench.leaderboard import latex, markdown, sheet
+from fbpbench.leaderboard import latex, markdown, sheet, site
 from fbpbench.leaderboard.boards import boards, one_or_more, run_name
 from fbpbench.leaderboard.origins import Origin, read_origins, root_hashes, write_origins
 from fbpbench.results.read import Run, find_results
@@ -17,7 +17,7 @@ from fbpbench.results.reference import reference_folder
 from fbpbench.results.result import Result
 from fbpbench.storage.files import replacing
 
-FORMATS = {"markdown": markdown, "latex": latex, "csv": sheet}
+FORMATS = {"markdown": markdown, "html": site, "latex": latex, "csv": sheet}
 _DEFAULT_RESULTS = Path("results")
 
 Folder = str | PathLike[str]
@@ -101,6 +101,8 @@ def regenerate(
         ids = sorted(row.result.id for row in board.rows)
         origin = Origin(sources, ids, board.baseline, reference)
         kept |= {path.name: origin for path in files if path.stem == board.stem}
+    if writer is site:  # one file has every table
+        kept[site.FILE] = Origin(sources, sorted(runs), None, reference)
     write_origins(out, kept)
     return files
 

@@ -166,7 +166,7 @@ def test_awkward_runs_get_a_plain_statement(a, b, statement):
     assert cli_json("compare", *(run.folder for run in runs))["p"] is None
 
 
-@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("form", [*FORMATS, "html"])
 def test_check_fails_exactly_when_the_files_are_stale(form):
     written("vit", GOOD)
     check = "leaderboard", "--format", form, "--check"
