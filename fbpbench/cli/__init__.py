@@ -10,7 +10,7 @@ from fbpbench.api import UserError, Workshop
 from fbpbench.cli.cache import cache
 from fbpbench.cli.data import data
 from fbpbench.cli.finished import compare, evaluate, predict, report, upgrade, verify
-from fbpbench.cli.leaderboard import leaderboard
+from fbpbench.cli.leaderboard import leaderboard, table
 from fbpbench.cli.plugins import plugins
 from fbpbench.cli.run import run
 from fbpbench.cli.sweep import sweep
@@ -68,6 +68,7 @@ def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) ->
         run,
         sweep,
         leaderboard,
+        table,
         compare,
         report,
         verify,

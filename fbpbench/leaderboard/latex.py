@@ -22,6 +22,7 @@ _ESCAPES = str.maketrans(
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
     | {"±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "Ω": r"$\Omega$", "Δ": r"$\Delta$"}
+    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
     | _GREEK
 )
 # A table that is too wide shrinks to fit, and any other keeps its size.

@@ -36,6 +36,11 @@ def escaped(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", plain)
 
 
+def paragraph(text: str) -> str:
+    """Also keeps text that begins a line from starting a heading or a list."""
+    return re.sub(r"^(\d*)([#+.)-])(?=[\s#-])", r"\1\\\2", escaped(text))
+
+
 def _index(boards: Sequence[Board]) -> str:
     rows = [
         [

@@ -49,10 +49,14 @@ def title(board: Board) -> str:
     return f"{dataset}: {task}, {board.protocol}"
 
 
+def extent(board: Board) -> str:
+    source = max(row.result.split_source for row in board.rows)
+    return f"{board.best.n_images:,} images, {split_words(source)}"
+
+
 def preamble(board: Board) -> str:
-    data, source = board.best.record["data"], max(row.result.split_source for row in board.rows)
-    text = f"{board.best.n_images:,} images, {split_words(source)}, "
-    text += f"fingerprint {board.best.record['fingerprint']}. {data['credit']}"
+    data = board.best.record["data"]
+    text = f"{extent(board)}, fingerprint {board.best.record['fingerprint']}. {data['credit']}"
     if crossing := data["near_identical_pairs_across_splits"]:
         text += f" Pairs of near-identical images that cross the split: {crossing}."
     if board.ceiling is not None:
