@@ -35,7 +35,7 @@ def tuning(files: Sequence[Path]) -> Callable[[], int]:
     pixels = context.pixels(files, finetune.loaded_size(encoder.preprocess), "bicubic")
 
     def crops(batches, training):
-        return (finetune.crop(pixels[b], encoder.preprocess, context.device, True) for b in batches)
+        return (finetune.crop(pixels[b], encoder, context.device, True) for b in batches)
 
     head = run.head.plugin
     parts = RunningScaler(512, len(files)), head.module(512, part.task, part.scale)

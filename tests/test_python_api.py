@@ -1,6 +1,7 @@
 """`fbpbench.run` with Python objects, and the functions for finished runs."""
 
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -119,6 +120,79 @@ def test_a_torch_module_is_a_backbone(tune, tmp_path):
     )
     assert "a plugin is not installed" in cli("verify", result.folder, "--data-dir", faces).stdout
     assert tiny(**options).id != result.id
+
+
+def test_an_earlier_result_keeps_its_own_predictions_models_and_row(faces):
+    notebook, results = {"Ridge": Ridge}, []
+    fit = "def fit(self, x, labels, *rest): return super().fit(x, shifted(labels, P), *rest)"
+    notebook["shifted"] = lambda labels, by: replace(labels, scores=labels.scores + by)
+    exec(f"class Own(Ridge):\n {fit}", notebook)
+    for notebook["P"] in (0, 1):
+        results.append(tiny(head=notebook["Own"](), dataset="folder", data_dir=faces))
+    old, new = results
+    assert (old.id, first(new)) == (new.id, pytest.approx(first(old) + 1))
+    scores = [fbpbench.predict(result, faces / "000.png")["prediction"][0] for result in results]
+    assert scores[1] == pytest.approx(scores[0] + 1)
+    assert fbpbench.verify(old, faces).n_predictions == 50
+    (moved,) = new.folder.glob("superseded/*")
+    for given in (old, moved):
+        table = fbpbench.table([given, new], baseline=given).set_index("run")
+        errors = sorted(result.metrics["mae"]["mean"] for result in results)
+        assert sorted(table["mae_mean"]) == pytest.approx(errors)
+        assert table["baseline"].dropna().index.tolist() == [new.id]
+    shutil.rmtree(moved)
+    with pytest.raises(UserError, match="this one's files are gone"):
+        first(old)
+
+
+@pytest.mark.parametrize(
+    ("file", "expression"),
+    [
+        ("p.txt", "open('p.txt').read()"),
+        ("conf/p.txt", "FILE.read_text()"),
+        ("conf/q.json", "(Path.cwd() / 'conf' / 'q.json').read_text()"),
+        ("conf/a.yaml", "(FOLDER / 'a.yaml').read_text()"),
+        ("p.json", "Path(self.path).read_text()"),
+        ("d.toml", "Path(SETTINGS['file']).read_text()"),
+    ],
+)
+def test_a_file_that_a_class_names_is_followed(file, expression):
+    notebook = {"Ridge": Ridge, "Path": Path, "FILE": Path("conf/p.txt"), "FOLDER": Path("conf")}
+    notebook["SETTINGS"] = {"file": "d.toml"}
+    method = f"def predict(self, *given): return super().predict(*given) + float({expression})"
+    exec(f"class Own(Ridge):\n def __init__(self, path): self.path = path\n {method}", notebook)
+    Path("conf").mkdir()
+    found = []
+    for text in "01":
+        Path(file).write_text(text)
+        found.append(first(tiny(head=notebook["Own"]("p.json"), protocol="8:2")))
+    assert found[1] == pytest.approx(found[0] + 1)
+
+
+@pytest.mark.parametrize("tune", ["frozen", "full"])
+def test_a_module_may_call_view_and_be_in_either_mode(tune):
+    class Viewing(nn.Conv2d):
+        def forward(self, images):
+            return super().forward(images).view(len(images), -1)
+
+    module, options = Viewing(3, 2, 3), {"head": "linear", "protocol": "8:2", "tune": tune}
+    first_id = tiny(backbone=module, set={"backbone.size": 8}, **options).id
+    assert tiny(backbone=module.eval(), set={"backbone.size": 8}, **options).id == first_id
+
+
+def test_a_label_table_in_the_current_folder_may_be_edited_between_runs(faces, monkeypatch):
+    monkeypatch.chdir(faces)
+    monkeypatch.setattr("fbpbench.storage.provenance.sources._first_seen", {})
+    before = tiny(dataset="folder", data_dir=".")
+    pd.read_csv("labels.csv").iloc[1:].to_csv("labels.csv", index=False)
+    assert tiny(dataset="folder", data_dir=".").n_images == before.n_images - 1
+
+
+def test_an_ordered_categorical_keeps_its_order(faces):
+    frame = pd.read_csv(faces / "labels.csv")
+    frame["label"] = pd.cut(frame["score"], 3, labels=["low", "mid", "high"])
+    result = tiny(dataset=frame, data_dir=faces, task="classification")
+    assert result.record["data"]["class_names"] == ["low", "mid", "high"]
 
 
 def test_a_lazy_module_gets_the_same_weights_every_time():

@@ -47,6 +47,10 @@ def predict(
 
     result = load(run)
     paths = [images] if isinstance(images, str | PathLike) else images
+    if isinstance(paths, pd.DataFrame):
+        raise UserError(
+            'Give the column of paths, as in ratings["image"], not the whole DataFrame.'
+        )
     digests = _readable_images(Path(path).expanduser() for path in paths)
     outputs = predict_with_each(result, digests, list(digests), fold, seed, device)
     mean = torch.stack(outputs).mean(0)

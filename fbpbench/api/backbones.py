@@ -12,6 +12,7 @@ from fbpbench.api.plugin import Plugin
 from fbpbench.api.training import Context, Interpolation, Job
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
 
@@ -33,6 +34,15 @@ class Encoder:
     trained_on: str
     downloaded: bool = False
     """The options alone fetch these weights again, so a frozen run need not keep a copy."""
+    channels_last: bool = True
+    """Use the memory layout in which convolutions run fastest. A module that calls `view` on its
+    feature maps needs False."""
+
+    @property
+    def layout(self) -> torch.memory_format:
+        import torch
+
+        return torch.channels_last if self.channels_last else torch.contiguous_format
 
 
 @dataclass(frozen=True)

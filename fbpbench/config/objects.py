@@ -33,13 +33,15 @@ class ModuleBackbone(Backbone):
     def build(self) -> Encoder:
         preprocess = Preprocess(self.size, self.mean, self.std, self.interpolation)
         # Each split trains a copy, so the user's module never changes.
-        return Encoder(deepcopy(self.module), preprocess, self.trained_on)
+        return Encoder(deepcopy(self.module), preprocess, self.trained_on, channels_last=False)
 
 
 def as_backbone(given: Any) -> ModuleBackbone | None:
     """None unless `given` is a torch module or an `Encoder`."""
     if isinstance(given, Encoder):
-        return ModuleBackbone(given.module, **vars(given.preprocess), trained_on=given.trained_on)
+        return ModuleBackbone(
+            _snapshot(given.module), **vars(given.preprocess), trained_on=given.trained_on
+        )
     if not _is_instance(given, "torch.nn", "Module"):
         return None
     # timm's models, and open_clip's image towers, say how they expect their input.
@@ -47,7 +49,7 @@ def as_backbone(given: Any) -> ModuleBackbone | None:
     values = {key: known[key] for key in ("mean", "std", "interpolation") if key in known}
     if size := known.get("input_size") or known.get("size"):
         values["size"] = size if isinstance(size, int) else size[-1]
-    return ModuleBackbone(given, **values)
+    return ModuleBackbone(_snapshot(given), **values)
 
 
 def dataset_and_folder(dataset: Any, data_dir: PathArgument | None) -> tuple[Any, Path | None]:
@@ -67,6 +69,20 @@ def dataset_and_folder(dataset: Any, data_dir: PathArgument | None) -> tuple[Any
         (home / "DataFrame.csv").write_bytes(content)
 
     return _TABLE_DATASET, Cache.default().folder(digest(content.hex()), write) / "DataFrame.csv"
+
+
+def implied_options(dataset: Any) -> dict[str, Any]:
+    """The `dataset` options that a DataFrame's types imply: the order of its classes."""
+    for header in dataset.columns if _is_instance(dataset, "pandas", "DataFrame") else ():
+        dtype = dataset.dtypes[header]
+        if str(header).lower() in ("class", "label") and getattr(dtype, "ordered", False):
+            return {"class_names": tuple(map(str, dtype.categories))}
+    return {}
+
+
+def _snapshot(module: Any) -> Any:
+    """Whether the user's module is in training mode must not make it another backbone."""
+    return deepcopy(module).eval()
 
 
 def _is_instance(value: object, module: str, cls: str) -> bool:

@@ -97,8 +97,8 @@ def find_plugin(kind: str, given: object, registry: Registry) -> FoundPlugin:
     own = given if isinstance(given, type) else type(given)
     if not issubclass(own, api.Plugin):
         raise UserError(
-            f"{kind} must be text that names a plugin, or a plugin object. "
-            f"It is of the type {own.__name__}."
+            f"{kind} must be text that names a plugin, or a plugin object. It is of the type "
+            f"{own.__name__}. A {kind} of your own subclasses {_bases(kind)}."
         )
     cls = _checked(kind, own, f"The {kind} {own.__name__}")
     instance = given if isinstance(given, api.Plugin) else None
@@ -169,10 +169,14 @@ def _copy_with_options(instance: api.Plugin, prefix: str, given: Mapping[str, An
     return plugin
 
 
+def _bases(kind: str) -> str:
+    return " or ".join(f"api.{base.__name__}" for base in CONTRACTS[kind])
+
+
 def _checked(kind: str, cls: object, who: str) -> type[api.Plugin]:
     bases = CONTRACTS[kind]
     if not (isinstance(cls, type) and issubclass(cls, api.Plugin) and issubclass(cls, bases)):
-        raise UserError(f"{who} must subclass api.{' or api.'.join(b.__name__ for b in bases)}.")
+        raise UserError(f"{who} must subclass {_bases(kind)}.")
     if inspect.isabstract(cls):
         raise UserError(f"{who} lacks: {', '.join(sorted(vars(cls)['__abstractmethods__']))}.")
     if "name" in cls.__dataclass_fields__:

@@ -83,7 +83,7 @@ def resolve(request: Request) -> Config:
     ]
     return Config(
         request,
-        configure(dataset, preset, given["dataset"]),
+        configure(dataset, preset, objects.implied_options(request.dataset) | given["dataset"]),
         data_dir,
         Backbones(members),
         configure(augmenter, preset, given["augmenter"]),

@@ -1,6 +1,7 @@
 """Runs side by side: a DataFrame, or one table for a paper."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack, overload
@@ -12,10 +13,11 @@ from fbpbench.leaderboard import sheet
 from fbpbench.leaderboard.boards import boards, one_or_more, run_name
 from fbpbench.leaderboard.paper.content import Layout
 from fbpbench.leaderboard.paper.write import assembled, written
-from fbpbench.results.read import Run, find_results
+from fbpbench.results.read import Run, find_results, load
 from fbpbench.results.reference import located
 from fbpbench.results.result import Result
-from fbpbench.results.schema import RESULT
+from fbpbench.results.schema import RESULT, SUPERSEDED
+from fbpbench.storage.files import digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,8 +70,8 @@ def table(
     `runs` are results, or folders that are searched at any depth. `baseline` is a result, or a
     run's folder, id or name.
 
-    The DataFrame has the columns of `fbpbench leaderboard --format csv`, less those that are empty
-    in every row. Runs are ranked and tested only against those on the same split; the column
+    The DataFrame has the columns of `fbpbench leaderboard --format csv`, without those that are
+    empty in every row. Runs are ranked and tested only against those on the same split; the column
     `table` says which belong together.
 
     `format` is latex, markdown or csv. The options after it are those of `fbpbench table`:
@@ -77,7 +79,8 @@ def table(
     >>> table([ours, plain], plain, format="latex", metrics=["pcc", "mae"], out="main.tex")
     """
     layout = Layout(one_or_more(metrics), digits, std, published, ablation, caption)
-    groups = _groups(one_or_more(runs), baseline)
+    baseline, compare = baseline and _row(baseline), [(_row(a), _row(b)) for a, b in compare]
+    groups = _groups(list(map(_row, one_or_more(runs))), baseline)
     if format is not None:
         made = assembled(groups, baseline, compare, rename or {}, layout)
         paths = (Path(path).expanduser() if path else None for path in (out, bibtex))
@@ -91,6 +94,17 @@ def table(
     ranked = boards(results, [] if baseline is None else [run_name(baseline)])
     rows = [{"table": board.stem, **row} for board in ranked for row in sheet.rows(board)]
     return pd.DataFrame(rows).dropna(axis="columns", how="all")
+
+
+def _row(run: Run) -> Run:
+    """A superseded result shares its id with the run's current one, so it gets an id of its own."""
+    if not isinstance(run, Result) and Path(run).parent.name != SUPERSEDED:
+        return run
+    result = load(run)
+    if result.folder.parent.name != SUPERSEDED:
+        return result
+    own_id = f"{result.id}_{digest(result.record['stamp'], result.record.get('finished'))[:8]}"
+    return replace(result, record={**result.record, "id": own_id})
 
 
 def _groups(given: Sequence[Run], baseline: Run | None) -> list[list[Result]]:

@@ -13,9 +13,17 @@ from uuid import uuid4
 
 from fbpbench import progress
 from fbpbench.api import UserError
-from fbpbench.results.read import SUPERSEDED, UNFINISHED, read_result
+from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
-from fbpbench.results.schema import MODELS, PREDICTIONS, REPORT, RESULT, Record
+from fbpbench.results.schema import (
+    MODELS,
+    PREDICTIONS,
+    REPORT,
+    RESULT,
+    SUPERSEDED,
+    UNFINISHED,
+    Record,
+)
 from fbpbench.storage.cache import locked
 from fbpbench.storage.files import (
     checksums,

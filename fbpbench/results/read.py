@@ -14,9 +14,8 @@ from fbpbench.errors import unknown
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.reference import located
 from fbpbench.results.result import Result
-from fbpbench.results.schema import PREDICTIONS, RESULT, SCHEMA, Record
+from fbpbench.results.schema import PREDICTIONS, RESULT, SCHEMA, SUPERSEDED, UNFINISHED, Record
 
-UNFINISHED, SUPERSEDED = "unfinished", "superseded"
 _KINDS = ("dataset", "backbone", "augmenter", "head")
 _RECORD = TypeAdapter(Record)
 
@@ -37,7 +36,7 @@ def load(run: Run, **plugins: Any) -> Result:
     """
     for kind in plugins.keys() - set(_KINDS):
         raise unknown("kind of plugin", kind, _KINDS)
-    result = run if isinstance(run, Result) else read_result(located(Path(run)))
+    result = run.relocated() if isinstance(run, Result) else read_result(located(Path(run)))
     return replace(result, plugins={**result.plugins, **plugins})
 
 

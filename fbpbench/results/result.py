@@ -1,12 +1,22 @@
 """A finished run, as Python sees it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fbpbench.api import UserError
 from fbpbench.results.predictions import COLUMNS, Predictions, read_predictions
-from fbpbench.results.schema import METRICS, ConfigRecord, Record, SplitRecord, Summary
+from fbpbench.results.schema import (
+    METRICS,
+    RESULT,
+    SUPERSEDED,
+    ConfigRecord,
+    Record,
+    SplitRecord,
+    Summary,
+)
+from fbpbench.storage.files import read_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,7 +72,23 @@ class Result:
         return pd.DataFrame([{**split, **split["metrics"]} for split in self.splits])[keys]
 
     def predictions_by_split(self) -> Predictions:
-        return read_predictions(self.folder, self.record)
+        return read_predictions(self.relocated().folder, self.record)
+
+    def relocated(self) -> "Result":
+        """This result, with the folder that holds its files now.
+
+        If the run is made again with other code, the new result takes the run's folder, and this
+        one's files move under `superseded` there.
+        """
+        run = self.folder.parents[1] if self.folder.parent.name == SUPERSEDED else self.folder
+        folders = [self.folder, run, *run.glob(f"{SUPERSEDED}/*/")]
+        for folder in folders:
+            stored = read_json(folder / RESULT) or {}
+            if all(stored.get(key) == self.record.get(key) for key in ("stamp", "finished")):
+                return replace(self, folder=folder)
+        if read_json(run / RESULT):
+            raise UserError(f"{run} now holds another result, and this one's files are gone.")
+        return self
 
     def options(self, kind: str) -> dict[str, Any]:
         """The recorded options of `dataset`, `backbone`, `augmenter`, `head` or `train`."""

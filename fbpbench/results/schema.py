@@ -13,6 +13,7 @@ from fbpbench.api import Extra, Preset, Task, Tune
 
 SCHEMA: Literal[1] = 1
 RESULT, PREDICTIONS, REPORT, MODELS = "result.json", "predictions.csv", "report.html", "models"
+UNFINISHED, SUPERSEDED = "unfinished", "superseded"
 METRICS = {
     "regression": {"pcc": "PCC", "srcc": "SRCC", "mae": "MAE", "rmse": "RMSE"},
     "classification": {

@@ -45,7 +45,9 @@ def execute(experiment: Experiment, stamp: Stamp) -> Result:
         left, began = writer.begin(), time.monotonic()
         total = len(experiment.folds) * len(experiment.seeds)
         if len(left) < total:
-            progress.note(f"Resuming: {total - len(left)} of {total} splits are finished.")
+            progress.note(
+                f"Resuming: {total - len(left)} of {total} splits are taken from earlier work."
+            )
         if left:
             _warm_up(experiment)  # first, so that it does not count in the splits' pace
         with progress.bar("Splits", total, total - len(left)) as advance:

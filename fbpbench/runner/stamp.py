@@ -1,7 +1,9 @@
 """Works out a run's stamp: all that can change its numbers, beyond the options and the data."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
+from fbpbench.api import Plugin
 from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.splits import training_part
 from fbpbench.results.scoring import Scorer
@@ -9,6 +11,7 @@ from fbpbench.runner.prepare import Experiment
 from fbpbench.runner.split import run_split
 from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import Reach
+from fbpbench.storage.provenance.data_files import named_files
 from fbpbench.storage.provenance.stamp import Stamp
 from fbpbench.training.jobs import KeyedJob
 
@@ -19,7 +22,7 @@ def code_stamp(experiment: Experiment) -> Stamp:
     config, context, folds = experiment.config, experiment.context, experiment.folds
     _current(type(config.dataset.plugin))  # what it gave is in the id, so its code is not needed
     harness = experiment.method, config.train, context, context.hardware
-    backbones = [_current(type(member.plugin)) for member in config.backbone.members]
+    backbones = [_of_plugin(member.plugin) for member in config.backbone.members]
     pretraining = (job for fold in folds for job in fold.pretraining.values())
     generators = (fold.generator for fold in folds if fold.generator)
     external = (
@@ -29,8 +32,8 @@ def code_stamp(experiment: Experiment) -> Stamp:
     hashes = {
         "harness": _current(run_split, training_part, Scorer, deal_blocks, *map(type, harness)),
         "backbone": digest(backbones, _keys(pretraining)),
-        "augmenter": digest(_current(type(config.augmenter.plugin)), _keys(generators)),
-        "head": _current(type(config.head.plugin)),
+        "augmenter": digest(_of_plugin(config.augmenter.plugin), _keys(generators)),
+        "head": _of_plugin(config.head.plugin),
         "auxiliary": digest(external),
     }
     stamp = {name: value[:16] for name, value in hashes.items()}
@@ -46,6 +49,12 @@ def full_stamp(experiment: Experiment) -> Stamp:
         "weights": digest([start.weights for start in starts])[:16],
         "probe": [value for start in starts for value in start.sketch],
     }
+
+
+def _of_plugin(plugin: Plugin) -> str:
+    """An option that is text may name a file, whose content the run's id does not cover."""
+    texts = [value for value in vars(plugin).values() if isinstance(value, str)]
+    return digest(_current(type(plugin)), list(named_files(texts, [Path()], notes=True).values()))
 
 
 def _current(*roots: object) -> str:

@@ -17,9 +17,9 @@ from fbpbench.data.record import data_record, raters_record
 from fbpbench.results import folder
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.predictions import write_predictions
-from fbpbench.results.read import UNFINISHED, read_result
+from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
-from fbpbench.results.schema import MODELS, SCHEMA, DataRecord, Record
+from fbpbench.results.schema import MODELS, SCHEMA, UNFINISHED, DataRecord, Record
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.split import FinishedSplit
 from fbpbench.storage.files import read_json, replacing, write_json

@@ -126,7 +126,7 @@ def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Find
     (pixels,) = images.batches(
         [[s.image for s in train[:6]]], preprocess.size, preprocess.interpolation
     )
-    batch = images.normalise(pixels, preprocess).contiguous(memory_format=torch.channels_last)
+    batch = images.normalise(pixels, preprocess).contiguous(memory_format=first.layout)
 
     @torch.no_grad()
     def features(module: torch.nn.Module, inputs: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fbpbench import progress
-from fbpbench.api import Data, Draw, Drawn, ImageFile, Interpolation, Job, Pixels
+from fbpbench.api import Data, Draw, Drawn, ImageFile, Interpolation, Job, Pixels, UserError
 from fbpbench.data.images import Pinned, decode
 from fbpbench.data.pixel_cache import cached_pixels
 from fbpbench.storage.cache import Cache
@@ -75,6 +75,8 @@ class RunContext:
         return model_files.load_checkpoint(path).state
 
     def save_image(self, pixels: Tensor) -> Path:
+        if not (isinstance(pixels, Tensor) and pixels.dtype == torch.uint8 and pixels.dim() == 3):
+            raise UserError("context.save_image takes a uint8 tensor of the shape (3, H, W).")
         return synthetic.by_content(self.cache.path("synthetic", "drawn"), pixels)
 
     def train(self, job: Job) -> dict[str, Tensor]:

@@ -23,7 +23,13 @@ def extra_samples(
     with blaming(augmenter.title):
         given = list(augmenter.plugin.augment(part, seed, context))
     extra = []
-    for sample in (replace(sample, synthetic=True) for sample in given):
+    for sample in given:
+        if not (isinstance(sample, Sample) and isinstance(sample.image, str | Path)):
+            raise UserError(
+                f"{augmenter.title} must return api.Sample objects whose image is a file's path. "
+                "context.save_image makes such a file from a tensor."
+            )
+        sample = replace(sample, image=Path(sample.image), synthetic=True)
         if fault := _fault(sample, part, ids):
             raise UserError(f"{augmenter.title} returned {sample.id!r}, {fault}.")
         if sample.image in originals:

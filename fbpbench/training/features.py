@@ -33,7 +33,7 @@ class Extractor:
     def __init__(self, encoder: Encoder, name: str, folder: Path, context: RunContext) -> None:
         self.encoder, self.name, self.context = encoder, name, context
         self.identity = identify(encoder, name)
-        context.hardware.place(encoder.module)
+        context.hardware.place(encoder.module, encoder.layout)
         self._store = Shards(_subfolder(folder, encoder, self.identity))
 
     def __call__(self, paths: Sequence[Path]) -> Tensor:
@@ -62,7 +62,7 @@ class Extractor:
             full = pixels[torch.arange(BATCH) % len(pixels)].to(self.context.device)
             batch = images.normalise(full, self.encoder.preprocess)
             with self.context.autocast():
-                output = self.encoder.module(batch.contiguous(memory_format=torch.channels_last))
+                output = self.encoder.module(batch.contiguous(memory_format=self.encoder.layout))
         return checked(output, (BATCH, None), who)[: len(pixels)]
 
 

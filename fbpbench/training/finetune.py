@@ -29,19 +29,19 @@ def loaded_size(preprocess: Preprocess) -> int:
     return preprocess.size + round(preprocess.size / 7)
 
 
-def crop(pixels: Tensor, preprocess: Preprocess, device: torch.device, training: bool) -> Tensor:
+def crop(pixels: Tensor, encoder: Encoder, device: torch.device, training: bool) -> Tensor:
     """The network's input: each image's own random crop and flip in training, else the centre."""
     from torchvision import transforms  # slow to import
 
-    size = preprocess.size
+    size = encoder.preprocess.size
     if training:
         vary = transforms.Compose([transforms.RandomCrop(size), transforms.RandomHorizontalFlip()])
         crops = torch.stack([vary(image) for image in pixels])
     else:
         corner = (pixels.shape[3] - size) // 2
         crops = transforms.functional.crop(pixels, corner, corner, size, size)
-    batch = normalise(crops.to(device), preprocess)
-    return batch.contiguous(memory_format=torch.channels_last)
+    batch = normalise(crops.to(device), encoder.preprocess)
+    return batch.contiguous(memory_format=encoder.layout)
 
 
 @dataclass(eq=False)
@@ -99,7 +99,7 @@ class Finetuned(Method):
         decoded = batches(groups, loaded_size(preprocess), preprocess.interpolation)
         with blaming(self._both), hardware.seeded("predict"):
             network = self._restored(model).to(hardware.device)
-            inputs = (crop(pixels, preprocess, hardware.device, False) for pixels in decoded)
+            inputs = (crop(pixels, self._encoder(), hardware.device, False) for pixels in decoded)
             outputs = torch.cat([network.run(batch, hardware) for batch in inputs])
             return self._predictions(outputs[: len(images)].cpu(), model.scale)
 
@@ -136,14 +136,14 @@ class Finetuned(Method):
         pixels = self.context.pixels(paths, loaded_size(preprocess), preprocess.interpolation)
 
         def crops(chosen: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
-            return (crop(pixels[batch], preprocess, hardware.device, training) for batch in chosen)
+            return (crop(pixels[batch], encoder, hardware.device, training) for batch in chosen)
 
         halves = _halves(rows.validation, labels.groups)
         return Learner(network, head, crops, labels, rows, self.options, hardware, halves)
 
     def _network(self, encoder: Encoder, n_samples: int, scale: Scale) -> Network:
         width = probe(encoder, self.backbones.name).shape[1]
-        backbone = self.context.hardware.place(encoder.module)
+        backbone = self.context.hardware.place(encoder.module, encoder.layout)
         scaler = RunningScaler(width, n_samples) if self.options.scale_inputs else nn.Identity()
         return Network(backbone, scaler, self._trainable.module(width, self.task, scale))
 

@@ -32,10 +32,12 @@ class Hardware:
         """What makes cached numbers differ."""
         return self.device.type, self.precision
 
-    def place(self, module: nn.Module) -> nn.Module:
-        """Move a backbone to the device, in the layout that convolutions run fastest in."""
+    def place(
+        self, module: nn.Module, layout: torch.memory_format = torch.channels_last
+    ) -> nn.Module:
+        """Move a backbone to the device, with its convolutions in the given memory layout."""
         flat = all(parameter.dim() <= 4 for parameter in module.parameters())
-        layout = torch.channels_last if flat else torch.preserve_format
+        layout = layout if flat else torch.preserve_format
         return module.to(self.device, memory_format=layout)  # type: ignore[call-overload,no-any-return]
 
     def autocast(self) -> AbstractContextManager[object]:

@@ -15,7 +15,8 @@ def join(encoders: Sequence[Encoder]) -> Encoder:
         return encoders[0]
     size = max(encoder.preprocess.size for encoder in encoders)
     unscaled = Preprocess(size, mean=(0, 0, 0), std=(1, 1, 1))
-    return Encoder(_Joined(encoders), unscaled, trained_on(encoders))
+    fast = all(encoder.channels_last for encoder in encoders)
+    return Encoder(_Joined(encoders), unscaled, trained_on(encoders), channels_last=fast)
 
 
 def trained_on(encoders: Sequence[Encoder]) -> str:

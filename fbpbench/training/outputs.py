@@ -12,13 +12,16 @@ from fbpbench.results.schema import Answer
 def checked(output: object, shape: tuple[int | None, ...], who: str) -> Tensor:
     """The output as float32 on the CPU. None in `shape` stands for any length."""
     if not isinstance(output, Tensor):
-        raise UserError(f"{who} returned a {type(output).__name__}, not a tensor.")
+        raise UserError(f"{who} returned a {type(output).__name__}, not a torch tensor.")
     fits = output.dim() == len(shape) and all(
         wanted in (None, found) for wanted, found in zip(shape, output.shape, strict=True)
     )
     if not fits or not output.numel():
         wanted = ", ".join("any" if length is None else str(length) for length in shape)
-        raise UserError(f"{who} returned the shape {tuple(output.shape)}, not ({wanted}).")
+        message = f"{who} returned the shape {tuple(output.shape)}, not ({wanted})."
+        if len(shape) == 1 and output.shape == (*shape, 1):
+            message += " Scores have one dimension: end the module with nn.Flatten(0)."
+        raise UserError(message)
     values = output.detach().float().cpu()
     if not torch.isfinite(values).all():
         raise UserError(f"{who} returned NaN or infinity.")

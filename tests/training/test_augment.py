@@ -62,7 +62,7 @@ class Collector(api.Augmenter):
         return api.Plan(1)
 
     def augment(self, part, seed, context):
-        return [Sample(file.name, file, 3.0) for file in sorted(self.folder.iterdir())]
+        return [Sample(file.name, str(file), 3.0) for file in sorted(self.folder.iterdir())]
 
 
 def test_copies_of_test_images_are_left_out_of_an_augmenters_own(tmp_path):

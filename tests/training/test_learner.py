@@ -94,7 +94,7 @@ def test_the_moving_average_of_the_weights():
 
 
 def test_training_takes_every_crop_and_its_mirror_and_testing_the_centre():
-    plain = Preprocess(7, mean=(0, 0, 0), std=(1 / 255,) * 3)
+    plain = api.Encoder(nn.Identity(), Preprocess(7, (0, 0, 0), (1 / 255,) * 3), "")
     assert finetune.loaded_size(Preprocess(224)) == 256
     image = torch.arange(100, dtype=torch.uint8).view(10, 10).expand(400, 3, 10, 10)
     torch.manual_seed(0)

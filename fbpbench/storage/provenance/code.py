@@ -14,7 +14,7 @@ from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path, PurePath
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor
@@ -37,7 +37,19 @@ _BYSTANDERS = tuple(
         *("results.schema", "runner.prepare", "runner.writer"),
     )
 )
-_SCALARS = (type(None), bool, int, float, complex, str)
+_SCALARS = (type(None), bool, int, float, complex)
+_WRITING = {"a", "ab", "w", "wb", "savetxt", "touch", "unlink", "write", "write_text"}
+_READING = {
+    "genfromtxt",
+    "loadtxt",
+    "open",
+    "parse",
+    "read",
+    "read_bytes",
+    "read_csv",
+    "read_excel",
+    "read_text",
+}
 
 
 def code_digest(*roots: object) -> str:
@@ -95,13 +107,14 @@ class Reach:
         for value in values:
             if type(value) is bytes:  # such as the content of a large array
                 self._write(hashlib.sha256(value).digest())
+            elif type(value) is str or isinstance(value, PurePath):
+                files = data_files.named_files([str(value)], [Path()]).values()
+                self._write(value.name if isinstance(value, PurePath) else value, *files)
             elif type(value) in _SCALARS:
                 self._write(value)
             elif type(value) is tuple:
                 self._write(len(value))
                 self._add(*value)
-            elif isinstance(value, PurePath):
-                self._write(value.name)
             else:
                 if id(value) not in self._numbers:
                     self._numbers[id(value)] = len(self._numbers), value
@@ -179,7 +192,7 @@ class Reach:
             self._functions.append((source, function))
         self._write(bytecode.behaviour(code))
         self._names.update(name for part in bytecode.nested(code) for name in part.co_names)
-        self._files_named(bytecode.texts(code), variables)
+        self._files_named(code, variables)
         for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
             self._add(default)
         for use in bytecode.uses(code):
@@ -199,13 +212,13 @@ class Reach:
         source, value, rest = self._enter(variables), variables[name], iter(attributes)
         if name.startswith("__") or (source and name in source.caches):
             return
-        if isinstance(value, ModuleType) and self._is_followed(value.__name__):
-            if (member := next(rest, None)) in vars(value):
-                self._variable(vars(value), str(member), rest)
-                return
-        elif isinstance(value, str | Path):
-            self._files_named([str(value)], variables)
-        self._add(value)
+        followed = isinstance(value, ModuleType) and self._is_followed(value.__name__)
+        if followed and (member := next(rest, "")) in vars(value):
+            self._variable(vars(value), member, rest)
+        elif _is_ours(variables) and isinstance(value, str):
+            self._write(value)  # a name such as result.json, which is no file of this run
+        else:
+            self._add(value)
 
     def _resolved(self, value: object, attributes: Iterable[str]) -> object:
         for name in attributes:
@@ -226,9 +239,6 @@ class Reach:
         variables = getattr(sys.modules.get(cls.__module__), "__dict__", {})
         self._enter(variables)
         self._add(cls.__bases__, *_members(cls))
-        self._files_named(
-            [str(v) for _, v in _members(cls) if isinstance(v, str | Path)], variables
-        )
 
     def _module(self, module: ModuleType) -> None:
         """A module that is used as a whole, as in `getattr(losses, name)`."""
@@ -266,10 +276,19 @@ class Reach:
                     self._write(data_files.package_files(folder))
         return self._sources[name]
 
-    def _files_named(self, texts: Iterable[str], variables: Mapping[str, Any]) -> None:
-        if (variables.get("__name__") or "").partition(".")[0] != "fbpbench":
-            home = Path(variables.get("__file__") or "").parent
-            self._write(list(data_files.named_files(texts, home).values()))
+    def _files_named(self, code: CodeType, variables: Mapping[str, Any]) -> None:
+        """The files that a function names, in itself or through its module's variables."""
+        if _is_ours(variables):
+            return
+        used = (
+            variables.get(use.name) for use in bytecode.uses(code) if isinstance(use, bytecode.Use)
+        )
+        values = [str(value) for value in used if isinstance(value, str | Path)]
+        folders = [Path(variables.get("__file__") or "").parent, Path(), *map(Path, values)]
+        texts = bytecode.texts(code)
+        names = {name for part in bytecode.nested(code) for name in part.co_names}
+        notes = _WRITING.isdisjoint([*texts, *names]) and not _READING.isdisjoint(names)
+        self._write(list(data_files.named_files([*texts, *values], folders, notes).values()))
 
     def _is_followed(self, module: str) -> bool:
         package = module.partition(".")[0]
@@ -287,6 +306,10 @@ def _members(cls: type) -> list[tuple[str, object]]:
         if (isinstance(value, FunctionType) or not name.startswith("__"))
         and not (name == "presets" and Plugin in cls.__mro__)
     ]
+
+
+def _is_ours(variables: Mapping[str, Any]) -> bool:
+    return str(variables.get("__name__")).partition(".")[0] == "fbpbench"
 
 
 def _is_code(value: object) -> bool:

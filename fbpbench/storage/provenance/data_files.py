@@ -1,6 +1,7 @@
 """Finds the files, other than Python's, that a plugin's code may read."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from os.path import isfile
 from pathlib import Path
 
 from fbpbench.storage.files import content_digest, walk
@@ -9,17 +10,25 @@ _DATA = (
     *(".cfg", ".ini", ".json", ".toml", ".yaml", ".yml", ".csv", ".tsv", ".parquet"),
     *(".joblib", ".npy", ".npz", ".onnx", ".pkl", ".pt", ".pth", ".safetensors"),
 )
+_NOTES = (".conf", ".dat", ".jsonl", ".txt", ".xlsx", ".xml")
 _NOT_DATA = (".ipynb", ".log", ".md", ".py", ".pyc", ".pyi", ".rst", ".typed")
-_LONGEST_NAME = 255
 _OUR_OUTPUT = {"results", "fbpbench-v1"}
 
 
-def named_files(texts: Iterable[str], home: Path) -> dict[str, str]:
-    """For each text that names a data file, in `home` or in the current folder, the file's hash."""
-    found = {}
-    for text in (text for text in texts if text.endswith(_DATA) and len(text) < _LONGEST_NAME):
-        files = (path for path in (home / text, Path(text)) if path.is_file())
-        found[text] = next(map(content_digest, files), "")
+def named_files(
+    texts: Sequence[str], folders: Sequence[Path], notes: bool = False
+) -> dict[Path, str]:
+    """The hash of each data file that the texts name in any of the folders.
+
+    Texts that follow each other are also tried as one path, as in `home / "conf" / "a.json"`.
+    With `notes`, files such as `.txt` count too. Code often writes those, as logs.
+    """
+    found: dict[Path, str] = {}
+    for end, text in enumerate(texts, 1):
+        if text.lower().endswith(_DATA + _NOTES if notes else _DATA):
+            names = (Path(*texts[start:end]) for start in range(max(0, end - 3), end))
+            paths = (folder / name for name in names for folder in folders)
+            found |= {path: content_digest(path) for path in filter(isfile, paths)}
     return found
 
 

@@ -10,6 +10,7 @@ from types import CodeType
 from typing import Any
 
 from fbpbench.api import UserError
+from fbpbench.storage.files import content_digest
 from fbpbench.storage.provenance import bytecode
 from fbpbench.storage.provenance.data_files import named_files
 
@@ -21,7 +22,8 @@ class EditedWhileRunning(UserError):
     def __init__(self, what: object) -> None:
         super().__init__(
             f"{what} has changed since Python loaded it, so the old code would run. Restart Python "
-            "(in a notebook, the kernel; on a cluster, the workers) and run again."
+            "(in a notebook, the kernel; on a cluster, the workers) and run again. For a module of "
+            "your own, it is enough to reload it and repeat any `from ... import`."
         )
 
 
@@ -32,7 +34,7 @@ class Source:
     spec: ModuleSpec
     path: Path
     text: bytes
-    settings: Mapping[str, str]
+    settings: Mapping[Path, str]
     """The hashes of the data files that the module may have read once and then kept."""
     caches: frozenset[str]
     """Variables that start empty and that the module's own code fills."""
@@ -43,9 +45,9 @@ class Source:
         text = self.path.read_bytes() if self.path.exists() else b""
         if text != self.text and _behaviour(text) != _behaviour(self.text):
             raise EditedWhileRunning(self.path)
-        for name, found in named_files(self.settings, self.path.parent).items():
-            if found != self.settings[name]:
-                raise EditedWhileRunning(self.path.parent / name)
+        for file, before in self.settings.items():
+            if file.exists() and content_digest(file) != before:
+                raise EditedWhileRunning(file)
 
     def require_has(self, code: CodeType) -> None:
         """Catches an edit that came after the import, but before the module was first seen."""
@@ -79,9 +81,9 @@ def source_of(variables: Mapping[str, Any]) -> Source | None:
         filled = (name for name in _filled(tree) if name in variables)
         caches = frozenset(name for name in filled if _is_empty(variables[name]))
         remembers = bool(caches) or any(map(_is_memoised, list(variables.values())))
-        settings = named_files(_texts(tree, in_functions=remembers), path.parent)
-        if spec.name.startswith("fbpbench."):
-            settings = {}  # the names that it knows, such as result.json, are the user's files
+        # A name in a package's code, such as labels.csv, is not a setting in the current folder.
+        folders = [path.parent] if spec.parent else [path.parent, Path.cwd()]
+        settings = named_files(list(_texts(tree, in_functions=remembers)), folders)
         effects = "\n".join(ast.unparse(node) for node in tree.body if _acts(node))
         _first_seen[spec.name] = Source(spec, path, text, settings, caches, effects)
     return _first_seen[spec.name]
