@@ -1,5 +1,6 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import dataclasses
 import importlib
 import re
 import shlex
@@ -8,10 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import sklearn.linear_model
+import torch
 from jupyter_client.manager import KernelManager
 
 import fbpbench
-from support import ROOT, cli
+from fbpbench import api
+from support import ROOT, cli, tiny
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -94,3 +98,14 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_references_augmenter_and_fitted_head_run():
+    names = {"api": api, "torch": torch, "sklearn": sklearn, "dataclasses": dataclasses}
+    names["dataclass"] = dataclasses.dataclass
+    for block in code_blocks("plugin-api.md", "python"):
+        if "class Mirror" in block or "class LassoHead" in block:
+            exec(block, names)
+    result = tiny(augmenter=names["Mirror"](), head=names["LassoHead"](), protocol="8:2")
+    assert result.splits[0]["n_synthetic"] > 40
+    assert result.metrics["pcc"]["mean"] > 0.5
