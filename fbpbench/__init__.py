@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fbpbench.analysis.compare import compare
     from fbpbench.analysis.cross_dataset import evaluate
+    from fbpbench.analysis.ensemble import ensemble
+    from fbpbench.analysis.outside import import_predictions, splits
     from fbpbench.analysis.predict import predict
     from fbpbench.analysis.report import report
+    from fbpbench.analysis.subgroups import subgroups
     from fbpbench.analysis.upgrade import upgrade
     from fbpbench.analysis.verify import verify
     from fbpbench.leaderboard.frame import table
@@ -19,16 +22,22 @@ if TYPE_CHECKING:
     from fbpbench.results.read import load
     from fbpbench.results.result import Result
     from fbpbench.runner.execute import run
+    from fbpbench.sweep.tuning import tune
 
 __all__ = [
     "Result",
     "compare",
+    "ensemble",
     "evaluate",
+    "import_predictions",
     "load",
     "predict",
     "report",
     "run",
+    "splits",
+    "subgroups",
     "table",
+    "tune",
     "upgrade",
     "verify",
     "write_leaderboards",
@@ -38,12 +47,17 @@ __all__ = [
 _HOMES = {
     "Result": "results.result",
     "compare": "analysis.compare",
+    "ensemble": "analysis.ensemble",
     "evaluate": "analysis.cross_dataset",
+    "import_predictions": "analysis.outside",
     "load": "results.read",
     "predict": "analysis.predict",
     "report": "analysis.report",
     "run": "runner.execute",
+    "splits": "analysis.outside",
+    "subgroups": "analysis.subgroups",
     "table": "leaderboard.frame",
+    "tune": "sweep.tuning",
     "upgrade": "analysis.upgrade",
     "verify": "analysis.verify",
     "write_leaderboards": "leaderboard.output",

@@ -236,9 +236,9 @@ def test_the_functions_give_what_the_commands_print():
     assert comparison.winner == "A"
     assert cli("compare", ridge.folder, constant.folder, "--metric=mae").stdout == f"{comparison}\n"
     assert cli("verify", ridge.folder).stdout == f"{fbpbench.verify(ridge)}\n"
-    evaluation = fbpbench.evaluate(ridge, "demo", set={"dataset.seed": 1})
+    evaluation = fbpbench.evaluate(ridge, "demo", set={"dataset.seed": 1}, out="across")
     assert evaluation.record() == cli_json(
-        "evaluate", ridge.folder, "--dataset=demo", "--set=dataset.seed=1"
+        "evaluate", ridge.folder, "--dataset=demo", "--set=dataset.seed=1", "--out=across"
     )
     assert evaluation.frame()["pcc"].mean() == pytest.approx(evaluation.metrics["pcc"]["mean"])
 

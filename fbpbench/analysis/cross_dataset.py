@@ -8,11 +8,13 @@ import torch
 from tabulate import tabulate
 from torch import Tensor
 
-from fbpbench.analysis.predict import predict_with_each
+from fbpbench.analysis.derived import Derived, save, source_of
+from fbpbench.analysis.ground_truth import whole_test
+from fbpbench.analysis.predict import predict_with_each, require_models
 from fbpbench.analysis.seen import seen_images
-from fbpbench.api import Data, Extra, Sample, Scale, UserError
+from fbpbench.api import Data, Dataset, Extra, Sample, Scale, UserError
 from fbpbench.config.objects import dataset_and_folder
-from fbpbench.config.plugins import choose_one
+from fbpbench.config.plugins import ConfiguredPlugin, choose_one
 from fbpbench.config.request import PathArgument, Settings
 from fbpbench.data import duplicates
 from fbpbench.data.load import load_dataset, require_usable
@@ -20,8 +22,9 @@ from fbpbench.results import summary
 from fbpbench.results.means import summarise
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.schema import METRICS, Metrics, Options, Summary
+from fbpbench.results.schema import METRICS, ConfigRecord, Metrics, Options, Summary
 from fbpbench.results.scoring import Scorer
+from fbpbench.results.significance import interval
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.training.model_files import load_model, model_file
 from fbpbench.training.outputs import answers
@@ -42,6 +45,8 @@ class Evaluation:
     """For each of the run's models: its `seed`, its `fold` and its `metrics`."""
     averaged_models: Metrics
     """The metrics of the mean of the models' predictions."""
+    saved: Result
+    """The result that holds that mean, with its intervals."""
 
     @property
     def metrics(self) -> Summary:
@@ -58,7 +63,8 @@ class Evaluation:
 
     def record(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if name != "result"}
-        return {"run": self.result.id, "metrics": self.metrics, **fields}
+        saved = {"saved": self.saved.id, "intervals": self.saved.record["intervals"]}
+        return {"run": self.result.id, "metrics": self.metrics, **fields, **saved}
 
     def __repr__(self) -> str:
         headings = METRICS["regression"] | METRICS["classification"]
@@ -66,6 +72,9 @@ class Evaluation:
             ["each model", *(summary.plus_minus(**value) for value in self.metrics.values())],
             ["models averaged", *map(summary.figure, self.averaged_models.values())],
         ]
+        if spans := self.saved.record["intervals"]:
+            ends = (map(summary.figure, spans.get(name, ())) for name in self.metrics)
+            rows.append(["its 95% interval", *map(" to ".join, ends)])
         headers = ["", *(headings[name] for name in self.metrics)]
         text = (
             f"{summary.label(self.result)}, trained on {self.result.table[0]} and tested on "
@@ -85,12 +94,15 @@ def evaluate(
     data_dir: PathArgument | None = None,
     set: Settings = (),
     device: str = "auto",
+    out: PathArgument = "results",
 ) -> Evaluation:
     """Test a run's fitted models on all of another dataset, given as `fbpbench.run` takes it.
 
-    Images that the run trained on, as its dataset or in any other way, are left out.
+    Images that the run trained on, as its dataset or in any other way, are left out. The mean of
+    the models' predictions is saved as a result under `out`.
     """
     result = load(run)
+    require_models(result)
     source, folder = dataset_and_folder(dataset, data_dir)
     chosen, classifies = (
         choose_one("dataset", source, "small", set),
@@ -127,9 +139,52 @@ def evaluate(
         {"seed": split["seed"], "fold": split["fold"], "metrics": score(output)}
         for split, output in zip(result.splits, outputs, strict=True)
     ]
-    averaged = score(torch.stack(outputs).mean(0))
-    return Evaluation(
-        result, dict(chosen.record), len(samples), sum(overlap), same_scale, splits, averaged
+    mean = torch.stack(outputs).mean(0)
+    derived = _derived(result, chosen, wanted, same_scale, mean)
+    truth = whole_test(other, derived.config["task"], {sample.id for sample in samples})
+    own = {} if chosen.found.versions else {"dataset": dataset}
+    saved = load(save(derived, truth, out), **own)
+    counts = len(samples), sum(overlap)
+    return Evaluation(result, dict(chosen.record), *counts, same_scale, splits, score(mean), saved)
+
+
+def _derived(
+    result: Result,
+    dataset: ConfiguredPlugin[Dataset],
+    labels_read: Sequence[Extra],
+    same_scale: bool,
+    output: Tensor,
+) -> Derived:
+    """Across two scales the result is a regression, in which a class counts as its number."""
+    task = result.config["task"] if same_scale else "regression"
+    if task == "regression" and output.dim() > 1:
+        output = output.argmax(1).float()
+    config: ConfigRecord = {
+        **result.config,
+        "dataset": dict(dataset.record),
+        "task": task,
+        "protocol": "cross-dataset",
+        "seeds": 1,
+        "origin": "cross-dataset",
+        "made_from": [result.id],
+        "correlations_only": not same_scale,
+    }
+    config.pop("split_file", None)
+    span, source = interval(result, result.primary), source_of(result)
+    source["images"], source["metrics"] = result.record["data"]["images"], result.metrics
+    source["interval"] = [round(end, 7) for end in span] if span else None
+    departures = [key for key in result.record["departures"] if not key.startswith("dataset.")]
+    first = result.splits[0]
+    return Derived(
+        config,
+        result.record["name"],
+        {(0, 1): answers(output, task, result.record["data"]["class_names"])},
+        labels_read,
+        result.record["backbone"],
+        [*(f"dataset.{option}" for option in dataset.departures), *departures],
+        [source],
+        {(0, 1): {"n_train": first["n_train"], "n_synthetic": first["n_synthetic"]}},
+        seconds=result.record.get("seconds"),
     )
 
 

@@ -1,22 +1,22 @@
 """Puts a run's predictions beside the labels in the user's own copy of the dataset."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from fbpbench import progress
 from fbpbench.analysis.restore import restored_plugin
-from fbpbench.api import UserError
+from fbpbench.api import Task, UserError
 from fbpbench.config.objects import dataset_and_folder
 from fbpbench.config.request import path_of
 from fbpbench.data.load import DatasetNotFound, LoadedDataset, load_dataset, require_usable
 from fbpbench.data.record import data_record
-from fbpbench.data.splits import Split, Splits, from_folds, make_splits, require_target
+from fbpbench.data.splits import Split, Splits, from_folds, make_splits, require_target, thinned
 from fbpbench.errors import indented_list
 from fbpbench.results.result import Result
-from fbpbench.results.schema import PREDICTIONS, Answer
+from fbpbench.results.schema import PREDICTIONS, Answer, ConfigRecord
 from fbpbench.storage.cache import Cache
 
 Labelled = Any
@@ -48,6 +48,24 @@ class GroundTruth:
     def split(self, fold: int) -> Split:
         return self.splits.splits[fold - 1]
 
+    def trained_split(self, fold: int, config: ConfigRecord) -> Split:
+        """The split, with only the share of its training part that a run was given."""
+        if config.get("origin") == "cross-dataset":
+            return self.split(fold)
+        fraction = config.get("train_fraction", 1)
+        return thinned(self.split(fold), self.dataset, config["task"], fraction)
+
+
+def whole_test(dataset: LoadedDataset, task: Task, tested: Container[str]) -> GroundTruth:
+    """One split that tests these ids and trains on nothing. In a regression, the numbers of the
+    classes stand in for scores that the dataset lacks."""
+    samples = dataset.data.samples
+    if task == "regression":
+        samples = [replace(s, score=s.label) if s.score is None else s for s in samples]
+    test = [sample for sample in samples if sample.id in tested]
+    splits = Splits([Split(1, [], test, 0)], "whole", {sample.id: 1 for sample in test})
+    return GroundTruth(replace(dataset, data=replace(dataset.data, samples=samples)), splits)
+
 
 def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = None) -> GroundTruth:
     """Refuses a copy of the dataset whose images, labels or splits are not those of the run."""
@@ -61,8 +79,15 @@ def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = N
     wanted = frozenset(data["labels_read"])
     dataset = load_dataset(source.name, source.plugin, folder, wanted, Cache.default())
     require_usable(dataset.data, source.plugin.skip_bad)
-    require_target(dataset, source.name, source.plugin, config["task"])
-    splits = _splits(result, dataset, split_file)
+    if result.origin == "cross-dataset":
+        names = result.predictions_by_split()[0, 1]
+        tested = {name for name in dataset.digests if dataset.public(name) in names}
+        whole = whole_test(dataset, config["task"], tested)
+        dataset, splits = whole.dataset, whole.splits
+        require_target(dataset, source.name, source.plugin, config["task"])
+    else:
+        require_target(dataset, source.name, source.plugin, config["task"])
+        splits = _splits(result, dataset, split_file)
 
     found = splits.fingerprint(config["task"], dataset.data.scale)
     if found != result.record["fingerprint"] or len(splits.splits) != result.n_folds:

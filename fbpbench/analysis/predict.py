@@ -19,7 +19,7 @@ from fbpbench.errors import indented_list
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.storage.cache import Cache, using_cache
-from fbpbench.storage.files import content_digest
+from fbpbench.storage.files import content_digest, digest
 from fbpbench.storage.provenance.stamp import changes
 from fbpbench.training.context import RunContext
 from fbpbench.training.hardware import Hardware
@@ -46,6 +46,7 @@ def predict(
     import pandas as pd
 
     result = load(run)
+    require_models(result)
     paths = [images] if isinstance(images, str | PathLike) else images
     if isinstance(paths, pd.DataFrame):
         raise UserError(
@@ -56,6 +57,18 @@ def predict(
     mean = torch.stack(outputs).mean(0)
     predicted = answers(mean, result.config["task"], result.record["data"]["class_names"])
     return pd.DataFrame({"image": map(str, digests), "prediction": predicted})
+
+
+def require_models(result: Result) -> None:
+    if result.origin == "imported":
+        raise UserError(
+            f"{result.folder} holds imported predictions, and no model to predict with."
+        )
+    if result.origin in ("ensemble", "cross-dataset"):
+        raise UserError(
+            f"{result.folder} has no models of its own. Use the runs that it was made from:"
+            f"{indented_list(source['id'] for source in result.sources)}"
+        )
 
 
 def predict_with_each(
@@ -76,12 +89,14 @@ def predict_with_each(
         Hardware.choose(device, splits[0]["hardware"]["precision"]), Cache.default()
     )
     context.remember(digests)
-    method, outputs = None, []
+    methods: dict[str, Method] = {}  # a tuned result has one for each cell that it took
+    outputs = []
     with progress.bar("Models", len(splits)) as advance:
         for split in splits:
             model = load_model(model_file(result.folder, split["fold"], split["seed"]))
-            if method is None:
-                method = restored_method(result, model.paths, context)
+            maker = result.maker_of(split)
+            if (method := methods.get(key := digest(maker.config))) is None:
+                method = methods[key] = restored_method(maker, model.paths, context)
                 if model.example is None and not model.frozen:
                     _require_same_start(result, method)
             method.require_unchanged(model)

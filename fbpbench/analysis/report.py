@@ -10,6 +10,7 @@ import numpy as np
 
 from fbpbench.analysis import charts
 from fbpbench.analysis.ground_truth import GroundTruth, Labelled, optional_ground_truth
+from fbpbench.analysis.subgroups import by_subgroup
 from fbpbench.results import subgroups, summary
 from fbpbench.results.means import unit
 from fbpbench.results.read import Run, load
@@ -25,6 +26,7 @@ def report(run: Run, data_dir: Labelled = None) -> Path:
     """Write report.html in the run's folder, and return its path."""
     result = load(run)
     labels = optional_ground_truth(result, data_dir)
+    on_one_scale = not result.config.get("correlations_only")
     page = render(
         "report.html",
         result=result,
@@ -32,6 +34,7 @@ def report(run: Run, data_dir: Labelled = None) -> Path:
         unit=unit(result.splits),
         charts=list(_charts(result, labels)),
         needs_labels=labels is None and result.config["task"] == "regression",
+        crossed=by_subgroup(result, labels) if labels and on_one_scale else None,
         subgroups=subgroups.pooled(result),
         subgroup_metric=result.headings[subgroups.metric_of(result)],
     )
@@ -72,7 +75,7 @@ def _charts(result: Result, labels: GroundTruth | None) -> Iterator[tuple[str, s
 
     counts = [split["class_counts"] for split in splits]
     real, added = (_means(each[key] for each in counts) for key in ("real", "synthetic"))
-    if real:
+    if any(real.values()):
         draw = partial(charts.class_counts, real, added)
         yield "Class counts in the training part, mean over the splits.", charts.chart(draw)
 

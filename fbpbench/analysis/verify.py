@@ -1,10 +1,11 @@
 """Derives a run's result again from its predictions and the dataset, and checks that they agree."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fbpbench import progress
+from fbpbench.analysis.derived import bootstrap_intervals
 from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
 from fbpbench.analysis.restore import restored_backbones, restored_plugin
 from fbpbench.api import UserError
@@ -19,7 +20,7 @@ from fbpbench.results.ids import run_id
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.results.schema import Answer, Metrics, SplitRecord
-from fbpbench.results.scoring import MIN_IMAGES, Scorer, needs_pooling, subgroup_rows
+from fbpbench.results.scoring import Scorer, needs_pooling, subgroup_rows
 from fbpbench.storage.cache import using_cache
 from fbpbench.training.labels import split_seed, training_set
 
@@ -29,6 +30,12 @@ _BEYOND_REACH = (
     "the validation scores, the chosen hyperparameters, the curves and the added images",
     "what the backbone was trained on, its size, the stamp, the versions and the times",
 )
+_BY_ORIGIN = {
+    "imported": "that the imported predictions come from training that kept the test images out",
+    "ensemble": "that the predictions are those of the runs that it names, joined",
+    "tuned": "that the predictions are those of the cells that it names",
+    "cross-dataset": "that the images left out were trained on, and the run's own scores",
+}
 
 
 @dataclass(frozen=True)
@@ -58,20 +65,30 @@ def verify(
     truth = ground_truth(result, data_dir, path_of(split_file))
     answers, unchecked = truth.answers(result), list(_BEYOND_REACH)
     faults = list(_differences("", _claimed(result), _derived(result, truth, answers)))
+    if result.origin:
+        kinds = dict.fromkeys(["imported", result.origin] if result.imported else [result.origin])
+        unchecked = [*(_BY_ORIGIN[kind] for kind in kinds), *unchecked]
     for record in result.splits:
-        found = _derived_split(result, truth, record, answers[record["seed"], record["fold"]])
-        claimed = {"n_held_out": 0, **record}
+        found = _derived_split(
+            result.maker_of(record), truth, record, answers[record["seed"], record["fold"]]
+        )
+        claimed = {"n_held_out": 0, "n_unused": 0, **record}
         faults += _differences(f"seed {record['seed']}, fold {record['fold']}:", claimed, found)
     if claimed_raters := result.record["data"].get("raters"):
         if raters := raters_record(truth.dataset, truth.splits):
             faults += _differences("data raters", claimed_raters, raters)
         else:
             unchecked.append("the raters' agreement, since this copy lacks the single ratings")
-    try:
-        listed, derived = sorted(result.record["departures"]), sorted(_departures(result))
-        faults += _differences("the list of departures", listed, derived)
-    except UserError:
-        unchecked.append("the departures from the preset, since a plugin is not installed here")
+    if result.origin == "tuned":
+        faults += _wrong_choices(result)
+    if result.origin:
+        unchecked.append("the departures from the preset")
+    else:
+        try:
+            listed, derived = sorted(result.record["departures"]), sorted(_departures(result))
+            faults += _differences("the list of departures", listed, derived)
+        except UserError:
+            unchecked.append("the departures from the preset, since a plugin is not installed here")
     if faults:
         raise UserError(
             f"{result.folder} does not agree with its predictions and this copy of the dataset:"
@@ -103,9 +120,11 @@ def _derived(
         data["n_samples"] = len(truth.dataset.data.samples)
     else:
         found["pooled"] = needs_pooling(tests)
-    scorer = Scorer(result.config["task"], truth.dataset.data.scale)
+    scorer = Scorer.of(result.config, truth.dataset.data.scale)
     if result.record.get("pooled"):
         found["metrics"] = scorer.pooled(answers, tests)
+    if "intervals" in result.record:
+        found["intervals"] = bootstrap_intervals(truth, scorer, answers[0, 1])
     if "blocks" in result.record:
         dealt = deal_blocks(truth.dataset, truth.splits, scorer.task)
         found["blocks"] = scorer.blocks(answers, tests[0], dealt)
@@ -115,12 +134,13 @@ def _derived(
 def _derived_split(
     result: Result, truth: GroundTruth, record: SplitRecord, answers: Sequence[Answer]
 ) -> dict[str, Any]:
-    config, split, scale = result.config, truth.split(record["fold"]), truth.dataset.data.scale
-    # Version 0.1.0 stored every subgroup, and correlations of however few images.
-    scorer = Scorer(
-        config["task"], scale, min_correlated=2 if result.from_first_release else MIN_IMAGES
-    )
+    config, scale = result.config, truth.dataset.data.scale
+    split, scorer = truth.trained_split(record["fold"], config), Scorer.of(config, scale)
+    if result.from_first_release:  # it stored every subgroup, and correlations of any few images
+        scorer = replace(scorer, min_correlated=2)
     scores = scorer.split(answers, split.test, pooled=bool(result.record.get("pooled")))
+    if result.origin == "cross-dataset":
+        return {**scores, "n_test": len(split.test)}
     part = training_part(split, scale, config["task"])
     learnt = part.samples
     if result.from_first_release:
@@ -139,6 +159,7 @@ def _derived_split(
         **scores,
         "n_train": len(learnt),
         "n_held_out": len(part.samples) - len(learnt),
+        "n_unused": split.n_unused,
         "n_test": len(split.test),
         "n_dropped": split.n_dropped,
         "class_counts": {"real": {name: sum(s.label == n for s in learnt) for n, name in names}},
@@ -151,6 +172,15 @@ def _allow_for_ties(found: Metrics, claimed: Metrics, count: int) -> None:
     ours, theirs = found.get("srcc"), claimed.get("srcc")
     if ours is not None and theirs is not None and abs(ours - theirs) < min(30 / count**2, 0.005):
         found["srcc"] = theirs
+
+
+def _wrong_choices(result: Result) -> Iterator[str]:
+    cells = [dict(enumerate(source.get("validation", ()), 1)) for source in result.sources]
+    for source, own in zip(result.sources, cells, strict=True):
+        for fold in source.get("folds", ()):
+            scores = [score for cell in cells if (score := cell.get(fold)) is not None]
+            if own.get(fold) != max(scores, default=None):
+                yield f"fold {fold} did not take the cell that validated best"
 
 
 def _departures(result: Result) -> list[str]:
@@ -169,14 +199,15 @@ def _departures(result: Result) -> list[str]:
 
 
 def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:
+    of_numbers = " blocks" in place or " intervals" in place
     if isinstance(found, Mapping) and isinstance(claimed, Mapping):
         for key, value in found.items():
             yield from _differences(f"{place} {key}", claimed.get(key), value)
-        if " subgroups" in place or " blocks" in place:
+        if of_numbers or " subgroups" in place:
             yield from (
                 f"{place} {key} is given, but is not there" for key in claimed.keys() - found
             )
-    elif " blocks" in place and isinstance(found, list) and len(found) == len(claimed or ()):
+    elif of_numbers and isinstance(found, list) and len(found) == len(claimed or ()):
         for number, pair in enumerate(zip(claimed, found, strict=True), 1):
             yield from _differences(f"{place} {number}", *pair)
     elif isinstance(found, float) and isinstance(claimed, int | float):

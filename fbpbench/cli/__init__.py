@@ -9,7 +9,8 @@ import click
 from fbpbench.api import UserError, Workshop
 from fbpbench.cli.cache import cache
 from fbpbench.cli.data import data
-from fbpbench.cli.finished import compare, evaluate, predict, report, upgrade, verify
+from fbpbench.cli.derived import ensemble, import_predictions, tune
+from fbpbench.cli.finished import compare, evaluate, predict, report, subgroups, upgrade, verify
 from fbpbench.cli.leaderboard import leaderboard, table
 from fbpbench.cli.plugins import plugins
 from fbpbench.cli.run import run
@@ -67,10 +68,14 @@ def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) ->
     commands=[
         run,
         sweep,
+        tune,
+        import_predictions,
+        ensemble,
         leaderboard,
         table,
         compare,
         report,
+        subgroups,
         verify,
         upgrade,
         predict,

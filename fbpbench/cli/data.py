@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import click
 
+import fbpbench
 from fbpbench.cli import shared
+from fbpbench.storage.csvtext import csv_text
 
 
 @click.group()
 def data() -> None:
-    """Audit a dataset."""
+    """Audit a dataset, or write out its split."""
 
 
 @data.command()
@@ -35,3 +39,18 @@ def check(
         raise click.ClickException(
             f"{bad} rows cannot be used. Mend them, or set dataset.skip_bad=true."
         )
+
+
+@data.command()
+@shared.dataset_option
+@shared.data_dir_option
+@shared.task_option
+@shared.protocol_option
+@shared.split_file_option
+@shared.set_option
+@click.option("--labels", is_flag=True, help="Add each image's score or class.")
+@click.option("--out", type=shared.PATH, metavar="CSV", help="[default: standard output]")
+def splits(out: Path | None, **options: Any) -> None:
+    """Write a protocol's split as CSV, for your own code to train on."""
+    table = fbpbench.splits(**options)
+    shared.emit(csv_text([table.columns, *table.itertuples(index=False)]), out)

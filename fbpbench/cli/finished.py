@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -33,6 +34,19 @@ def compare(
 def report(run: Path, data_dir: str | None) -> None:
     """Write report.html, with charts and subgroups, in a run's folder."""
     click.echo(fbpbench.report(run, data_dir))
+
+
+@click.command()
+@shared.run_argument
+@click.option("--by", metavar="ATTRIBUTE", multiple=True, help="Cross only these; repeatable.")
+@shared.data_dir_option
+@shared.split_file_option
+@click.option("--format", "form", type=click.Choice(["text", "markdown", "csv"]), default="text")
+@shared.json_option
+def subgroups(form: str, as_json: bool, **options: Any) -> None:
+    """Give the error in each subgroup, alone and crossed, and test the largest gap."""
+    found = fbpbench.subgroups(**options)
+    click.echo(json.dumps(found.record(), indent=1) if as_json else found.text(form).rstrip())
 
 
 @click.command()
@@ -100,10 +114,10 @@ def _holds_predictions(path: Path) -> bool:
 @shared.data_dir_option
 @shared.set_option
 @shared.device_option
+@shared.out_option
 @shared.json_option
-def evaluate(
-    run: Path, dataset: str, data_dir: str | None, set: Sequence[str], device: str, as_json: bool
-) -> None:
-    """Test a run's fitted models on another dataset."""
-    evaluation = fbpbench.evaluate(run, dataset, data_dir, set, device)
+def evaluate(as_json: bool, **options: Any) -> None:
+    """Test a run's fitted models on another dataset, and save the result."""
+    evaluation = fbpbench.evaluate(**options)
     click.echo(json.dumps(evaluation.record(), indent=1) if as_json else str(evaluation))
+    shared.show_place(evaluation.saved)

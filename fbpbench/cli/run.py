@@ -21,16 +21,19 @@ For your own images and a labels.csv, add:  --dataset folder --data-dir PATH"""
 @click.option("--backbone", metavar="NAME", default="dit", help="A+B joins two.")
 @click.option("--augmenter", metavar="NAME", default="none")
 @click.option("--head", metavar="NAME", default="mlp")
-@click.option("--task", metavar="regression|classification", default="regression")
-@click.option("--protocol", metavar="5fold|8:2|official", help="[default: 5fold]")
+@shared.task_option
+@shared.protocol_option
 @shared.split_file_option
 @click.option("--tune", metavar="frozen|full", default="frozen", help="full trains the backbone.")
 @click.option("--seeds", type=int, metavar="N", help="[default: 1 with folds, 5 on one split]")
+@click.option(
+    "--train-fraction", type=float, metavar="F", default=1.0, help="Train on this share of images."
+)
 @click.option("--preset", metavar="demo|small|paper", help="[default: small; demo on demo data]")
 @shared.set_option
-@click.option("--name", metavar="LABEL", help="What tables call this run.")
+@shared.name_option
 @shared.device_option
-@click.option("--out", metavar="DIR", default="results", help="Where the run's folder goes.")
+@shared.out_option
 @click.option("--dry-run", is_flag=True, help="List the stages and what is cached, and stop.")
 @shared.json_option
 def run(dry_run: bool, as_json: bool, **options: Any) -> None:
@@ -42,8 +45,7 @@ def run(dry_run: bool, as_json: bool, **options: Any) -> None:
         click.echo(_planned(options, as_json))
         return
     result = fbpbench.run(**options)
-    click.echo(json.dumps(result.record, indent=1) if as_json else str(result))
-    click.echo(f"\nSaved in {result.folder}. `fbpbench leaderboard` compares runs.", err=True)
+    shared.show(result, as_json)
     if result.config["dataset"]["name"] == "demo":
         click.echo(f"\n{_REAL_DATA}", err=True)
 

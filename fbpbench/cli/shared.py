@@ -1,8 +1,16 @@
 """Options and arguments that several commands have."""
 
+import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+from fbpbench.api import UserError
+from fbpbench.storage.files import write_bytes
+
+if TYPE_CHECKING:
+    from fbpbench.results.result import Result
 
 PATH = click.Path(path_type=Path)
 
@@ -20,3 +28,33 @@ set_option = click.option(
 split_file_option = click.option(
     "--split-file", metavar="CSV", help="Your own split: image and split, or image and fold."
 )
+task_option = click.option("--task", metavar="regression|classification", default="regression")
+protocol_option = click.option("--protocol", metavar="5fold|8:2|official", help="[default: 5fold]")
+name_option = click.option("--name", metavar="LABEL", help="What tables call this run.")
+out_option = click.option(
+    "--out",
+    metavar="DIR",
+    default="results",
+    show_default=True,
+    help="Where the run's folder goes.",
+)
+
+
+def show(result: "Result", as_json: bool) -> None:
+    click.echo(json.dumps(result.record, indent=1) if as_json else str(result))
+    show_place(result)
+
+
+def show_place(result: "Result") -> None:
+    click.echo(f"\nSaved in {result.folder}. `fbpbench leaderboard` compares runs.", err=True)
+
+
+def emit(text: str, out: Path | None) -> None:
+    """To standard output, or to a file that is new or has this text already."""
+    content = text.encode(errors="backslashreplace")
+    if out is None:
+        click.echo(content, nl=False)
+    elif out.exists() and out.read_bytes() not in (b"", content):
+        raise UserError(f"{out} exists, with other content. Delete it, or give another --out.")
+    else:
+        write_bytes(out, content)

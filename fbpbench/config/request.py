@@ -35,6 +35,7 @@ class Request:
     split_file: PathArgument | None = None
     tune: api.Tune = "frozen"
     seeds: int | None = None
+    train_fraction: float = 1.0
     preset: api.Preset | None = None
     set: Settings = ()
     name: str | None = None
@@ -47,7 +48,7 @@ class Request:
             if key not in cls.__dataclass_fields__:
                 raise unknown("option", key, cls.__dataclass_fields__)
             optional = value is None and getattr(cls, key) is None
-            is_text = key not in ("seeds", "set", *PLUGIN_KINDS)
+            is_text = key not in ("seeds", "train_fraction", "set", *PLUGIN_KINDS)
             if is_text and not (optional or isinstance(value, str | PathLike)):
                 raise UserError(f"{key} must be text, not {value!r}.")
         return cls(**given)
@@ -67,9 +68,16 @@ class Request:
             raise UserError(
                 f"--seeds is how many seeds to run, from 1 to {MAX_SEEDS:,}, not {self.seeds!r}."
             )
-        # Spaces of any width are text. Line breaks are not, nor are bytes that were not UTF-8.
-        if any(category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in str(self.name)):
-            raise UserError(f"--name must be one line of UTF-8 text, not {self.name!r}.")
+        share = self.train_fraction
+        if isinstance(share, bool) or not (isinstance(share, int | float) and 0 < share <= 1):
+            raise UserError(f"--train-fraction is a number above 0 and at most 1, not {share!r}.")
+        check_name(self.name)
+
+    @property
+    def wanted(self) -> frozenset[api.Extra]:
+        """The labels that the task and the split need beside the scores."""
+        by_class = self.task == "classification" or self.chosen_protocol == "8:2"
+        return frozenset(["classes"] if by_class else [])
 
     @property
     def chosen_protocol(self) -> str:
@@ -78,6 +86,12 @@ class Request:
     def chosen_preset(self, dataset: str) -> api.Preset:
         """`dataset` is the dataset's name."""
         return self.preset or ("demo" if dataset == "demo" else "small")
+
+
+def check_name(name: str | None) -> None:
+    # Spaces of any width are text. Line breaks are not, nor are bytes that were not UTF-8.
+    if any(category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in str(name)):
+        raise UserError(f"--name must be one line of UTF-8 text, not {name!r}.")
 
 
 def by_kind(settings: Settings, backbones: Sequence[str] = ()) -> dict[str, dict[str, Any]]:

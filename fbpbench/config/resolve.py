@@ -55,9 +55,7 @@ class Config:
     def wanted(self) -> frozenset[api.Extra]:
         """The labels that the dataset should read beside those of the task."""
         wanted = {extra for configured in self.plugins for extra in configured.plugin.wants()}
-        if self.request.task == "classification" or self.request.chosen_protocol == "8:2":
-            wanted.add("classes")
-        return frozenset(wanted)
+        return self.request.wanted | wanted
 
     @property
     def departures(self) -> list[str]:

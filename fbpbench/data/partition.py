@@ -30,6 +30,24 @@ def deal(
     return dealt
 
 
+def share(
+    strata: Mapping[str, int], groups: Mapping[str, str], fraction: float, salt: object
+) -> set[str]:
+    """The ids of whole groups, taken in a fixed order in which each stratum is spread evenly."""
+    members, by_stratum = defaultdict(list), defaultdict(list)
+    for name in strata:
+        members[groups[name]].append(name)
+    for group in sorted(members, key=lambda group: digest(salt, group)):
+        by_stratum[strata[members[group][0]]].append(group)
+    places = {g: (n + 0.5) / len(own) for own in by_stratum.values() for n, g in enumerate(own)}
+    taken: set[str] = set()
+    for group in sorted(places, key=places.__getitem__):
+        if len(taken) >= round(fraction * len(strata)):
+            break
+        taken.update(members[group])
+    return taken
+
+
 def strata(samples: Sequence[Sample], by_class: bool) -> dict[str, int]:
     """Each sample's class, or else the decile of its score."""
     if by_class:

@@ -10,14 +10,16 @@ from fbpbench.data.load import LoadedDataset
 from fbpbench.data.lookup import NameIndex
 from fbpbench.data.tables import read_table
 from fbpbench.errors import indented_list
+from fbpbench.storage.csvtext import unguarded
 from fbpbench.storage.files import digest
 
 MIN_TRAIN, MIN_TEST = 8, 2
 _TRAIN_ONLY = 0  # the fold of a sample that is never tested
 
+IMAGE_HEADERS = ("image", "image name", "image path", "file", "file name", "path", "name")
 _SPLIT_FILE = TableFormat(
     {
-        "image": ("image", "image name", "image path", "file", "file name", "path", "name"),
+        "image": IMAGE_HEADERS,
         "split": ("split", "set", "subset"),
         "fold": ("fold",),
     }
@@ -34,6 +36,8 @@ class Split:
     test: Sequence[Sample]
     n_dropped: int
     """Left out of training as a copy of a test image, or as the same person."""
+    n_unused: int = 0
+    """Left out of training by --train-fraction."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Splits:
     splits: Sequence[Split]
     source: str
     """`official` (published with the dataset), `listed` (any other lists that came with the
-    data), `generated`, or `file` (from --split-file)."""
+    data), `generated`, `file` (from --split-file), or `whole` (a test on another dataset)."""
     folds: Mapping[str, int]
 
     def crosses(self, ids: Sequence[str]) -> bool:
@@ -97,6 +101,21 @@ def from_folds(
     """`folds` has the fold that tests each sample, or 0 for one that is only trained on."""
     count = max(least, *folds.values())
     return Splits([_split(loaded, folds, fold) for fold in range(1, count + 1)], source, folds)
+
+
+def thinned(split: Split, loaded: LoadedDataset, task: Task, fraction: float) -> Split:
+    """The split with a share of its training part. A larger share contains every smaller one."""
+    if fraction == 1:
+        return split
+    strata = partition.strata(split.train, task == "classification")
+    kept = partition.share(strata, loaded.groups, fraction, ("fraction", split.fold))
+    train = [sample for sample in split.train if sample.id in kept]
+    if len(train) < MIN_TRAIN or len({loaded.groups[name] for name in kept}) < 3:
+        raise UserError(
+            f"--train-fraction {fraction:g} leaves split {split.fold} with {len(train)} training "
+            f"samples. It needs at least {MIN_TRAIN}, with three distinct faces."
+        )
+    return replace(split, train=train, n_unused=len(split.train) - len(train))
 
 
 def require_target(loaded: LoadedDataset, name: str, dataset: Dataset, task: Task) -> None:
@@ -174,7 +193,7 @@ def _from_file(path: Path, loaded: LoadedDataset) -> dict[str, int]:
     faults = []
     for row in rows:
         try:
-            name, place = index.find(row.cells["image"]), _place(row)
+            name, place = index.find(unguarded(row.cells["image"])), _place(row)
             if places.setdefault(name, place) != place:
                 raise ValueError("an earlier row puts it elsewhere")
         except (LookupError, ValueError) as error:

@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 
 from fbpbench.api import UserError
 from fbpbench.leaderboard.names import distinct_names, short_name
+from fbpbench.results import summary
 from fbpbench.results.ids import slug
 from fbpbench.results.means import unit
 from fbpbench.results.read import Run
@@ -193,4 +194,5 @@ def _method(result: Result) -> str:
     machines = (split.get("hardware", {}) for split in result.splits)
     hardware = sorted({f"{used.get('device')} {used.get('precision')}" for used in machines})
     images = result.record["data"]["images"]
-    return digest(settings, config["tune"], config["preset"], code, hardware, images)
+    data = images, result.train_fraction, result.origin, summary.marks(result)
+    return digest(settings, config["tune"], config["preset"], code, hardware, data)

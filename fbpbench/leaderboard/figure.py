@@ -9,6 +9,7 @@ from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.published import claims
 from fbpbench.results.significance import interval
+from fbpbench.results.summary import marks
 from fbpbench.templates import render
 
 _LEFT, _WIDTH, _TOP, _LINE = 400, 380, 44, 20
@@ -53,7 +54,7 @@ def means_figure(board: Board, mark: str) -> str | None:
     metric = board.best.primary
     measured = [
         _Line(
-            f"#{row.rank} {_shortened(row.name)}{row.marks}",
+            f"#{row.rank} {_shortened(row.name, marks(row.result))}{row.marks}",
             mean,
             interval(row.result, metric) or (),
             pages.preset(row.result),
@@ -89,12 +90,14 @@ def means_figure(board: Board, mark: str) -> str | None:
 
 
 def _covered(board: Board) -> str:
+    if board.best.origin == "cross-dataset":
+        return "test images"
     if all(row.result.record.get("blocks") for row in board.rows):
         return "test images and seeds"
     return "folds, corrected" if board.over_folds else "seeds"
 
 
-def _shortened(name: str) -> str:
-    """The middle is left out, since the end is what tells namesakes apart."""
-    name, half = "".join(filter(str.isprintable, name)), _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+def _shortened(name: str, kept: str) -> str:
+    """The middle is left out, since the end is what tells namesakes apart. `kept` stays."""
+    name, half = "".join(filter(str.isprintable, name.replace(kept, ""))), _LONGEST_NAME // 2
+    return (name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}") + kept

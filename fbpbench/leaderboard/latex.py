@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-from fbpbench.leaderboard import markdown, pages
+from fbpbench.leaderboard import curves, markdown, pages, transfer
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.published import published
 
@@ -32,10 +32,13 @@ _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 def files(boards: Sequence[Board]) -> dict[str, str]:
     found = {}
     for board in boards:
-        first, *others = [*pages.tables(board), *published(*board.best.table[:2])]
-        blocks = [f"% {MARK}\n{NEEDS}", _table(first, board, pages.preamble(board))]
-        blocks += [_table(table, board) for table in others]
+        first, *others = [*pages.tables(board), *curves.tables(board), *published(board)]
+        blocks = [f"% {MARK}\n{NEEDS}", _table(first, pages.title(board), pages.preamble(board))]
+        blocks += [_table(table, pages.title(board)) for table in others]
         found[f"{board.stem}.tex"] = "\n\n".join(blocks) + "\n"
+    if tables := transfer.tables(boards):
+        blocks = [f"% {MARK}\n{NEEDS}", *(_table(table, transfer.TITLE) for table in tables)]
+        found[f"{transfer.STEM}.tex"] = "\n\n".join(blocks) + "\n"
     return found
 
 
@@ -80,8 +83,8 @@ def floating(
     )
 
 
-def _table(table: pages.Table, board: Board, *lead: str) -> str:
+def _table(table: pages.Table, title: str, *lead: str) -> str:
     headers, *rows = (list(map(escaped, row)) for row in (table.headers, *table.rows))
     notes = [" ".join([*lead, table.note]), *filter(None, [". ".join(table.settings)])]
-    caption = escaped(f"{pages.title(board)}. {table.title}.")
+    caption = escaped(f"{title}. {table.title}.")
     return floating(caption, [[headers], rows], map(escaped, notes))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-from fbpbench.leaderboard import pages
+from fbpbench.leaderboard import curves, pages, transfer
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.figure import means_figure
 from fbpbench.leaderboard.published import published
@@ -20,14 +20,21 @@ def files(boards: Sequence[Board]) -> dict[str, str]:
     found = {"README.md": _index(boards)}
     for board in boards:
         blocks = [f"# {escaped(pages.title(board))}", escaped(pages.preamble(board))]
-        first, *others = [*pages.tables(board), *published(*board.best.table[:2])]
+        first, *others = [*pages.tables(board), *published(board)]
         blocks += _section(first)
         if figure := means_figure(board, MARK):
             found[f"{board.stem}.svg"] = figure
             blocks.append(f"![Means and 95% intervals]({board.stem}.svg)")
         if first.settings:
             blocks += ["## Settings", "\n".join(f"- {escaped(line)}" for line in first.settings)]
+        blocks += [block for table in curves.tables(board) for block in _section(table)]
+        if figure := curves.figure(board, MARK):
+            found[f"{board.stem}.curves.svg"] = figure
+            blocks.append(f"![Learning curves]({board.stem}.curves.svg)")
         found[f"{board.stem}.md"] = _page([*blocks, *(b for t in others for b in _section(t))])
+    if sections := [block for table in transfer.tables(boards) for block in _section(table)]:
+        found[f"{transfer.STEM}.md"] = _page([f"# {transfer.TITLE}", *sections])
+        found["README.md"] += f"\nSee also: [{transfer.TITLE}]({transfer.STEM}.md).\n"
     return found
 
 
@@ -62,7 +69,7 @@ def _index(boards: Sequence[Board]) -> str:
 
 def _section(table: pages.Table) -> list[str]:
     rows = [list(map(escaped, row)) for row in table.rows]
-    return [f"## {table.title}", grid(table.headers, rows), escaped(table.note)]
+    return [f"## {table.title}", grid(list(map(escaped, table.headers)), rows), escaped(table.note)]
 
 
 def grid(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from fbpbench.results.result import Result
-from fbpbench.results.summary import option_text
+from fbpbench.results.summary import marks, option_text, preset, with_origin
 
 PLUGINS = ("backbone", "augmenter", "head")
-_OF_THE_SPLIT = ("task", "protocol", "split_file")
+_OF_THE_SPLIT = ("task", "protocol", "split_file", "made_from", "correlations_only")
 _WORDS = (
     "AlexNet",
     "CLIP",
@@ -32,7 +32,7 @@ _DEPTH = re.compile(r"(resnet|resnext)(\d+)(?:_32x4d)?")
 def short_name(result: Result) -> str:
     """The name that the user gave, or else the method as a paper would write it."""
     if name := " ".join((result.record["name"] or "").split()):
-        return name
+        return name + marks(result)
     backbone = result.options("backbone")
     parts = backbone["name"].split("+")
     backbones = [_backbone(part, backbone, f"{part}." if parts[1:] else "") for part in parts]
@@ -40,7 +40,9 @@ def short_name(result: Result) -> str:
     text = " + ".join(
         [" and ".join(backbones), *(_spelt(name) for name in others if name != "none")]
     )
-    return f"{text}, tuned whole" if result.config["tune"] == "full" else text
+    if result.config["tune"] == "full":
+        text += ", tuned whole"
+    return with_origin(text, result) + marks(result)
 
 
 def distinct_names(results: Sequence[Result], names: Sequence[str]) -> list[str]:
@@ -68,7 +70,7 @@ def settings(result: Result) -> dict[str, str]:
             found |= {key if n == "name" else f"{key}.{n}": option_text(v) for n, v in options}
         elif key not in _OF_THE_SPLIT:
             found[key] = option_text(value)
-    return found
+    return found | {"preset": preset(result), "train_fraction": f"{result.train_fraction:g}"}
 
 
 def differing(results: Sequence[Result]) -> dict[str, list[str]]:
@@ -77,7 +79,7 @@ def differing(results: Sequence[Result]) -> dict[str, list[str]]:
     The plugins come first, then the options that the user set, then those that follow from these.
     """
     chosen = [settings(result) for result in results]
-    departures = {key for result in results for key in result.record["departures"]}
+    departures = {key for result in results for key in result.departures}
     found = {}
     for key in dict.fromkeys(key for own in chosen for key in own):
         values = [own.get(key, "") for own in chosen]

@@ -9,7 +9,7 @@ from types import ModuleType
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list, unknown
-from fbpbench.leaderboard import latex, markdown, sheet, site
+from fbpbench.leaderboard import latex, markdown, sheet, site, transfer
 from fbpbench.leaderboard.boards import boards, one_or_more, run_name
 from fbpbench.leaderboard.origins import Origin, read_origins, root_hashes, write_origins
 from fbpbench.results.read import Run, find_results
@@ -100,9 +100,12 @@ def regenerate(
     for board in ranked:
         ids = sorted(row.result.id for row in board.rows)
         origin = Origin(sources, ids, board.baseline, reference)
-        kept |= {path.name: origin for path in files if path.stem == board.stem}
+        kept |= {path.name: origin for path in files if path.name.partition(".")[0] == board.stem}
     if writer is site:  # one file has every table
         kept[site.FILE] = Origin(sources, sorted(runs), None, reference)
+    tests = sorted(result.id for result in finished if result.origin == "cross-dataset")
+    across = Origin(sources, tests, None, reference)
+    kept |= {path.name: across for path in files if path.stem == transfer.STEM}
     write_origins(out, kept)
     return files
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from string import ascii_lowercase
 
 from fbpbench.leaderboard.boards import Board, Row
-from fbpbench.results import subgroups
+from fbpbench.results import subgroups, summary
 from fbpbench.results.result import Result
 from fbpbench.results.significance import ALPHA
 from fbpbench.results.summary import (
@@ -87,7 +87,7 @@ def validation(result: Result) -> float | None:
 
 def preset(result: Result) -> str:
     """The preset, and how many options depart from it."""
-    name, count = result.config["preset"], len(result.record["departures"])
+    name, count = summary.preset(result), len(result.departures)
     return f"{name}, {count} changed" if count else name
 
 
@@ -126,6 +126,13 @@ def warnings(board: Board) -> str:
     note = ""
     if any(row.reference for row in board.rows):
         note += " A row marked (reference) is one of the runs that come with fbpbench."
+    if any(row.result.imported for row in board.rows):
+        note += (
+            " A row marked (imported) rests on predictions from outside code. fbpbench scored "
+            "them, but did not guard their training."
+        )
+    if any(row.result.config.get("correlations_only") for row in board.rows):
+        note += " Errors are undefined where the model was trained on another scale."
     if any(row.other_images for row in board.rows):
         note += (
             " A row marked (other images) was made on different image files with the same names "
@@ -191,7 +198,8 @@ def _details(board: Board) -> Table:
         result, backbone = row.result, row.result.record["backbone"]
         group, grown = subgroups.worst(result), expansion(result) or (0, 1)
         score = figure(validation(result)) if result.validation else "none held out"
-        cells = [str(row.rank), backbone["trained_on"], millions(backbone["parameters"])]
+        size = "unknown" if result.imported else millions(backbone["parameters"])
+        cells = [str(row.rank), backbone["trained_on"], size]
         cells.append(
             " ".join([score, *(marks.get(text, "") for text in result.validation_caveats)])
         )

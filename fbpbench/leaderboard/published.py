@@ -29,9 +29,10 @@ class Claim:
     """How its split differs from the board's. Empty if they are the same."""
 
 
-def published(dataset: str, task: str) -> list[Table]:
+def published(board: Board) -> list[Table]:
+    """None for a test on another dataset, which they say nothing about."""
     found = []
-    for table in _tables(dataset, task):
+    for table in _tables(*board.best.table[:2]) if board.best.origin != "cross-dataset" else ():
         sources = " ".join(f"{key}: {_source(key)}." for key in _source_keys(table["rows"]))
         note = f"{_APART} {table['note']} Sources. {sources}"
         headers = ["Method", *table["columns"], "Source"]

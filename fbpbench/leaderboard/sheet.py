@@ -45,7 +45,7 @@ def _cells(row: Row, method: str, planned: dict[tuple[int, str], Planned]) -> di
         "rank": row.rank,
         "run": result.id,
         "method": method,
-        "preset": result.config["preset"],
+        "preset": summary.preset(result),
         "departures": "; ".join(summary.departures(result)),
         "seeds": result.config["seeds"],
         "trained_on": result.record["backbone"]["trained_on"],

@@ -19,7 +19,8 @@ class TestPart:
     rated: Array  # (N,)
     groups: Sequence[str]  # copies of an image, and one person's images, are drawn together
     a: Array  # (S, N)
-    b: Array
+    b: Array | None = None
+    """Without it, the statistic is the metric of `a` and not a difference."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,8 @@ def _differences(parts: Sequence[TestPart], metric: str, random: np.random.Rando
         names, group = np.unique(part.groups, return_inverse=True)
         weights = draw(len(names))[:, group]
         weights /= weights.sum(1, keepdims=True)
-        by_seed = [
-            weighted(metric, a, part.rated, weights) - weighted(metric, b, part.rated, weights)
-            for a, b in zip(part.a, part.b, strict=True)
-        ]
-        by_fold.append((np.stack(by_seed, 1) * seeds).sum(1))
+        by_seed = np.stack([weighted(metric, a, part.rated, weights) for a in part.a], 1)
+        if part.b is not None:
+            by_seed -= np.stack([weighted(metric, b, part.rated, weights) for b in part.b], 1)
+        by_fold.append((by_seed * seeds).sum(1))
     return np.asarray(np.mean(by_fold, 0))

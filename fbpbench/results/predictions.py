@@ -1,15 +1,16 @@
-"""Writes and reads a run's predictions.csv."""
+"""Writes and reads a run's predictions.csv, and its predictions for the validation images."""
 
 import csv
 import math
 from pathlib import Path
 
 from fbpbench.api import UserError
-from fbpbench.results.schema import PREDICTIONS, Answer, Record
+from fbpbench.results.schema import MODELS, PREDICTIONS, Answer, Record
 from fbpbench.storage.csvtext import csv_text, unguarded
-from fbpbench.storage.files import write_bytes
+from fbpbench.storage.files import read_json, write_bytes, write_json
 
 COLUMNS = ["seed", "fold", "image", "prediction"]
+_VALIDATION = Path(MODELS, "validation.json")
 
 Predictions = dict[tuple[int, int], dict[str, Answer]]
 """By seed and fold, then by image."""
@@ -18,6 +19,17 @@ Predictions = dict[tuple[int, int], dict[str, Answer]]
 def write_predictions(folder: Path, predictions: Predictions) -> None:
     rows = [(*split, *pair) for split, found in predictions.items() for pair in found.items()]
     write_bytes(folder / PREDICTIONS, csv_text([COLUMNS, *rows]).encode())
+
+
+def write_validation(folder: Path, predictions: Predictions) -> None:
+    splits = [[*split, found] for split, found in predictions.items()]
+    write_json(folder / _VALIDATION, {"splits": splits})
+
+
+def read_validation(folder: Path) -> Predictions:
+    """Empty if the run kept none."""
+    stored = read_json(folder / _VALIDATION) or {"splits": []}
+    return {(seed, fold): found for seed, fold, found in stored["splits"]}
 
 
 def read_predictions(folder: Path, record: Record) -> Predictions:

@@ -109,6 +109,14 @@ def _check_agreement(result: Result) -> None:
         raise ValueError("its metrics are not the mean and deviation of its splits")
     if record.get("pooled") and any(v is not None for s in splits for v in s["metrics"].values()):
         raise ValueError("its metrics are pooled, not the mean of the metrics that its splits give")
+    made_from = [] if result.origin == "imported" else config.get("made_from", [])
+    if made_from != [source["id"] for source in result.sources]:
+        raise ValueError("its sources are not the runs that it was made from")
+    if result.origin not in (None, "imported") and not made_from:
+        raise ValueError("it names no run that it was made from")
+    taken = sorted(fold for source in result.sources for fold in source.get("folds", ()))
+    if result.origin == "tuned" and taken != list(range(1, folds + 1)):
+        raise ValueError("a fold has no cell, or several")
     if blocks := record.get("blocks"):
         defined = {name for name, spread in record["metrics"].items() if spread["mean"] is not None}
         counts = {len(values) for values in blocks["left_out"].values()}

@@ -12,7 +12,9 @@ from fbpbench.results.schema import (
     RESULT,
     SUPERSEDED,
     ConfigRecord,
+    Origin,
     Record,
+    Source,
     SplitRecord,
     Summary,
 )
@@ -96,6 +98,43 @@ class Result:
         return dict(config[kind])
 
     @property
+    def origin(self) -> Origin | None:
+        """None for a result of `run`."""
+        return self.config.get("origin")
+
+    @property
+    def sources(self) -> list[Source]:
+        """The runs that an ensemble, a tuned result or a test on another dataset was made from."""
+        return self.record.get("sources", [])
+
+    @property
+    def imported(self) -> bool:
+        """Whether any of the predictions come from training that the harness did not guard."""
+        return self.origin == "imported" or any(source["imported"] for source in self.sources)
+
+    @property
+    def train_fraction(self) -> float:
+        return self.config.get("train_fraction", 1.0)
+
+    @property
+    def departures(self) -> list[str]:
+        """The options that differ from the preset, such as `head.penalty`."""
+        fraction = ["train_fraction"] if self.train_fraction < 1 else []
+        return [*self.record["departures"], *fraction]
+
+    def described_as(self, source: Source) -> "Result":
+        """This result with the name and the options of one of its sources."""
+        record = self.record.copy()
+        record["name"], record["config"] = source["name"], source["config"]
+        record["departures"], record["sources"] = source["departures"], []
+        return replace(self, record=record)
+
+    def maker_of(self, split: SplitRecord) -> "Result":
+        """This result with the options that trained a split. Those of a tuned result vary."""
+        taken = (source for source in self.sources if split["fold"] in source.get("folds", ()))
+        return next(map(self.described_as, taken), self)
+
+    @property
     def n_folds(self) -> int:
         return max(split["fold"] for split in self.splits)
 
@@ -103,6 +142,8 @@ class Result:
     def n_images(self) -> int:
         """How many images the splits use. A split file may leave some of the dataset unused."""
         first = self.splits[0]
+        if self.origin == "cross-dataset":
+            return first["n_test"]
         return training_size(first) + first["n_test"] + first.get("n_dropped", 0)
 
     @property
@@ -175,5 +216,5 @@ class Result:
 
 
 def training_size(split: SplitRecord) -> int:
-    """The size of the split's training part, with any images that were held out for stopping."""
-    return split["n_train"] + split.get("n_held_out", 0)
+    """The size of the split's training part, with any images that were not trained on."""
+    return split["n_train"] + split.get("n_held_out", 0) + split.get("n_unused", 0)

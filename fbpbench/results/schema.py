@@ -33,6 +33,12 @@ Answer = float | str
 """A predicted score, or the name of a predicted class."""
 
 
+Origin = Literal["imported", "ensemble", "tuned", "cross-dataset"]
+"""How a result was made, if not by `run`."""
+StampRecord = dict[str, str | list[FiniteFloat]]
+Interval = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
+
+
 class Spread(TypedDict):
     mean: FiniteFloat | None
     std: FiniteFloat | None
@@ -53,6 +59,33 @@ class ConfigRecord(TypedDict):
     preset: Preset
     seeds: PositiveInt
     split_file: NotRequired[str]
+    train_fraction: NotRequired[Annotated[float, Field(gt=0, lt=1)]]
+    origin: NotRequired[Origin]
+    made_from: NotRequired[list[str]]
+    """The ids of the runs that it was made from, or the name that it was imported under."""
+    correlations_only: NotRequired[bool]
+    """True if the predictions are on another scale than the labels."""
+
+
+class Source(TypedDict):
+    """A run that a result was made from, as it was at that time."""
+
+    id: str
+    name: str | None
+    config: ConfigRecord
+    departures: list[str]
+    stamp: StampRecord
+    finished: str | None
+    imported: bool
+    validation: NotRequired[list[FiniteFloat | None]]
+    folds: NotRequired[list[int]]
+    """For a cell of a tuned grid: the primary metric on each fold's validation images, and the
+    folds that took this cell."""
+    images: NotRequired[str]
+    metrics: NotRequired[Summary]
+    interval: NotRequired[Interval | None]
+    """For a run that was tested on another dataset: the hash of its own images, its scores on
+    them, and the 95% interval of the primary one."""
 
 
 class RatersRecord(TypedDict):
@@ -106,6 +139,8 @@ class SplitRecord(Scores):
     n_train: PositiveInt
     n_held_out: NotRequired[NonNegativeInt]
     """Images of the training part that only chose the epoch, and were never trained on."""
+    n_unused: NotRequired[NonNegativeInt]
+    """Images of the training part that `train_fraction` left out."""
     n_test: PositiveInt
     n_synthetic: int
     n_dropped: NotRequired[int]
@@ -136,6 +171,7 @@ class Record(TypedDict):
     name: str | None
     config: ConfigRecord
     departures: list[str]
+    sources: NotRequired[list[Source]]
     fingerprint: Annotated[str, Field(pattern="^[0-9a-f]+$")]
     metrics: Summary
     pooled: NotRequired[bool]
@@ -143,11 +179,13 @@ class Record(TypedDict):
     the folds' predictions together."""
     blocks: NotRequired[Blocks | None]
     """None over folds, and where the test part is too small."""
+    intervals: NotRequired[dict[str, Interval]]
+    """In a test on another dataset, each metric's 95% interval over the test images."""
     validation: Summary | None
     data: DataRecord
     backbone: BackboneRecord
     seconds: NotRequired[float]
     finished: NotRequired[str]
     versions: NotRequired[dict[str, str]]
-    stamp: dict[str, str | list[FiniteFloat]]
+    stamp: StampRecord
     splits: Annotated[list[SplitRecord], Field(min_length=1)]

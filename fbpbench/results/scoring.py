@@ -12,7 +12,7 @@ import numpy as np
 from fbpbench.api import Sample, Scale, Task
 from fbpbench.results.means import summarise
 from fbpbench.results.metrics import Array, weighted
-from fbpbench.results.schema import METRICS, Answer, Blocks, Metrics, Scores, Summary
+from fbpbench.results.schema import METRICS, Answer, Blocks, ConfigRecord, Metrics, Scores, Summary
 from fbpbench.storage.files import digest
 
 MIN_IMAGES = 10
@@ -27,6 +27,17 @@ class Scorer:
     scale: Scale
     min_correlated: int = MIN_IMAGES
     """A correlation of fewer images than this means nothing, and is left undefined."""
+    correlations_only: bool = False
+    """Errors mean nothing where the predictions are on another scale than the labels."""
+
+    @classmethod
+    def of(cls, config: ConfigRecord, scale: Scale) -> "Scorer":
+        return cls(config["task"], scale, correlations_only=config.get("correlations_only", False))
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The metrics that apply."""
+        return _CORRELATIONS if self.correlations_only else tuple(METRICS[self.task])
 
     def numbers(self, answers: Sequence[Answer], samples: Sequence[Sample]) -> tuple[Array, Array]:
         """The predicted and the rated values. A class is given as its number."""
@@ -42,6 +53,8 @@ class Scorer:
         """What a result holds of one split. In a pooled result, that is nothing."""
         if pooled:
             return Scores(metrics=dict.fromkeys(METRICS[self.task]), subgroups={})
+        if self.correlations_only:
+            return Scores(metrics=self.metrics(answers, test), subgroups={})
         scores = Scores(
             metrics=self.metrics(answers, test),
             subgroups=self.subgroups(answers, test, _safe(subgroup_rows(test), len(test))),
@@ -96,15 +109,16 @@ class Scorer:
         kept = np.unique(dealt)[:, None] != np.array(dealt)
         weights, left_out = kept / kept.sum(1, keepdims=True), {}
         seeds = [self.numbers(found, test) for found in answers.values()]
-        for name in METRICS[self.task]:
+        for name in self.names:
             values = np.mean([weighted(name, *seed, weights) for seed in seeds], 0)
             if np.isfinite(values).all():
                 left_out[name] = values.round(7).tolist()
         return Blocks(deal=digest(dealt)[:16], left_out=left_out)
 
     def _measure(self, predicted: Array, rated: Array) -> Metrics:
-        equal, found = np.full((1, len(rated)), 1 / len(rated)), Metrics()
-        for name in METRICS[self.task]:
+        equal = np.full((1, len(rated)), 1 / len(rated))
+        found: Metrics = dict.fromkeys(METRICS[self.task])
+        for name in self.names:
             value = float(weighted(name, predicted, rated, equal)[0])
             too_few = name in _CORRELATIONS and len(rated) < self.min_correlated
             found[name] = None if too_few or not np.isfinite(value) else round(value, 7)

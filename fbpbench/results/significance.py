@@ -83,6 +83,8 @@ def paired(a: Result, b: Result, metric: str) -> Paired:
 
 def interval(result: Result, metric: str) -> tuple[float, float] | None:
     """95%, for one run's mean. On one split without blocks, it covers only the seeds."""
+    if stored := result.record.get("intervals", {}).get(metric):
+        return stored[0], stored[1]
     values = list((by_unit(result.splits, metric) or {}).values())
     if blocks := _left_out(result, metric):
         error, freedom = _jackknife(blocks, values)

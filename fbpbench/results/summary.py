@@ -14,12 +14,38 @@ def method(result: Result) -> str:
     config = result.config
     names = [result.options(kind)["name"] for kind in ("backbone", "augmenter", "head")]
     tuned = ", tuned whole" if config["tune"] == "full" else ""
-    return " + ".join(name for name in names if name != "none") + tuned
+    return with_origin(" + ".join(name for name in names if name != "none") + tuned, result)
+
+
+def with_origin(plugins: str, result: Result) -> str:
+    """The words for a result's plugins, with how it was made if that was not by `run`."""
+    count = len(result.config.get("made_from", ()))
+    if result.origin == "ensemble":
+        return f"{plugins} of {count}"
+    if result.origin == "tuned":
+        return f"{plugins}, best of {count} by validation"
+    return plugins
+
+
+def marks(result: Result) -> str:
+    """What must be said wherever the result is named."""
+    found = ["imported"] if result.imported else []
+    if result.origin == "cross-dataset" and result.sources:
+        found.append(f"trained on {result.sources[0]['config']['dataset']['name']}")
+    return "".join(f" ({mark})" for mark in found)
+
+
+def preset(result: Result) -> str:
+    """No preset shaped imported predictions, and an ensemble's runs each have their own."""
+    return "none" if result.origin in ("imported", "ensemble") else result.config["preset"]
 
 
 def label(result: Result) -> str:
     name = result.record["name"]
-    return f"{name}: {method(result)}" if name else method(result)
+    text = f"{name}: {method(result)}" if name else method(result)
+    if result.origin == "imported":
+        text = name or "predictions"
+    return text + marks(result)
 
 
 def departures(result: Result) -> list[str]:
@@ -28,11 +54,13 @@ def departures(result: Result) -> list[str]:
     for key in result.record["departures"]:
         kind, name = key.split(".", 1)
         found.append(f"{name if '.' in name else key}={option_text(result.options(kind)[name])}")
+    if result.train_fraction < 1:
+        found.append(f"train_fraction={result.train_fraction:g}")
     return found
 
 
 def setting(result: Result) -> str:
-    return ", ".join([result.config["preset"], *departures(result)])
+    return ", ".join([preset(result), *departures(result)])
 
 
 def option_text(value: Any) -> str:
@@ -89,7 +117,7 @@ def run_html(result: Result) -> str:
 
 def notes(result: Result) -> list[str]:
     """What a reader must know to read the run's scores."""
-    found = []
+    found = _origin_notes(result)
     if result.record.get("pooled"):
         found.append(
             "A test part has fewer than 10 images, and its own scores could reveal their labels. "
@@ -114,9 +142,34 @@ def split_words(source: str) -> str:
     known = {
         "official": "the official split",
         "generated": "a generated split",
+        "whole": "every image that the run had not trained on",
         "listed": "a split that came with this copy of the data",
     }
     return known.get(source, "a split from a file")
+
+
+def _origin_notes(result: Result) -> list[str]:
+    def described(run: Result) -> str:
+        return f"{label(run)}; {setting(run)}"
+
+    found, sources = [], [result.described_as(source) for source in result.sources]
+    if result.imported:
+        found.append(
+            "These scores rest on imported predictions. fbpbench did not guard their training, so "
+            "it cannot say that the test images were kept out of it."
+        )
+    if result.origin == "ensemble":
+        found += [f"Run {n} is {described(run)}." for n, run in enumerate(sources, 1)]
+    if result.origin == "tuned":
+        folds: dict[str, list[str]] = {}
+        for split in (split for split in result.splits if split["seed"] == 0):
+            folds.setdefault(described(result.maker_of(split)), []).append(str(split["fold"]))
+        found += [f"Chosen for fold {', '.join(its)}: {cell}." for cell, its in folds.items()]
+    if result.origin == "cross-dataset":
+        found.append(f"The predictions are the mean of the models of {result.sources[0]['id']}.")
+    if result.config.get("correlations_only"):
+        found.append("The two scales differ or are not declared, so only correlations apply.")
+    return found
 
 
 def _run_title(result: Result) -> str:

@@ -15,7 +15,7 @@ from fbpbench.config.resolve import Config
 from fbpbench.data import duplicates
 from fbpbench.data.load import LoadedDataset, load_dataset, require_usable
 from fbpbench.data.record import data_in_id
-from fbpbench.data.splits import Split, Splits, make_splits, require_target, training_part
+from fbpbench.data.splits import Split, Splits, make_splits, require_target, thinned, training_part
 from fbpbench.errors import blaming, indented_list
 from fbpbench.results.ids import run_id
 from fbpbench.results.schema import ConfigRecord
@@ -78,6 +78,8 @@ class Experiment:
         )
         if split_file := path_of(request.split_file):
             found["split_file"] = split_file.name
+        if request.train_fraction < 1:
+            found["train_fraction"] = float(request.train_fraction)
         return found
 
     @cached_property
@@ -110,7 +112,8 @@ def prepare(config: Config) -> Experiment:
     seen = set[bytes]()
     for saved in filter(None, [*checkpoints, config.augmenter.plugin.saved_weights()]):
         seen |= _seen_without_test_images(saved, dataset, splits)
-    folds = [_plan(split, config, dataset, context) for split in splits.splits]
+    trained = [thinned(s, dataset, request.task, request.train_fraction) for s in splits.splits]
+    folds = [_plan(split, config, dataset, context) for split in trained]
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
     method = method_for(config.backbone, config.head, config.train, request.task, context)
     return Experiment(config, dataset, splits, folds, seeds, method, context, seen)

@@ -21,6 +21,8 @@ from fbpbench.training.outputs import answers, require_on_scale
 class FinishedSplit:
     model: Model
     predictions: list[Answer]
+    validation: dict[str, Answer]
+    """The predictions for the validation images, by their public names."""
     record: SplitRecord
     backbone: BackboneRecord
     seen: set[bytes]
@@ -46,8 +48,10 @@ def run_split(
     scores = experiment.scorer.split(predictions, test, experiment.pooled)
 
     record = _record(experiment, fold, seed, data, outcome, scores, time.monotonic() - began)
+    names = (experiment.dataset.public(sample.id) for sample in data.whole.validation_samples)
+    validation = dict(zip(names, _validation_answers(outcome, part), strict=False))
     model = replace(outcome.model, paths=config.paths)
-    return FinishedSplit(model, predictions, record, outcome.backbone, data.signatures)
+    return FinishedSplit(model, predictions, validation, record, outcome.backbone, data.signatures)
 
 
 def _record(
@@ -69,6 +73,7 @@ def _record(
         "fold": fold.split.fold,
         "n_train": len(real),
         "n_held_out": len(part.samples) - len(real),
+        "n_unused": fold.split.n_unused,
         "n_test": len(fold.split.test),
         "n_synthetic": len(added),
         "n_dropped": fold.split.n_dropped,
@@ -88,8 +93,13 @@ def _record(
 def _validation(outcome: Outcome, held_out: Sequence[Sample], part: Part) -> Metrics | None:
     if outcome.validation is None:
         return None
-    predicted = answers(outcome.validation, part.task, part.scale.class_names)
-    return Scorer(part.task, part.scale).metrics(predicted, held_out)
+    return Scorer(part.task, part.scale).metrics(_validation_answers(outcome, part), held_out)
+
+
+def _validation_answers(outcome: Outcome, part: Part) -> list[Answer]:
+    if outcome.validation is None:
+        return []
+    return answers(outcome.validation, part.task, part.scale.class_names)
 
 
 def _counts(samples: Sequence[Sample], part: Part) -> dict[str, int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fbpbench.api import Plugin
 from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.splits import training_part
+from fbpbench.data.splits import thinned, training_part
 from fbpbench.results.scoring import Scorer
 from fbpbench.runner.prepare import Experiment
 from fbpbench.runner.split import run_split
@@ -30,7 +30,9 @@ def code_stamp(experiment: Experiment) -> Stamp:
         [corpus.digests for corpus in context.external.corpora.values()],
     )
     hashes = {
-        "harness": _current(run_split, training_part, Scorer, deal_blocks, *map(type, harness)),
+        "harness": _current(
+            run_split, thinned, training_part, Scorer, deal_blocks, *map(type, harness)
+        ),
         "backbone": digest(backbones, _keys(pretraining)),
         "augmenter": digest(_of_plugin(config.augmenter.plugin), _keys(generators)),
         "head": _of_plugin(config.head.plugin),

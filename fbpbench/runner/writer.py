@@ -16,7 +16,7 @@ from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.record import data_record, raters_record
 from fbpbench.results import folder
 from fbpbench.results.means import summarise, summarise_validation
-from fbpbench.results.predictions import write_predictions
+from fbpbench.results.predictions import write_predictions, write_validation
 from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
 from fbpbench.results.schema import MODELS, SCHEMA, UNFINISHED, DataRecord, Record
@@ -85,6 +85,7 @@ class RunWriter:
         note = {
             "split": split.record,
             "predictions": split.predictions,
+            "validation": split.validation,
             "backbone": split.backbone,
             "seen": sorted(signature.hex() for signature in seen),
         }
@@ -137,6 +138,8 @@ class RunWriter:
                 for key, found in answers.items()
             },
         )
+        if record["validation"]:
+            write_validation(self._work, {key: note["validation"] for key, note in notes.items()})
         folder.seal(self._work, record)
         folder.make_current(self.run, self._work)
         return read_result(self.run)

@@ -9,6 +9,7 @@ from fbpbench.api import UserError
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
 from fbpbench.storage.cache import using_cache
+from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.stamp import Stamp, changes
 
 Arguments = ParamSpec("Arguments")
@@ -21,6 +22,9 @@ class Outcome:
     error: str | None = None
     skipped: bool = False
     stages: Sequence[tuple[Any, ...]] = ()
+    setting: object = None
+    """What cells must share to be rivals: the data, the split, the seeds and the training share."""
+    validates: bool = True
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The run's folder, where the caller cannot see it."""
 
@@ -45,7 +49,11 @@ def check(options: Options, listing: bool) -> Outcome:
 
     with using_cache():
         experiment = prepare(resolve(Request.of(options)))
-        return Outcome(experiment.id, stages=list_stages(experiment) if listing else ())
+        stages, config = list_stages(experiment) if listing else (), experiment.config_record
+        data = config["dataset"], digest(experiment.dataset.digests), experiment.fingerprint
+        setting = *data, config["task"], config["seeds"], config.get("train_fraction")
+        validates = config["tune"] == "frozen" or bool(config["train"].get("patience"))
+        return Outcome(experiment.id, stages=stages, setting=setting, validates=validates)
 
 
 @caught

@@ -15,13 +15,14 @@ from fbpbench.leaderboard.boards import boards
 from fbpbench.results import summary
 from fbpbench.results.folder import receive, renamed, whole_stamp
 from fbpbench.results.read import find_results, read_result
+from fbpbench.results.result import Result
 from fbpbench.sweep import cells
 from fbpbench.sweep.cells import Outcome
 from fbpbench.sweep.cluster import Cluster
 from fbpbench.sweep.grid import Cell, Grid, options_of
-from fbpbench.sweep.local import Processes
+from fbpbench.sweep.local import Processes, ThisProcess
 
-Workers = Processes | Cluster
+Workers = ThisProcess | Processes | Cluster
 Done = Sequence[tuple[Cell, Outcome]]
 
 
@@ -43,8 +44,8 @@ class Sweep:
             )
         return list({outcome.id: (cell, outcome) for cell, outcome in checked}.values())
 
-    def run(self) -> Done:
-        checked, done = self.check(), {}
+    def run(self, checked: Done | None = None) -> Done:
+        checked, done = checked or self.check(), {}
         calls = [(self._options(c), o.id, whole_stamp(self.out / o.id)) for c, o in checked]
         for number, outcome in self.workers.map(cells.run, calls):
             cell = checked[number][0]
@@ -65,11 +66,17 @@ class Sweep:
         )
 
     def summary(self, done: Done) -> str:
-        rows = []
-        for cell, outcome in done:
-            score = "" if outcome.error else summary.headline(read_result(self.out / outcome.id))
-            rows.append([_status(outcome), score, self.grid.describe(cell)])
-        return tabulate(rows, ["status", "score", "cell"], disable_numparse=True)
+        """The cells of each split, with the best validation score first."""
+        finished = [(c, o, read_result(self.out / o.id)) for c, o in done if not o.error]
+        tables = list(dict.fromkeys(result.table for *_, result in finished))
+        finished.sort(key=lambda each: (tables.index(each[2].table), _by_validation(each[2])))
+        rows = [
+            [_status(outcome), _validation(result), summary.headline(result), self.grid.describe(c)]
+            for c, outcome, result in finished
+        ]
+        rows += [[_status(o), "", "", self.grid.describe(c)] for c, o in done if o.error]
+        table = tabulate(rows, ["status", "validation", "test", "cell"], disable_numparse=True)
+        return f"{table}\nChoose between cells by validation, or let `fbpbench tune` choose."
 
     def leaderboard(self, done: Done) -> str:
         """Writes the markdown, and returns the rankings that this sweep has rows in."""
@@ -94,6 +101,19 @@ class Sweep:
         if outcome.skipped:
             renamed(self.out / outcome.id, cell.get("name"))
         return replace(outcome, files={})
+
+
+def _by_validation(result: Result) -> tuple[bool, float]:
+    mean = result.validation[result.primary]["mean"] if result.validation else None
+    return mean is None, -(mean or 0)
+
+
+def _validation(result: Result) -> str:
+    if not result.validation:
+        return "none held out"
+    score = summary.plus_minus(**result.validation[result.primary])
+    caveat = " (may be too high)" if result.validation_caveats else ""
+    return f"{result.headings[result.primary]} {score}{caveat}"
 
 
 def _status(outcome: Outcome) -> str:

@@ -16,6 +16,16 @@ Work = Callable[..., Outcome]
 Call = tuple[Any, ...]  # a cell's options, then the other arguments
 
 
+class ThisProcess:
+    """One cell at a time, with no process to start."""
+
+    def map(self, work: Work, calls: Sequence[Call]) -> Iterator[tuple[int, Outcome]]:
+        return enumerate(work(*call) for call in calls)
+
+    def close(self) -> None:
+        pass
+
+
 class Processes:
     def __init__(self, jobs: int) -> None:
         self._pools: list[ProcessPoolExecutor | None] = [None] * jobs

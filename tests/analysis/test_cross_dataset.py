@@ -1,12 +1,14 @@
 """`evaluate`."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 import fbpbench
 import layouts
-from runs import on, predicted
+from fbpbench.api import UserError
+from runs import EDGES, on, predicted
 from support import TINY_DIT, as_flags, cli, cli_json, own_dataset, picture, tiny
 
 
@@ -59,3 +61,36 @@ def test_evaluate_leaves_out_what_the_run_trained_on_in_any_way(way, tmp_path):
     shutil.rmtree(trained_on)
     evaluation = fbpbench.evaluate(result, "folder", own_dataset(tmp_path / "more", count=50))
     assert (evaluation.n_overlap, evaluation.n_test) == (30, 20)
+
+
+def test_evaluate_saves_a_result_and_a_page_sets_it_beside_the_runs_own_score(faces):
+    run = on(faces)
+    other = own_dataset(Path("other"), count=70, first_seed=30)
+    evaluation = fbpbench.evaluate(run, "folder", other)
+    saved, pcc = evaluation.saved, evaluation.averaged_models["pcc"]
+    assert saved.n_images == evaluation.n_test == 50
+    assert saved.metrics["pcc"]["mean"] == pytest.approx(pcc, abs=1e-5)
+    assert saved.metrics["mae"]["mean"] is None
+    low, high = saved.record["intervals"]["pcc"]
+    assert low < pcc < high
+    assert high - low == pytest.approx(2 * 1.96 * (1 - pcc**2) / 47**0.5, rel=0.3)  # Fisher's
+    assert "trained on folder" in fbpbench.report(saved, other).read_text("utf-8")
+    assert run.id in cli("predict", saved.folder, other, fails=True).stderr
+    assert fbpbench.verify(saved, other).n_predictions == 50
+    fbpbench.write_leaderboards()
+    page = Path("results/cross-dataset.md").read_text("utf-8").replace("\\", "")
+    assert f"{pcc:.3f} [{low:.3f}, {high:.3f}]" in page
+    assert f"{run.metrics[run.primary]['mean']:.3f} [" in page
+    saved.record["intervals"]["pcc"][0] += 0.01
+    with pytest.raises(UserError, match="intervals pcc 1 is given as"):
+        fbpbench.verify(saved, other)
+
+
+def test_classes_are_scored_as_classes_where_they_agree_and_else_as_numbers(faces):
+    run, other = on(faces, task="classification", set=EDGES), own_dataset(Path("other"), 70)
+    same = fbpbench.evaluate(run, "folder", other, set=EDGES)
+    assert same.saved.metrics["accuracy"]["mean"] == same.averaged_models["accuracy"]
+    unlike = fbpbench.evaluate(run, "folder", other, set={"dataset.class_edges": "3"})
+    assert unlike.saved.metrics["srcc"]["mean"] == unlike.averaged_models["srcc"]
+    for evaluation in (same, unlike):
+        assert fbpbench.verify(evaluation.saved, other).n_predictions == 20

@@ -181,11 +181,11 @@ def _recipes(rows: Sequence[Row], columns: Mapping[str, Sequence[str]]) -> str:
     """The preset and the departures from it, less those that have a column."""
     departures = []
     for result in (row.result for row in rows):
-        pairs = zip(result.record["departures"], summary.departures(result), strict=True)
+        pairs = zip(result.departures, summary.departures(result), strict=True)
         departures.append([text for key, text in pairs if key not in columns])
     shared = [text for text in departures[0] if all(text in own for own in departures)]
     if "preset" not in columns:
-        shared.insert(0, f"preset {rows[0].result.config['preset']}")
+        shared.insert(0, f"preset {summary.preset(rows[0].result)}")
     parts = [f"Every measured row: {', '.join(shared)}."] if shared else []
     for row, own in zip(rows, departures, strict=True):
         if rest := [text for text in own if text not in shared]:

@@ -69,7 +69,7 @@ def as_csv(paper: Paper) -> str:
             run, source = ["", "", ""], f"{origin.source}. {origin.caveat}".strip()
         else:
             departures, source = "; ".join(summary.departures(origin.result)), ""
-            run = [origin.result.id, origin.result.config["preset"], departures]
+            run = [origin.result.id, summary.preset(origin.result), departures]
         numbers = [n for s in line.scores for n in (s.mean.replace("undefined", ""), s.std)]
         best = "; ".join(m for m, s in zip(paper.metrics, line.scores, strict=True) if s.best)
         tests = "; ".join(

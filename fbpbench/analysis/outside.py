@@ -1,0 +1,168 @@
+"""The way in for outside code: a protocol's split goes out, and predictions come back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from fbpbench import progress
+from fbpbench.analysis.derived import Answers, Derived, save, without_method
+from fbpbench.analysis.ground_truth import GroundTruth
+from fbpbench.api import Dataset, Extra, Task, UserError
+from fbpbench.config.objects import dataset_and_folder
+from fbpbench.config.plugins import ConfiguredPlugin, configure, find_plugin
+from fbpbench.config.registry import discover
+from fbpbench.config.request import PathArgument, Request, Settings, of_one_kind, path_of
+from fbpbench.data.load import load_dataset, require_usable
+from fbpbench.data.prediction_tables import read_answers
+from fbpbench.data.splits import make_splits, require_target
+from fbpbench.results.read import load
+from fbpbench.results.result import Result
+from fbpbench.results.schema import BackboneRecord
+from fbpbench.storage.cache import Cache, using_cache
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class _Setting:
+    request: Request
+    dataset: ConfiguredPlugin[Dataset]
+    wanted: frozenset[Extra]
+    truth: GroundTruth
+
+
+@using_cache()
+def splits(
+    dataset: Any,
+    data_dir: PathArgument | None = None,
+    task: Task = "regression",
+    protocol: str | None = None,
+    split_file: PathArgument | None = None,
+    set: Settings = (),
+    labels: bool = False,
+) -> "pd.DataFrame":
+    """The split that `run` would use with these options, with a row for each image.
+
+    On one split the column `split` says `train`, `test` or `unused`. Over folds, `fold` is the fold
+    that tests the image, and `leave_out_of` lists any other folds that must not train on it.
+    `labels` adds each image's `score` or `class`.
+    """
+    import pandas as pd
+
+    truth = _setting(dataset, data_dir, task, protocol, split_file, set).truth
+    trained = {split.fold: {s.id for s in split.train} for split in truth.splits.splits}
+    data, rows = truth.dataset.data, []
+    for sample in data.samples:
+        row: dict[str, object] = {"image": sample.id}
+        tested = truth.splits.folds.get(sample.id)
+        barred = [fold for fold, ids in trained.items() if fold != tested and sample.id not in ids]
+        if len(trained) == 1:
+            row["split"] = "test" if tested else "unused" if barred else "train"
+        else:
+            row |= {"fold": tested or "unused", "leave_out_of": " ".join(map(str, barred))}
+        if labels and task == "regression":
+            row["score"] = sample.score
+        elif labels:
+            row["class"] = data.scale.class_names[sample.label or 0]
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+@using_cache()
+def import_predictions(
+    predictions: "PathArgument | pd.DataFrame",
+    dataset: Any,
+    name: str,
+    data_dir: PathArgument | None = None,
+    task: Task = "regression",
+    protocol: str | None = None,
+    split_file: PathArgument | None = None,
+    set: Settings = (),
+    out: PathArgument = "results",
+) -> Result:
+    """Score predictions that outside code made, and save them as a result marked as imported.
+
+    `predictions` is a table file or a DataFrame with the columns `image` and `prediction`, and
+    optionally `fold` and `seed`. The other options define the split, as they do for `run`.
+    """
+    if not (isinstance(name, str) and name.strip()):
+        raise UserError("--name must say what tables should call the method.")
+    setting = _setting(dataset, data_dir, task, protocol, split_file, set)
+    request, source, truth = setting.request, setting.dataset, setting.truth
+    answers = _answers(predictions, truth, task)
+    if task == "regression":
+        _note_odd_scores(answers, truth)
+    config: dict[str, Any] = {
+        "dataset": dict(source.record),
+        "task": task,
+        "protocol": request.chosen_protocol,
+        "preset": request.chosen_preset(source.name),
+        "seeds": len({seed for seed, _ in answers}),
+        "origin": "imported",
+        "made_from": [name],
+    }
+    if file := path_of(split_file):
+        config["split_file"] = file.name
+    derived = Derived(
+        without_method(config, "imported"),
+        name,
+        answers,
+        list(setting.wanted),
+        BackboneRecord(trained_on="unknown", parameters=0),
+        [f"dataset.{option}" for option in source.departures],
+    )
+    own = {} if source.found.versions else {"dataset": dataset}
+    return load(save(derived, truth, out), **own)
+
+
+def _setting(
+    dataset: Any,
+    data_dir: PathArgument | None,
+    task: Task,
+    protocol: str | None,
+    split_file: PathArgument | None,
+    settings: Settings,
+) -> _Setting:
+    request = Request(task=task, protocol=protocol, split_file=split_file)
+    given, folder = dataset_and_folder(dataset, data_dir)
+    found = find_plugin("dataset", given, discover())
+    source = configure(found, request.chosen_preset(found.name), of_one_kind("dataset", settings))
+    wanted = request.wanted | frozenset(source.plugin.wants())
+    loaded = load_dataset(source.name, source.plugin, folder, wanted, Cache.default())
+    require_usable(loaded.data, source.plugin.skip_bad)
+    require_target(loaded, source.name, source.plugin, task)
+    made = make_splits(loaded, request.chosen_protocol, path_of(split_file))
+    return _Setting(request, source, wanted, GroundTruth(loaded, made))
+
+
+def _answers(table: "PathArgument | pd.DataFrame", truth: GroundTruth, task: Task) -> Answers:
+    """A DataFrame is read by the same rules as a file."""
+    import pandas as pd
+
+    if not isinstance(table, pd.DataFrame):
+        return read_answers(Path(table).expanduser(), truth.dataset, truth.splits, task)
+    with TemporaryDirectory() as folder:
+        table.to_csv(path := Path(folder, "DataFrame"), index=any(table.index.names))
+        return read_answers(path, truth.dataset, truth.splits, task)
+
+
+def _note_odd_scores(answers: Mapping[tuple[int, int], Any], truth: GroundTruth) -> None:
+    pairs = [
+        (float(answer), sample.score or 0)
+        for (_, fold), found in answers.items()
+        for answer, sample in zip(found, truth.split(fold).test, strict=True)
+    ]
+    low, high = min(rated for _, rated in pairs), max(rated for _, rated in pairs)
+    if all(abs(predicted - rated) < 1e-4 for predicted, rated in pairs):
+        progress.note(
+            "The predictions are the labels themselves. Check the column, and do not publish this "
+            "result: its predictions.csv would give the labels away."
+        )
+    elif sum(not low <= predicted <= high for predicted, _ in pairs) > len(pairs) / 4:
+        progress.note(
+            f"Many predictions lie outside the ratings, which run from {low:g} to {high:g}. "
+            "MAE and RMSE mean something only if both are on one scale."
+        )

@@ -1,0 +1,162 @@
+"""Chooses between a grid's cells by their validation scores, fold by fold."""
+
+import math
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any, cast, get_args
+
+from fbpbench.analysis.derived import Derived, save, source_of, total_seconds
+from fbpbench.analysis.ground_truth import GroundTruth
+from fbpbench.api import Preset, UserError
+from fbpbench.config.request import PathArgument, Request, check_name
+from fbpbench.config.resolve import resolve
+from fbpbench.errors import indented_list
+from fbpbench.results.predictions import read_validation
+from fbpbench.results.read import read_result
+from fbpbench.results.result import Result
+from fbpbench.results.schema import MODELS, ConfigRecord, Options
+from fbpbench.runner.prepare import split_data
+from fbpbench.storage.cache import Cache, using_cache
+from fbpbench.sweep.coordinator import Done, Sweep
+from fbpbench.sweep.grid import Grid, options_of, read_grid
+from fbpbench.sweep.local import Processes, ThisProcess
+from fbpbench.training.model_files import load_model, load_seen, model_file, save_seen
+
+_CAVEAT = "the validation images also chose the cell"
+_MOST_NAMES = 3
+
+
+@using_cache()
+def tune(
+    grid: PathArgument, name: str | None = None, out: PathArgument | None = None, jobs: int = 1
+) -> Result:
+    """Run every cell of a sweep file, and save one result in which each fold has the cell that
+    validated best on that fold. No test score takes part in the choice.
+
+    The cells' own results stay in the cache, so a grid that grows runs only its new cells.
+    """
+    check_name(name)
+    read, cache = read_grid(Path(grid).expanduser()), Cache.default()
+    folder, scratch = Path(out or read.out or "results").expanduser(), cache.path("runs", "tune")
+    if scratch.resolve().is_relative_to(folder.resolve()):
+        raise UserError(f"The cache is inside {folder}, so tables would show every cell. Move it.")
+    workers = Processes(min(jobs, len(read.cells))) if jobs > 1 else ThisProcess()
+    sweep = Sweep(read, scratch, workers)
+    with closing(workers):
+        checked = sweep.check()
+        _require_rivals(read, checked)
+        done = sweep.run(checked)
+    if faults := sweep.faults(done):
+        raise UserError(f"Some cells failed, so none was chosen:{indented_list(faults, 20)}")
+    config = resolve(Request.of(options_of(done[0][0])))
+    data = split_data(config.request, config.dataset, config.data_dir, config.wanted, cache)
+    cells, truth = [read_result(scratch / outcome.id) for _, outcome in done], GroundTruth(*data)
+    return save(_chosen(cells, truth, name), truth, folder)
+
+
+def _require_rivals(grid: Grid, checked: Done) -> None:
+    if len(checked) < 2:
+        raise UserError("The grid has one cell, so there is nothing to choose. Use `fbpbench run`.")
+    first, expected = checked[0]
+    for cell, outcome in checked:
+        if outcome.setting != expected.setting:
+            raise UserError(
+                "The cells must share their data, task, split, seeds and --train-fraction, but "
+                f"these two do not:{indented_list(map(grid.describe, (first, cell)))}"
+            )
+        if not outcome.validates:
+            raise UserError(
+                f"This cell holds no images out for validation: {grid.describe(cell)}. "
+                "Under --tune full, set train.patience above 0."
+            )
+
+
+def _chosen(cells: Sequence[Result], truth: GroundTruth, name: str | None) -> Derived:
+    scores = {cell.id: _validation_by_fold(cell) for cell in cells}
+
+    def standing(fold: int, cell: Result) -> float:
+        score = scores[cell.id][fold - 1]
+        return -math.inf if score is None else score
+
+    answers, training, validation, winners = {}, {}, {}, {}
+    for fold in range(1, cells[0].n_folds + 1):
+        best = winners[fold] = max(cells, key=partial(standing, fold))
+        tested, validated = truth.answers(best), read_validation(best.folder)
+        for split in (split for split in best.splits if split["fold"] == fold):
+            key = split["seed"], fold
+            caveat = " and ".join(filter(None, [_CAVEAT, split.get("validation_caveat")]))
+            training[key] = {**split, "validation_caveat": caveat}
+            answers[key], validation[key] = tested[key], validated[key]
+    sources = list(map(source_of, cells))
+    for source in sources:
+        source["validation"] = scores[source["id"]]
+        source["folds"] = [fold for fold, best in winners.items() if best.id == source["id"]]
+    backbones = [winner.record["backbone"] for winner in winners.values()]
+    return Derived(
+        _merged_config(cells),
+        name,
+        answers,
+        cells[0].record["data"]["labels_read"],
+        {
+            "trained_on": "; ".join(sorted({backbone["trained_on"] for backbone in backbones})),
+            "parameters": max(backbone["parameters"] for backbone in backbones),
+        },
+        sorted({key for cell in cells for key in cell.record["departures"]}),
+        sources,
+        training,
+        validation,
+        total_seconds(cells),
+        partial(_copy_models, winners),
+    )
+
+
+def _validation_by_fold(cell: Result) -> list[float | None]:
+    """The primary metric, averaged over the seeds. Higher is better for both PCC and accuracy."""
+    found = []
+    for fold in range(1, cell.n_folds + 1):
+        values = [
+            (s["validation"] or {}).get(cell.primary) for s in cell.splits if s["fold"] == fold
+        ]
+        defined = [value for value in values if value is not None]
+        found.append(round(fmean(defined), 7) if defined == values else None)
+    return found
+
+
+def _merged_config(cells: Sequence[Result]) -> ConfigRecord:
+    configs = [cell.config for cell in cells]
+    merged: dict[str, Any] = {
+        **configs[0],
+        "preset": min((config["preset"] for config in configs), key=get_args(Preset).index),
+        "tune": "full" if all(config["tune"] == "full" for config in configs) else "frozen",
+        "origin": "tuned",
+        "made_from": [cell.id for cell in cells],
+    }
+    for kind in ("backbone", "augmenter", "head", "train"):
+        merged[kind] = _merged_options(kind, [cell.options(kind) for cell in cells])
+    return cast(ConfigRecord, merged)
+
+
+def _merged_options(kind: str, each: Sequence[Options]) -> Options:
+    """An option in which the cells differ becomes the list of its values."""
+    values: dict[str, list[Any]] = {}
+    for key, value in (pair for options in each for pair in options.items()):
+        if value not in values.setdefault(key, []):
+            values[key].append(value)
+    merged = {key: found[0] if len(found) == 1 else found for key, found in values.items()}
+    if names := values.get("name"):
+        merged["name"] = f"{len(names)} {kind}s" if names[_MOST_NAMES:] else " or ".join(names)
+    return merged
+
+
+def _copy_models(winners: Mapping[int, Result], version: Path) -> None:
+    save_seen(version, {seen for winner in winners.values() for seen in load_seen(winner.folder)})
+    for fold, winner in winners.items():
+        for seed in range(winner.config["seeds"]):
+            file = model_file(winner.folder, fold, seed)
+            backbones = (backbone.file for backbone in load_model(file).frozen if backbone.file)
+            for name in (*backbones, file.name):
+                shutil.copyfile(file.with_name(name), version / MODELS / name)
