@@ -43,7 +43,8 @@ class Plot:
 
 def cost_plots(board: Board) -> list[Plot]:
     seconds = [row.result.record.get("seconds", 0) for row in board.rows]
-    parameters = [row.result.record["backbone"]["parameters"] for row in board.rows]
+    results = (row.result for row in board.rows)
+    parameters = [0 if run.imported else run.record["backbone"]["parameters"] for run in results]
     plots = [
         _plot(board, "recorded seconds", seconds, _SECONDS, lambda cost: f"{cost:,.7g} s"),
         _plot(board, "parameters", parameters, _PARAMETERS, lambda cost: millions(round(cost))),

@@ -92,8 +92,21 @@ def preset(result: Result) -> str:
 
 
 def recipe(result: Result) -> str:
-    """The plugins, the preset and the departures, as they are typed."""
+    """The plugins, the preset and the departures, as they are typed. An ensemble has its runs'."""
+    if result.origin == "imported":
+        return "predictions from outside code"
+    if result.origin == "ensemble":
+        members = (f"({recipe(result.described_as(source))})" for source in result.sources)
+        return f"the mean of {' and '.join(members)}" if result.sources else method(result)
     return f"{method(result)}; {setting(result)}"
+
+
+def averaging(board: Board, std: bool = True) -> str:
+    """What a score is the mean of."""
+    if board.best.origin == "cross-dataset":
+        return "Each score is that of the mean prediction of a run's models."
+    over = "folds, each averaged over its seeds" if board.over_folds else "seeds"
+    return f"Mean ± standard deviation over the {over}." if std else f"Mean over the {over}."
 
 
 def ranking(board: Board) -> Table:
@@ -107,15 +120,14 @@ def ranking(board: Board) -> Table:
         ]
         for row in board.rows
     ]
-    over = "folds, each averaged over its seeds" if board.over_folds else "seeds"
     note = (
-        f"Mean ± standard deviation over the {over}. Rank alone proves nothing: the tests follow. "
+        f"{averaging(board)} Rank alone proves nothing: the tests follow. "
         "Only the preset paper, with no departure, is a published recipe."
     )
     settings = [
         f"#{row.rank} {row.name}: {recipe(row.result)}"
         for row in board.rows
-        if row.result.record["name"] or departures(row.result)
+        if row.result.record["name"] or departures(row.result) or row.result.origin == "ensemble"
     ]
     headers = ["#", "Method", "Preset", *headings.values()]
     return Table("Results", headers, rows, note + warnings(board), settings)

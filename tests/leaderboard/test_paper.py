@@ -93,6 +93,24 @@ def test_a_preset_that_differs_has_a_column_and_other_images_are_marked(runs):
     assert "no test: the runs were made on different images" in text
 
 
+def test_an_imported_row_keeps_its_mark_and_an_ensemble_names_its_runs(runs):
+    outside, both, small = runs[0], runs[1], written("dit", POOR, set={"backbone.grid": 2})
+    outside.config["origin"], both.config["origin"] = "imported", "ensemble"
+    both.record["sources"] = [run.record | {"imported": False} for run in (runs[2], small)]
+    text = fbpbench.table([outside, both], format="markdown", rename={outside.id: "Ours"})
+    assert "| Ours (imported) " in text
+    assert "did not guard their training" in text
+    assert "the mean of (dit + ridge; small) and (dit + ridge; small, backbone.grid=2)." in text
+    assert "Every measured row" not in text
+
+
+def test_one_split_gives_a_mark_and_says_what_the_test_leaves_out():
+    text = table("reference:4c9c2f4c", "--baseline=reference:536a3150").stdout
+    assert "**0.8064**<sup>a+</sup>" in text
+    assert "jackknife" in text
+    assert "the luck of its training is not covered" in text
+
+
 def test_published_rows_keep_their_digits_and_are_never_bold(runs):
     rows = {row[0]: row[1:] for row in cells(*runs, "--published", "--digits=6", "--no-std")}
     assert rows["LMOL"] == ["0.9565", "–", "0.1552", "0.2032"]

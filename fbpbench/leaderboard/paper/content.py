@@ -162,12 +162,8 @@ def _rounded(value: float | Decimal | None, digits: int) -> str:
 
 
 def _measuring(board: Board, metrics: Mapping[str, str], layout: Layout) -> str:
-    over = "folds" if board.over_folds else "seeds"
     text = f"{pages.title(board)}. " if layout.caption else ""
-    text += f"{pages.extent(board)}. "
-    text += (
-        f"Mean ± standard deviation over the {over}." if layout.std else f"Mean over the {over}."
-    )
+    text += f"{pages.extent(board)}. {pages.averaging(board, layout.std)}"
     if len(board.rows) > 1:
         text += " The best measured mean is in bold, whether or not its lead is significant."
     if board.ceiling is not None and "pcc" in metrics:
@@ -184,10 +180,12 @@ def _recipes(rows: Sequence[Row], columns: Mapping[str, Sequence[str]]) -> str:
         pairs = zip(result.departures, summary.departures(result), strict=True)
         departures.append([text for key, text in pairs if key not in columns])
     shared = [text for text in departures[0] if all(text in own for own in departures)]
-    if "preset" not in columns:
-        shared.insert(0, f"preset {summary.preset(rows[0].result)}")
+    if "preset" not in columns and (preset := summary.preset(rows[0].result)) != "none":
+        shared.insert(0, f"preset {preset}")
     parts = [f"Every measured row: {', '.join(shared)}."] if shared else []
     for row, own in zip(rows, departures, strict=True):
+        if row.result.origin == "ensemble":
+            parts.append(f"{row.name}: {pages.recipe(row.result)}.")
         if rest := [text for text in own if text not in shared]:
             parts.append(f"{row.name}: {', '.join(rest)}.")
     return " ".join(parts)

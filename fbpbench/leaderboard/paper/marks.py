@@ -38,7 +38,10 @@ def explained(tests: Sequence[Planned], board: Board) -> str:
             if count > 1
             else f"{text}."
         )
-        if any(run.result.has_generator for e in tests for run in (e.row, e.against)):
+        runs = [row.result for entry in tests for row in (entry.row, entry.against)]
+        if not board.over_folds and any(run.config["seeds"] == 1 for run in runs):
+            parts.append("For a run with one seed, the luck of its training is not covered.")
+        if any(run.has_generator for run in runs):
             parts.append("The test does not cover the variance of the generator's training.")
     for rank, letter in _letters(tests).items():
         own = [entry for entry in tests if entry.against.rank == rank]
