@@ -88,7 +88,7 @@ def validation(result: Result) -> float | None:
 def preset(result: Result) -> str:
     """The preset, and how many options depart from it."""
     name, count = summary.preset(result), len(result.departures)
-    return f"{name}, {count} changed" if count else name
+    return f"{name}, {count} changed" if count and name != "none" else name
 
 
 def recipe(result: Result) -> str:

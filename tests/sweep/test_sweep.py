@@ -77,9 +77,9 @@ def test_it_goes_on_past_a_failure_and_a_crash(grid):
     outcome = cli("sweep", grid("a", "fail", "crash", "bb"), fails=True)
     assert [line.split()[0] for line in outcome.stdout.splitlines()[2:6]] == [
         "done",
-        "failed",
-        "failed",
         "done",
+        "failed",
+        "failed",
     ]
     assert "The head 'acting' failed: ValueError: as asked" in outcome.stderr
     assert "2 of the 4 cells failed" in outcome.stderr
