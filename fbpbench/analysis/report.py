@@ -14,6 +14,7 @@ from fbpbench.analysis.subgroups import by_subgroup
 from fbpbench.results import subgroups, summary
 from fbpbench.results.means import unit
 from fbpbench.results.read import Run, load
+from fbpbench.results.reference import PREFIX
 from fbpbench.results.result import Result
 from fbpbench.results.schema import REPORT
 from fbpbench.storage.cache import using_cache
@@ -23,7 +24,10 @@ from fbpbench.templates import render
 
 @using_cache()
 def report(run: Run, data_dir: Labelled = None) -> Path:
-    """Write report.html in the run's folder, and return its path."""
+    """Write report.html in the run's folder, and return its path.
+
+    The report of one of the project's installed runs, `reference:ID`, goes in the current folder.
+    """
     result = load(run)
     labels = optional_ground_truth(result, data_dir)
     on_one_scale = not result.config.get("correlations_only")
@@ -38,8 +42,10 @@ def report(run: Run, data_dir: Labelled = None) -> Path:
         subgroups=subgroups.pooled(result),
         subgroup_metric=result.headings[subgroups.metric_of(result)],
     )
-    write_bytes(result.folder / REPORT, page.encode())
-    return result.folder / REPORT
+    is_reference = not isinstance(run, Result) and str(run).startswith(PREFIX)
+    path = Path(f"{result.id}.html") if is_reference else result.folder / REPORT
+    write_bytes(path, page.encode())
+    return path
 
 
 def _charts(result: Result, labels: GroundTruth | None) -> Iterator[tuple[str, str]]:
