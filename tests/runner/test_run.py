@@ -121,7 +121,7 @@ def test_data_that_lacks_what_a_method_needs_is_refused(tmp_path):
         tiny(head="ldl", **options)
     with pytest.raises(UserError, match="class_edges"):
         tiny(task="classification", **options)
-    with pytest.raises(UserError, match="lists no train"):
+    with pytest.raises(UserError, match="no official or listed train"):
         tiny(protocol="official", **options)
 
 
