@@ -243,6 +243,7 @@ def test_a_column_of_measurements_gives_no_subgroups(value, tmp_path):
     outcome = check(own_dataset(tmp_path / "faces", gender=value))
     assert json.loads(outcome.stdout)["subgroups"] == {}
     assert "'gender' holds numbers" in outcome.stderr
+    assert "subgroup gender" not in outcome.stderr + outcome.stdout
 
 
 def test_a_missing_image_does_not_take_its_namesake(folder):

@@ -54,6 +54,13 @@ train and test tables, and a folder for each class."""
         listed = (listing.image for listing in study.listings if isinstance(listing.image, Path))
         others = unlisted(files.finder(folder), listed)
         by_id = {ids[image]: values for image, values in ratings.items() if image in ids}
+        grouped = {SUBGROUP + name for sample in samples for name in sample.subgroups}
+        unused = {
+            role: header
+            for role, header in study.roles.items()
+            if samples and role.startswith(SUBGROUP) and role not in grouped
+        }
+        roles = {role: header for role, header in study.roles.items() if role not in unused}
         data = Data(
             samples,
             scale,
@@ -62,7 +69,7 @@ train and test tables, and a folder for each class."""
             fold_source="listed",
             split_source="listed",
             ratings=Ratings(by_id, len(study.raters) or None) if by_id else None,
-            reading=Reading(folder, others, study.roles, study.ignored),
+            reading=Reading(folder, others, roles, [*study.ignored, *unused.values()]),
         )
         return with_histograms(data) if "histograms" in wanted else data
 
