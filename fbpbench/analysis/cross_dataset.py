@@ -170,7 +170,9 @@ def _derived(
         "correlations_only": not same_scale,
     }
     config.pop("split_file", None)
-    span, source = interval(result, result.primary), source_of(result)
+    # On one split with no blocks, an interval would cover the seeds and not the test images.
+    covers_images = result.n_folds > 1 or result.record.get("blocks")
+    span, source = interval(result, result.primary) if covers_images else None, source_of(result)
     source["images"], source["metrics"] = result.record["data"]["images"], result.metrics
     source["interval"] = [round(end, 7) for end in span] if span else None
     departures = [key for key in result.record["departures"] if not key.startswith("dataset.")]

@@ -89,6 +89,10 @@ class Subgroups:
             + ("Chance rarely gives such a gap." if gap.p < ALPHA else "Chance may explain it.")
             for gap in self.gaps
         ]
+        found.append(
+            "Copies of an image, and one person's images, count as one observation, so a group "
+            "with many of them has a wide interval."
+        )
         if self.gaps:
             found.append("Each p allows for having picked the two groups afterwards.")
         if self.n_hidden:

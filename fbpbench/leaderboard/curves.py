@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.figure import Axis
 from fbpbench.leaderboard.names import distinct_names, short_name
-from fbpbench.results.result import Result
+from fbpbench.results.result import Result, training_size
 from fbpbench.results.significance import interval
 from fbpbench.results.summary import mean_and_sd
 from fbpbench.storage.files import digest
@@ -107,9 +108,9 @@ def _whole(result: Result) -> Result:
 
 
 def _sizes(found: Sequence[Curve]) -> dict[float, int]:
-    """For each share, its number of images in the first split."""
-    firsts = ((r.train_fraction, r.splits[0]) for curve in found for r in curve.results)
-    sizes = {share: split["n_train"] + split.get("n_held_out", 0) for share, split in firsts}
+    """For each share, its mean number of images over the splits."""
+    results = (result for curve in found for result in curve.results)
+    sizes = {r.train_fraction: round(fmean(map(training_size, r.splits))) for r in results}
     return dict(sorted(sizes.items()))
 
 

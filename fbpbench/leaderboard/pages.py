@@ -97,7 +97,8 @@ def recipe(result: Result) -> str:
         return "predictions from outside code"
     if result.origin == "ensemble":
         members = (f"({recipe(result.described_as(source))})" for source in result.sources)
-        return f"the mean of {' and '.join(members)}" if result.sources else method(result)
+        joining = "mean" if result.config["task"] == "regression" else "vote"
+        return f"the {joining} of {' and '.join(members)}" if result.sources else method(result)
     return f"{method(result)}; {setting(result)}"
 
 

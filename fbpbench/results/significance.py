@@ -63,13 +63,17 @@ def paired(a: Result, b: Result, metric: str) -> Paired:
     if not a.same_images(b):
         return Paired(metric, over, 0, why_not=OTHER_IMAGES)
     if a.record.get("pooled") or b.record.get("pooled"):
-        return Paired(metric, over, 0, why_not=TOO_FEW_IMAGES)
+        one, other = a.metrics[metric]["mean"], b.metrics[metric]["mean"]
+        gap = None if one is None or other is None else one - other
+        return Paired(metric, over, 0, gap, why_not=TOO_FEW_IMAGES)
     if ours is None or theirs is None:
         return Paired(metric, over, 0, why_not=_UNDEFINED)
     test = _t_test([ours[key] - theirs[key] for key in ours if key in theirs], a, metric)
     if over == "fold":
         return test
     if reason := _why_no_jackknife(a, b, metric):
+        if test.why_not and reason == _NO_BLOCKS:  # or it would seem that more seeds could help
+            test = replace(test, why_not=f"{test.why_not}, and {reason}")
         return replace(test, why_no_verdict=reason)
     blocks = _minus(_left_out(a, metric), _left_out(b, metric))
     if max(blocks) - min(blocks) < _ROUNDING and test.why_not:

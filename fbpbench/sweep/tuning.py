@@ -76,9 +76,11 @@ def _require_rivals(grid: Grid, checked: Done) -> None:
 
 
 def _chosen(cells: Sequence[Result], truth: GroundTruth, name: str | None) -> Derived:
-    scores = {cell.id: _validation_by_fold(cell) for cell in cells}
+    scores = {cell.id: _validation_by_fold(cell, cell.primary) for cell in cells}
 
     def standing(fold: int, cell: Result) -> float:
+        if all(found[fold - 1] is None for found in scores.values()):  # too few images for PCC
+            return -(_validation_by_fold(cell, "rmse")[fold - 1] or 0)
         score = scores[cell.id][fold - 1]
         return -math.inf if score is None else score
 
@@ -114,13 +116,11 @@ def _chosen(cells: Sequence[Result], truth: GroundTruth, name: str | None) -> De
     )
 
 
-def _validation_by_fold(cell: Result) -> list[float | None]:
-    """The primary metric, averaged over the seeds. Higher is better for both PCC and accuracy."""
+def _validation_by_fold(cell: Result, metric: str) -> list[float | None]:
+    """A metric on each fold's validation images, averaged over the seeds."""
     found = []
     for fold in range(1, cell.n_folds + 1):
-        values = [
-            (s["validation"] or {}).get(cell.primary) for s in cell.splits if s["fold"] == fold
-        ]
+        values = [(s["validation"] or {}).get(metric) for s in cell.splits if s["fold"] == fold]
         defined = [value for value in values if value is not None]
         found.append(round(fmean(defined), 7) if defined == values else None)
     return found

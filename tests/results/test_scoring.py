@@ -106,6 +106,8 @@ def test_small_folds_are_scored_only_together(tmp_path):
     assert other.metrics["pcc"]["mean"] is None
     verdict = cli_json("compare", result.folder, other.folder, "--data-dir", faces)["verdict"]
     assert "fewer than 10 images" in verdict
+    gap = result.metrics["mae"]["mean"] - other.metrics["mae"]["mean"]
+    assert cli_json("compare", result.folder, other.folder, "--metric=mae")["difference"] == gap
     result.record["metrics"]["pcc"]["mean"] = 0.9
     (result.folder / "result.json").write_text(json.dumps(result.record))
     assert "given as 0.9" in cli("verify", result.folder, "--data-dir", faces, fails=True).stderr

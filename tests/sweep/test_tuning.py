@@ -75,3 +75,11 @@ def test_a_sweep_lists_the_best_validation_score_first():
     assert header.split() == ["status", "validation", "test", "cell"]
     scores = sorted(fbpbench.table("all")["validation_pcc"], reverse=True)
     assert [float(row.split()[2]) for row in rows] == pytest.approx(scores, abs=1e-4)
+
+
+def test_with_too_few_validation_images_for_a_correlation_the_error_decides():
+    cells = 'backbone = "pixels"\nhead = ["constant", "ridge"]\nset.dataset.n_samples = 60'
+    Path("small.toml").write_text(cells)
+    tuned = fbpbench.tune("small.toml")
+    assert tuned.validation["pcc"]["mean"] is None
+    assert {tuned.maker_of(split).config["head"]["name"] for split in tuned.splits} == {"ridge"}
