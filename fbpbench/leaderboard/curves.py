@@ -10,7 +10,7 @@ from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.figure import Axis
 from fbpbench.leaderboard.names import distinct_names, short_name
-from fbpbench.results.result import Result, training_size
+from fbpbench.results.result import Result
 from fbpbench.results.significance import interval
 from fbpbench.results.summary import mean_and_sd
 from fbpbench.storage.files import digest
@@ -110,7 +110,10 @@ def _whole(result: Result) -> Result:
 def _sizes(found: Sequence[Curve]) -> dict[float, int]:
     """For each share, its mean number of images over the splits."""
     results = (result for curve in found for result in curve.results)
-    sizes = {r.train_fraction: round(fmean(map(training_size, r.splits))) for r in results}
+    sizes = {
+        r.train_fraction: round(fmean(s["n_train"] + s.get("n_held_out", 0) for s in r.splits))
+        for r in results
+    }
     return dict(sorted(sizes.items()))
 
 

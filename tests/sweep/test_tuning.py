@@ -11,7 +11,7 @@ from fbpbench.sweep.coordinator import Sweep
 from fbpbench.sweep.grid import read_grid
 from fbpbench.sweep.local import ThisProcess
 from runs import on
-from support import cli, own_dataset
+from support import cli, own_dataset, tiny
 
 TOP = (
     'dataset = "folder"\ndata_dir = "faces"\nbackbone = "pixels"\nhead = "ridge"\npreset = "demo"\n'
@@ -82,4 +82,7 @@ def test_with_too_few_validation_images_for_a_correlation_the_error_decides():
     Path("small.toml").write_text(cells)
     tuned = fbpbench.tune("small.toml")
     assert tuned.validation["pcc"]["mean"] is None
-    assert {tuned.maker_of(split).config["head"]["name"] for split in tuned.splits} == {"ridge"}
+    rivals = zip(tiny(head="constant").splits, tiny(head="ridge").splits, strict=True)
+    lowest = [min(split["validation"]["rmse"] for split in pair) for pair in rivals]
+    assert [split["validation"]["rmse"] for split in tuned.splits] == pytest.approx(lowest, 1e-4)
+    assert "pixels + ridge" in str(tuned)
