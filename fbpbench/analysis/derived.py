@@ -13,7 +13,7 @@ from fbpbench.analysis.ground_truth import GroundTruth
 from fbpbench.api import Extra
 from fbpbench.config.request import PathArgument, check_name
 from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.record import data_in_id, data_record, raters_record
+from fbpbench.data.record import by_image, data_in_id, data_record, raters_record
 from fbpbench.data.splits import training_part
 from fbpbench.results import folder
 from fbpbench.results.bootstrap import TestPart, bootstrap
@@ -67,11 +67,8 @@ def save(derived: Derived, truth: GroundTruth, out: PathArgument) -> Result:
     with folder.locked_run(run):
         if folder.whole_stamp(run) == record["stamp"]:
             return folder.renamed(run, derived.name)
-        version, predictions = folder.new_version(run), Predictions()
-        for (seed, fold), found in sorted(derived.answers.items()):
-            names = (truth.dataset.public(sample.id) for sample in truth.split(fold).test)
-            predictions[seed, fold] = dict(zip(names, found, strict=True))
-        write_predictions(version, predictions)
+        version = folder.new_version(run)
+        write_predictions(version, by_image(truth.dataset, truth.splits, derived.answers))
         if derived.validation:
             write_validation(version, derived.validation)
         if derived.write_models:

@@ -1,12 +1,15 @@
 """What a result says about its data. A run writes it, and `verify` derives it again."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from fbpbench.data.load import LoadedDataset
 from fbpbench.data.reliability import reliability
 from fbpbench.data.splits import Splits
 from fbpbench.storage.files import digest
+
+A = TypeVar("A")
 
 
 def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
@@ -49,3 +52,11 @@ def data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:
         for s in dataset.data.samples
     ]
     return samples, dict(dataset.groups), repr(dataset.data.scale), fingerprint
+
+
+def by_image(
+    dataset: LoadedDataset, splits: Splits, answers: Mapping[tuple[int, int], Sequence[A]]
+) -> dict[tuple[int, int], dict[str, A]]:
+    """Each seed and fold's answers, under the names that result files give the test images."""
+    names = {s.fold: [dataset.public(sample.id) for sample in s.test] for s in splits.splits}
+    return {key: dict(zip(names[key[1]], answers[key], strict=True)) for key in sorted(answers)}

@@ -1,7 +1,6 @@
 """Keeps a run's splits as they finish, finds work that can be reused, and writes the result."""
 
 import platform
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -13,7 +12,7 @@ from pydantic import TypeAdapter
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.record import data_record, raters_record
+from fbpbench.data.record import by_image, data_record, raters_record
 from fbpbench.results import folder
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.predictions import write_predictions, write_validation
@@ -22,10 +21,10 @@ from fbpbench.results.result import Result
 from fbpbench.results.schema import MODELS, SCHEMA, UNFINISHED, DataRecord, Record
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.split import FinishedSplit
-from fbpbench.storage.files import read_json, replacing, write_json
+from fbpbench.storage.files import read_json, write_json
 from fbpbench.storage.provenance.stamp import Stamp, changes
 from fbpbench.storage.tensors import read_note
-from fbpbench.training.model_files import load_model, model_file, save_model, save_seen
+from fbpbench.training.model_files import copy_model, load_model, model_file, save_model, save_seen
 
 _ORIGIN = Path(MODELS, "origin.json")
 _LIBRARIES = ("fbpbench", "torch", "torchvision", "timm", "open-clip-torch", "numpy", "pillow")
@@ -130,14 +129,7 @@ class RunWriter:
         seen = {dataset.signatures[s.id] for fold in experiment.folds for s in fold.split.train}
         seen |= {bytes.fromhex(text) for note in notes.values() for text in note["seen"]}
         save_seen(self._work, seen | self._external | experiment.seen_by_checkpoints)
-        names = [[dataset.public(sample.id) for sample in test] for test in tests]
-        write_predictions(
-            self._work,
-            {
-                key: dict(zip(names[key[1] - 1], found, strict=True))
-                for key, found in answers.items()
-            },
-        )
+        write_predictions(self._work, by_image(dataset, experiment.splits, answers))
         if record["validation"]:
             write_validation(self._work, {key: note["validation"] for key, note in notes.items()})
         folder.seal(self._work, record)
@@ -155,13 +147,10 @@ class RunWriter:
         """Whether the lender has the split whole. If so, it is now in the work folder too."""
         file = model_file(lender, fold, seed)
         with suppress(UserError, FileNotFoundError):
-            names = [
-                *filter(None, (backbone.file for backbone in load_model(file).frozen)),
-                file.name,
-            ]
-            for name in names if lender != self._work else ():
-                with replacing(self._work / MODELS / name) as temporary:
-                    shutil.copyfile(lender / MODELS / name, temporary)
+            if lender == self._work:
+                load_model(file)
+            else:
+                copy_model(file, self._work)
             return True
         return False
 

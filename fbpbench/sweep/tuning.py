@@ -1,7 +1,6 @@
 """Chooses between a grid's cells by their validation scores, fold by fold."""
 
 import math
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -18,13 +17,13 @@ from fbpbench.errors import indented_list
 from fbpbench.results.predictions import read_validation
 from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
-from fbpbench.results.schema import MODELS, ConfigRecord, Options
+from fbpbench.results.schema import ConfigRecord, Options
 from fbpbench.runner.prepare import split_data
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.sweep.coordinator import Done, Sweep
 from fbpbench.sweep.grid import Grid, options_of, read_grid
 from fbpbench.sweep.local import Processes, ThisProcess
-from fbpbench.training.model_files import load_model, load_seen, model_file, save_seen
+from fbpbench.training.model_files import copy_model, load_seen, model_file, save_seen
 
 _CAVEAT = "the validation images also chose the cell"
 _MOST_NAMES = 3
@@ -156,7 +155,4 @@ def _copy_models(winners: Mapping[int, Result], version: Path) -> None:
     save_seen(version, {seen for winner in winners.values() for seen in load_seen(winner.folder)})
     for fold, winner in winners.items():
         for seed in range(winner.config["seeds"]):
-            file = model_file(winner.folder, fold, seed)
-            backbones = (backbone.file for backbone in load_model(file).frozen if backbone.file)
-            for name in (*backbones, file.name):
-                shutil.copyfile(file.with_name(name), version / MODELS / name)
+            copy_model(model_file(winner.folder, fold, seed), version)

@@ -53,6 +53,9 @@ class Augmentation:
         details = dict(plan.details)
         with self.context.hardware.seeded("augmenter", seed):
             made = extra_samples(self.augmenter, part, seed, self.context.recording_into(details))
+        if not made:
+            real = training_set(part, (), self.dataset.groups, seed)
+            return Augmented(real, real, None, details, set())
         extra = self._unlike(test, made)
         if left_out := len(made) - len(extra):
             details["n_test_copies"] = left_out
@@ -61,9 +64,9 @@ class Augmentation:
                 "near-identical to test images. They are left out."
             )
         whole = training_set(part, extra, self.dataset.groups, seed)
-        for_trial, caveat = self._for_trial(part, plan, whole, seed) if made else ([], None)
+        for_trial, caveat = self._for_trial(part, plan, whole, seed)
         for_trial = self._unlike([*test, *whole.validation_samples], for_trial)
-        trial = training_set(part, for_trial, self.dataset.groups, seed) if made else whole
+        trial = training_set(part, for_trial, self.dataset.groups, seed)
         seen = self._signatures([*extra, *for_trial])
         return Augmented(whole, trial, caveat, details, set(seen))
 

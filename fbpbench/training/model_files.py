@@ -3,6 +3,7 @@
 All are safetensors files with a JSON note, and every later release must be able to read them.
 """
 
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -15,6 +16,7 @@ from fbpbench.api import MODEL_FILE, Fit, Scale, UserError
 from fbpbench.data import duplicates
 from fbpbench.results.schema import MODELS
 from fbpbench.storage import tensors
+from fbpbench.storage.files import replacing
 from fbpbench.storage.tensors import State
 
 FORMAT = 1
@@ -100,6 +102,14 @@ def load_model(file: Path) -> Model:
         Example(**example) if example else None,
         note["paths"],
     )
+
+
+def copy_model(file: Path, run: Path) -> None:
+    """Copy a whole model into another run, after the files of its backbones."""
+    backbones = (backbone.file for backbone in load_model(file).frozen if backbone.file)
+    for name in (*backbones, file.name):
+        with replacing(run / MODELS / name) as temporary:
+            shutil.copyfile(file.with_name(name), temporary)
 
 
 def save_seen(run: Path, signatures: Iterable[bytes]) -> None:

@@ -196,29 +196,30 @@ def install_a_copy(site, package, kind, name, target):
     site.plugin(kind, name, f"from guest_copy.{target} as Plugin")
 
 
+def assert_each_edit_changes_the_predictions(site, trainings, method, edits):
+    """Each edit ends with the number of trainings that there must have been by then."""
+    seen = [predictions(tiny(**method))]
+    for file, old, new, count in edits:
+        site.edit(f"guest_copy/{file}", old, new)
+        site.restart()
+        seen.append(predictions(tiny(**method)))
+        assert seen[-1] not in seen[:-1]
+        assert len(trainings) == count
+
+
 def test_a_dit_is_trained_again_for_its_training_code_and_not_for_its_read_out(
     site, trainings, cold
 ):
     cold()
     install_a_copy(site, fbpbench_dit, "backbone", "copy2", "backbone import Dit")
     method = {"backbone": "copy2", "protocol": "8:2", "set": TINY_DIT}
-    seen = [predictions(tiny(**method))]
-    for file, old, new, count in (
+    edits = (
         ("features.py", "h.float().mT", "h.float().square().mT", 1),
         ("backbone.py", "(self.depth + 1) // 2", "self.depth", 1),
-        (
-            "pretraining.py",
-            "(), noise)",
-            "(), images)",
-            2,
-        ),
+        ("pretraining.py", "(), noise)", "(), images)", 2),
         ("model.py", "nn.GELU()", "nn.Tanh()", 3),
-    ):
-        site.edit(f"guest_copy/{file}", old, new)
-        site.restart()
-        seen.append(predictions(tiny(**method)))
-        assert seen[-1] not in seen[:-1]
-        assert len(trainings) == count
+    )
+    assert_each_edit_changes_the_predictions(site, trainings, method, edits)
 
 
 def test_a_gan_is_trained_again_for_its_training_code_and_drawn_again_for_its_drawing(
@@ -227,21 +228,11 @@ def test_a_gan_is_trained_again_for_its_training_code_and_drawn_again_for_its_dr
     cold()
     install_a_copy(site, fbpbench_gan, "augmenter", "copy2", "augmenters import Gan")
     method = {"augmenter": "copy2", "protocol": "8:2", "set": TINY_GAN}
-    seen = [predictions(tiny(**method))]
-    for file, old, new, count in (
-        (
-            "sources.py",
-            "generator.sample(label, random)",
-            "generator.sample(label, random, 0.5)",
-            1,
-        ),
+    edits = (
+        ("sources.py", ".sample(label, random)", ".sample(label, random, 0.5)", 1),
         ("training.py", "_MIXING = 0.9", "_MIXING = 0.0", 2),
-    ):
-        site.edit(f"guest_copy/{file}", old, new)
-        site.restart()
-        seen.append(predictions(tiny(**method)))
-        assert seen[-1] not in seen[:-1]
-        assert len(trainings) == count
+    )
+    assert_each_edit_changes_the_predictions(site, trainings, method, edits)
 
 
 def test_a_trainer_that_holds_its_plugin_depends_only_on_the_methods_that_it_calls(site, trainings):
