@@ -95,7 +95,8 @@ def source_of(result: Result) -> Source:
 def without_method(config: Mapping[str, Any], name: str) -> ConfigRecord:
     """The configuration of a result that no backbone and head of its own have made."""
     method = {"backbone": {"name": name}, "augmenter": {"name": "none"}, "head": {"name": "none"}}
-    return cast(ConfigRecord, {**config, **method, "train": {}, "tune": "frozen"})
+    kept = {key: value for key, value in config.items() if key != "faces"}
+    return cast(ConfigRecord, {**kept, **method, "train": {}, "tune": "frozen"})
 
 
 def total_seconds(results: Sequence[Result]) -> float | None:

@@ -85,10 +85,7 @@ def predict_with_each(
         raise UserError(
             f"This run has folds 1 to {result.n_folds} and seeds 0 to {result.config['seeds'] - 1}."
         )
-    context = RunContext(
-        Hardware.choose(device, splits[0]["hardware"]["precision"]), Cache.default()
-    )
-    context.remember(digests)
+    hardware = Hardware.choose(device, splits[0]["hardware"]["precision"])
     methods: dict[str, Method] = {}  # a tuned result has one for each cell that it took
     outputs = []
     with progress.bar("Models", len(splits)) as advance:
@@ -96,11 +93,14 @@ def predict_with_each(
             model = load_model(model_file(result.folder, split["fold"], split["seed"]))
             maker = result.maker_of(split)
             if (method := methods.get(key := digest(maker.config))) is None:
+                context = RunContext(hardware, Cache.default(), faces=maker.faces)
+                context.remember(digests)
                 method = methods[key] = restored_method(maker, model.paths, context)
                 if model.example is None and not model.frozen:
                     _require_same_start(result, method)
             method.require_unchanged(model)
-            outputs.append(_in_dataset_classes(method.predict(model, images), model, result))
+            output = method.predict(model, method.context.framing.images(images))
+            outputs.append(_in_dataset_classes(output, model, result))
             advance(1)
     return outputs
 

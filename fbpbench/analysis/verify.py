@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, product
 from typing import Any
 
 from fbpbench import progress
@@ -85,8 +86,9 @@ def verify(
         unchecked.append("the departures from the preset")
     else:
         try:
-            listed, derived = sorted(result.record["departures"]), sorted(_departures(result))
-            faults += _differences("the list of departures", listed, derived)
+            listed, derived = sorted(result.record["departures"]), list(_departures(result))
+            if listed not in derived:
+                faults += _differences("the list of departures", listed, derived[0])
         except UserError:
             unchecked.append("the departures from the preset, since a plugin is not installed here")
     if faults:
@@ -183,19 +185,20 @@ def _wrong_choices(result: Result) -> Iterator[str]:
                 yield f"fold {fold} did not take the cell that validated best"
 
 
-def _departures(result: Result) -> list[str]:
+def _departures(result: Result) -> Iterator[list[str]]:
+    """The departures from today's presets, then from those of the plugins' earlier versions."""
     preset, head = result.config["preset"], restored_plugin(result, "head", {})
     members = restored_backbones(result, {}).members
     owners = [(f"backbone.{m.name}" if len(members) > 1 else "backbone", m) for m in members]
     owners += [(kind, restored_plugin(result, kind, {})) for kind in ("dataset", "augmenter")]
     found = []
     for prefix, each in (*owners, ("head", head)):
-        names = each.departures or options.departures(
-            each.plugin, each.plugin.presets.get(preset, {})
-        )
-        found += [f"{prefix}.{name}" for name in names]
+        editions = each.plugin.presets, *each.plugin.former_presets
+        lists = (options.departures(each.plugin, one.get(preset, {})) for one in editions)
+        found.append([[f"{prefix}.{name}" for name in each.departures or names] for names in lists])
     _, changed = train_options_for(head, result.config["tune"], preset, result.config["train"])
-    return [*found, *(f"train.{name}" for name in changed)]
+    for parts in product(*found):
+        yield sorted(chain(*parts, (f"train.{name}" for name in changed)))
 
 
 def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:

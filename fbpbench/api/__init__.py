@@ -6,7 +6,14 @@ nothing learnt on one split can reach another. Importing this package does not i
 
 from fbpbench.api.augmenters import Augmenter, Plan
 from fbpbench.api.backbones import Backbone, Encoder, Preprocess
-from fbpbench.api.commands import MODEL_FILE, OpenWorkshop, Workshop, require_fit, saved_settings
+from fbpbench.api.commands import (
+    MODEL_FILE,
+    OpenWorkshop,
+    Workshop,
+    require_fit,
+    saved_faces,
+    saved_settings,
+)
 from fbpbench.api.datasets import (
     Data,
     Dataset,
@@ -27,6 +34,7 @@ from fbpbench.api.plugin import (
     API_VERSION,
     Entry,
     Extra,
+    Faces,
     Plugin,
     Preset,
     Presets,
@@ -62,6 +70,7 @@ __all__ = [
     "Encoder",
     "Entry",
     "Extra",
+    "Faces",
     "Files",
     "Finder",
     "Fit",
@@ -99,6 +108,7 @@ __all__ = [
     "hookimpl",
     "option",
     "require_fit",
+    "saved_faces",
     "saved_settings",
     "standardise",
 ]

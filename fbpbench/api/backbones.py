@@ -6,9 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
-from fbpbench.api.plugin import Plugin
+from fbpbench.api.plugin import Faces, Plugin
 from fbpbench.api.training import Context, Interpolation, Job
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Preprocess:
-    """The whole image is resized to a square, scaled to 0..1, then normalised."""
+    """The image is resized to a square, scaled to 0..1, then normalised."""
 
     size: int
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)
@@ -47,6 +47,9 @@ class Encoder:
 
 @dataclass(frozen=True)
 class Backbone(Plugin, ABC):
+    usual_faces: ClassVar[Faces] = "whole"
+    """What `--faces` is if the user does not give it."""
+
     @abstractmethod
     def build(self) -> Encoder:
         """A new encoder. torch's global generator is already seeded."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from fbpbench.api.datasets import Part
-from fbpbench.api.plugin import Plugin, Preset, UserError
+from fbpbench.api.plugin import Faces, Plugin, Preset, UserError
 from fbpbench.api.training import Context, Job, Trainer
 
 if TYPE_CHECKING:
@@ -29,7 +29,8 @@ class Workshop(Context, Protocol):
         """A plugin with a preset's options and `KIND.OPTION=VALUE` texts."""
 
     def training_part(self, fold: int, **run: Any) -> Part:
-        """What an augmenter would see of that fold, given options of `fbpbench.run`."""
+        """What an augmenter would see of that fold, given options of `fbpbench.run`. The option
+        `faces` also frames the corpora and auxiliary data that are asked for afterwards."""
 
     def train_into(
         self, job: Job, folder: Path, watch: Callable[[Trainer, int], None] = ...
@@ -46,21 +47,39 @@ class Workshop(Context, Protocol):
 
 
 class OpenWorkshop(Protocol):
-    def __call__(self, device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
-        """`corpus` will leave out the images of the folders or zips in `exclude`."""
+    def __call__(
+        self, device: str, precision: str, exclude: Sequence[Path] = (), faces: Faces = "whole"
+    ) -> Workshop:
+        """`corpus` will leave out the images of the folders or zips in `exclude`. It frames the
+        others as `faces` says, and a saved model records that."""
 
 
 def saved_settings(path: Path, job: str) -> dict[str, Any]:
     """The settings of a model that `train_into` saved. `job` is the name that its job must have."""
+    note = _saved_note(path)
+    if note.get("job") != job or "settings" not in note:
+        raise UserError(f"{_model_file(path)} is missing, damaged, or not a finished {job}.")
+    return dict(note["settings"])
+
+
+def saved_faces(path: Path) -> Faces:
+    """How the images were framed for a model that `train_into` saved."""
+    faces: Faces = _saved_note(path).get("faces", "whole")
+    return faces
+
+
+def _model_file(path: Path) -> Path:
+    return path / MODEL_FILE if path.is_dir() else path
+
+
+def _saved_note(path: Path) -> dict[str, Any]:
     from safetensors import SafetensorError, safe_open
 
-    file = path / MODEL_FILE if path.is_dir() else path
     try:
-        with safe_open(file, "np") as opened:
-            note = json.loads((opened.metadata() or {})["note"])
-        return dict({note["job"]: note["settings"]}[job])
-    except (OSError, SafetensorError, KeyError, ValueError) as error:
-        raise UserError(f"{file} is missing, damaged, or not a finished {job}.") from error
+        with safe_open(_model_file(path), "np") as opened:
+            return dict(json.loads((opened.metadata() or {})["note"]))
+    except (OSError, SafetensorError, KeyError, ValueError):
+        return {}
 
 
 def require_fit(saved: Mapping[str, Any], kind: str, given: Mapping[str, Any]) -> None:

@@ -223,6 +223,8 @@ class Dataset(Plugin, ABC):
     instructions: ClassVar[str] = ""
     """Where to get it and how it is laid out; shown when it is not found."""
     needs_folder: ClassVar[bool] = True
+    has_faces: ClassVar[bool] = True
+    """False if the face detector is of no use on its images, as on drawings. They stay whole."""
 
     skip_bad: bool = option(False, "Go on without rows whose image or label is unusable.")
 

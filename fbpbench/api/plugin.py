@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Task = Literal["regression", "classification"]
 Tune = Literal["frozen", "full"]
+Faces = Literal["whole", "aligned", "both"]
 Preset = Literal["demo", "small", "paper"]
 Presets = Mapping[Preset, Mapping[str, Any]]
 Extra = Literal["classes", "histograms"]
@@ -61,6 +62,8 @@ def option(
 class Plugin:
     presets: ClassVar[Presets] = {}
     """Option values that replace the defaults under each preset."""
+    former_presets: ClassVar[Sequence[Presets]] = ()
+    """What `presets` was in earlier versions, so that their results still pass `verify`."""
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

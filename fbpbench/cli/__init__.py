@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fbpbench.api import UserError, Workshop
+from fbpbench.api import Faces, UserError, Workshop
 from fbpbench.cli.cache import cache
 from fbpbench.cli.data import data
 from fbpbench.cli.derived import ensemble, import_predictions, tune
@@ -53,14 +53,16 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-def _open_workshop(device: str, precision: str, exclude: Sequence[Path] = ()) -> Workshop:
+def _open_workshop(
+    device: str, precision: str, exclude: Sequence[Path] = (), faces: Faces = "whole"
+) -> Workshop:
     from fbpbench.runner.command_context import CommandContext
     from fbpbench.storage.cache import using_cache
     from fbpbench.training.team import joining
 
     click.get_current_context().with_resource(using_cache())
     team, own_device = click.get_current_context().with_resource(joining(device))
-    return CommandContext(own_device, precision, exclude, team)
+    return CommandContext(own_device, precision, exclude, team, faces)
 
 
 @click.group(

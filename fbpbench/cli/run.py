@@ -25,6 +25,11 @@ For your own images and a labels.csv, add:  --dataset folder --data-dir PATH"""
 @shared.protocol_option
 @shared.split_file_option
 @click.option("--tune", metavar="frozen|full", default="frozen", help="full trains the backbone.")
+@click.option(
+    "--faces",
+    metavar="whole|aligned|both",
+    help="The whole image, its aligned face, or both. [default: aligned for dit, else whole]",
+)
 @click.option("--seeds", type=int, metavar="N", help="[default: 1 with folds, 5 on one split]")
 @click.option(
     "--train-fraction", type=float, metavar="F", default=1.0, help="Train on this share of images."

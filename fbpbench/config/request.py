@@ -34,6 +34,7 @@ class Request:
     protocol: str | None = None
     split_file: PathArgument | None = None
     tune: api.Tune = "frozen"
+    faces: api.Faces | None = None
     seeds: int | None = None
     train_fraction: float = 1.0
     preset: api.Preset | None = None
@@ -57,6 +58,7 @@ class Request:
         for what, value, valid in (
             ("task", self.task, get_args(api.Task)),
             ("tune", self.tune, get_args(api.Tune)),
+            ("value for --faces,", self.faces or "whole", get_args(api.Faces)),
             ("preset", self.preset or "small", get_args(api.Preset)),
             ("protocol", self.protocol or "5fold", PROTOCOLS),
         ):

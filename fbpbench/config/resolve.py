@@ -8,6 +8,7 @@ from typing import Any
 from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.config import objects, options
+from fbpbench.config.framing import choose_faces
 from fbpbench.config.plugins import (
     Backbones,
     ConfiguredPlugin,
@@ -36,6 +37,7 @@ class Config:
     train: TrainOptions
     train_departures: list[str]
     preset: api.Preset
+    faces: api.Faces
 
     @property
     def by_kind(self) -> dict[str, ConfiguredPlugin[api.Plugin] | Backbones]:
@@ -79,15 +81,18 @@ def resolve(request: Request) -> Config:
         configure(b, preset, given["backbone"] | given[b.name], b.name if joined else None)
         for b in backbones
     ]
+    data = configure(dataset, preset, objects.implied_options(request.dataset) | given["dataset"])
+    adding = configure(augmenter, preset, given["augmenter"])
     return Config(
         request,
-        configure(dataset, preset, objects.implied_options(request.dataset) | given["dataset"]),
+        data,
         data_dir,
         Backbones(members),
-        configure(augmenter, preset, given["augmenter"]),
+        adding,
         head,
         *train_options_for(head, request.tune, preset, given["train"]),
         preset,
+        choose_faces(request, data.plugin, [member.plugin for member in members], adding.plugin),
     )
 
 

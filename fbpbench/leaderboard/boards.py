@@ -195,4 +195,4 @@ def _method(result: Result) -> str:
     hardware = sorted({f"{used.get('device')} {used.get('precision')}" for used in machines})
     images = result.record["data"]["images"]
     data = images, result.train_fraction, result.origin, summary.marks(result)
-    return digest(settings, config["tune"], config["preset"], code, hardware, data)
+    return digest(settings, config["tune"], result.faces, config["preset"], code, hardware, data)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from fbpbench.results.result import Result
-from fbpbench.results.summary import marks, option_text, preset, with_origin
+from fbpbench.results.summary import manner, marks, option_text, preset, with_origin
 
 PLUGINS = ("backbone", "augmenter", "head")
 _OF_THE_SPLIT = ("task", "protocol", "split_file", "made_from", "correlations_only")
@@ -40,9 +40,7 @@ def short_name(result: Result) -> str:
     text = " + ".join(
         [" and ".join(backbones), *(_spelt(name) for name in others if name != "none")]
     )
-    if result.config["tune"] == "full":
-        text += ", tuned whole"
-    return with_origin(text, result) + marks(result)
+    return with_origin(text + manner(result), result) + marks(result)
 
 
 def distinct_names(results: Sequence[Result], names: Sequence[str]) -> list[str]:
@@ -70,7 +68,8 @@ def settings(result: Result) -> dict[str, str]:
             found |= {key if n == "name" else f"{key}.{n}": option_text(v) for n, v in options}
         elif key not in _OF_THE_SPLIT:
             found[key] = option_text(value)
-    return found | {"preset": preset(result), "train_fraction": f"{result.train_fraction:g}"}
+    fraction = f"{result.train_fraction:g}"
+    return found | {"preset": preset(result), "faces": result.faces, "train_fraction": fraction}
 
 
 def differing(results: Sequence[Result]) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fbpbench.api import UserError
+from fbpbench.api import Faces, UserError
 from fbpbench.results.predictions import COLUMNS, Predictions, read_predictions
 from fbpbench.results.schema import (
     METRICS,
@@ -111,6 +111,11 @@ class Result:
     def imported(self) -> bool:
         """Whether any of the predictions come from training that the harness did not guard."""
         return self.origin == "imported" or any(source["imported"] for source in self.sources)
+
+    @property
+    def faces(self) -> Faces:
+        """Whether the method saw whole images, aligned faces, or both."""
+        return self.config.get("faces", "whole")
 
     @property
     def train_fraction(self) -> float:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from fbpbench.api import Extra, Preset, Task, Tune
+from fbpbench.api import Extra, Faces, Preset, Task, Tune
 
 SCHEMA: Literal[1] = 1
 RESULT, PREDICTIONS, REPORT, MODELS = "result.json", "predictions.csv", "report.html", "models"
@@ -58,6 +58,8 @@ class ConfigRecord(TypedDict):
     tune: Tune
     preset: Preset
     seeds: PositiveInt
+    faces: NotRequired[Faces]
+    """Left out for whole images."""
     split_file: NotRequired[str]
     train_fraction: NotRequired[Annotated[float, Field(gt=0, lt=1)]]
     origin: NotRequired[Origin]
@@ -113,6 +115,8 @@ class DataRecord(TypedDict):
     synthetic: bool
     near_identical_pairs_across_splits: int
     raters: NotRequired[RatersRecord | None]
+    faces: NotRequired[dict[Literal["none", "several"], list[str]]]
+    """If faces were aligned: the images in which no face was found, or several."""
     corpora: NotRequired[dict[str, dict[str, int]]]
     auxiliary: NotRequired[dict[str, dict[str, int]]]
     skipped: NotRequired[list[dict[str, Any]]]

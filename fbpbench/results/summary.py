@@ -11,10 +11,15 @@ from fbpbench.results.result import Result
 
 
 def method(result: Result) -> str:
-    config = result.config
     names = [result.options(kind)["name"] for kind in ("backbone", "augmenter", "head")]
-    tuned = ", tuned whole" if config["tune"] == "full" else ""
-    return with_origin(" + ".join(name for name in names if name != "none") + tuned, result)
+    plugins = " + ".join(name for name in names if name != "none")
+    return with_origin(plugins + manner(result), result)
+
+
+def manner(result: Result) -> str:
+    """What follows the plugins' names: the framing, and whether the backbone was trained."""
+    faces = {"whole": "", "aligned": ", aligned", "both": ", both views"}[result.faces]
+    return faces + (", tuned whole" if result.config["tune"] == "full" else "")
 
 
 def with_origin(plugins: str, result: Result) -> str:
@@ -127,6 +132,11 @@ def notes(result: Result) -> list[str]:
         found.append(f"± is the standard deviation over {unit(result.splits)}s.")
     if result.ceiling is not None:
         found.append(f"Rater noise caps PCC at about {result.ceiling:.3f}.")
+    if faces := result.record["data"].get("faces"):
+        found.append(
+            f"Images with no face, used whole: {len(faces['none']):,}. "
+            f"With several, of which the largest is used: {len(faces['several']):,}."
+        )
     if held_out := result.splits[0].get("n_held_out"):
         found.append(
             f"Validation images ({held_out:,} in the first split) chose the epoch, and are not "

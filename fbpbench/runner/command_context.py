@@ -1,13 +1,14 @@
 """What the harness lends to a plugin's commands: `api.Workshop`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torch import Tensor
 
 from fbpbench import progress
-from fbpbench.api import MODEL_FILE, Job, Part, Plugin, Preset, Trainer, UserError
+from fbpbench.api import MODEL_FILE, Faces, Job, Part, Plugin, Preset, Trainer, UserError
 from fbpbench.config.plugins import choose_one, with_options
 from fbpbench.config.request import Request, of_one_kind, path_of
 from fbpbench.data import duplicates
@@ -38,10 +39,12 @@ class CommandContext(RunContext):
         precision: str,
         exclude: Sequence[Path] = (),
         team: "Accelerator | None" = None,
+        faces: Faces = "whole",
     ) -> None:
         cache = Cache.default()
         guarded = [s for path in exclude for s in read_corpus(path, (), cache).signatures]
-        super().__init__(Hardware.choose(device, precision), cache, ExternalData(cache, guarded))
+        hardware = Hardware.choose(device, precision)
+        super().__init__(hardware, cache, ExternalData(cache, guarded), faces)
         self.team = team
 
     def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
@@ -56,7 +59,11 @@ class CommandContext(RunContext):
             raise UserError(f"There is no fold {fold}: this protocol has {len(splits.splits)}.")
         self.remember({s.image: dataset.digests[s.id] for s in dataset.data.samples})
         self.external = guarding(dataset, source.plugin, self.cache)
-        return training_part(splits.splits[fold - 1], dataset.data.scale, request.task)
+        faces = request.faces or self.framing.faces
+        self.framing.faces = faces if source.plugin.has_faces else "whole"
+        part = training_part(splits.splits[fold - 1], dataset.data.scale, request.task)
+        self._tell_doubts([sample.image for sample in part.samples], source.name)
+        return replace(part, samples=tuple(self.framing.samples(part.samples)))
 
     def train_into(
         self,
@@ -93,14 +100,14 @@ class CommandContext(RunContext):
         # Without the libraries' versions, so that days of training can go on after an upgrade.
         code = Reach([job.start], code_only=True).code
         key = self.jobs.identity(job)
-        return {"job": job.name, "key": key, "code": code, "settings": dict(job.settings)}
+        note = {"job": job.name, "key": key, "code": code, "settings": dict(job.settings)}
+        return note | {"faces": self.framing.faces}
 
     def _keep(
         self, job: Job, folder: Path, state: tensors.State, report: Mapping[str, Any]
     ) -> None:
-        seen, _ = duplicates.sign(
-            {self.pin(image).digest: image for image in job.images}, self.cache
-        )
+        sources = map(self.framing.source, job.images)
+        seen, _ = duplicates.sign({self.pin(image).digest: image for image in sources}, self.cache)
         note = {**self._note(job), **report}
         save_checkpoint(folder, Checkpoint(state, note, list(seen.values())))
         write_json(folder / _NOTE, note)

@@ -54,7 +54,7 @@ def _backbone_stages(experiment: Experiment, fold: Fold) -> list[Stage]:
         if job := fold.pretraining.get(backbone.name):
             listed.append(_training(experiment, fold, job))
         if config.request.tune == "frozen" and (job or number == 1):
-            keys = [experiment.dataset.digests[name] for name in experiment.splits.folds]
+            keys = experiment.view_digests
             cached = count_cached(feature_folder(backbone, job, experiment.context), keys)
             size, status = f"{len(keys):,} images", _status(cached, len(keys), "cached")
             stage = f"features of {backbone.name}"

@@ -66,8 +66,7 @@ def _warm_up(experiment: Experiment) -> None:
         for name, job in first.items()
         if all(name in other and other[name].key == job.key for other in others)
     }
-    samples = experiment.dataset.data.samples
-    experiment.method.warm_up([s.image for s in samples if s.id in experiment.splits.folds], shared)
+    experiment.method.warm_up(experiment.images, shared)
 
 
 def _objects(options: Mapping[str, Any], experiment: Experiment) -> dict[str, Any]:

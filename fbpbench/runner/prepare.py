@@ -1,7 +1,7 @@
 """Checks a configuration against its data and plans the splits. Every refusal happens here, before
 anything is trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -13,6 +13,7 @@ from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.config.request import Request, path_of
 from fbpbench.config.resolve import Config
 from fbpbench.data import duplicates
+from fbpbench.data.faces.aligned import Doubts
 from fbpbench.data.load import LoadedDataset, load_dataset, require_usable
 from fbpbench.data.record import data_in_id
 from fbpbench.data.splits import Split, Splits, make_splits, require_target, thinned, training_part
@@ -56,6 +57,9 @@ class Experiment:
     context: RunContext
     seen_by_checkpoints: set[bytes]
     """The signatures of the images that the plugins' checkpoints were trained on."""
+    images: list[Path]
+    """The images that the splits use, as the run frames them."""
+    doubts: Doubts
 
     @cached_property
     def fingerprint(self) -> str:
@@ -76,6 +80,8 @@ class Experiment:
             preset=config.preset,
             seeds=len(self.seeds),
         )
+        if config.faces != "whole":
+            found["faces"] = config.faces
         if split_file := path_of(request.split_file):
             found["split_file"] = split_file.name
         if request.train_fraction < 1:
@@ -92,6 +98,12 @@ class Experiment:
         config: ConfigRecord = {**self.config_record, "seeds": 0}
         return run_id(config, data_in_id(self.dataset, self.fingerprint))
 
+    @cached_property
+    def view_digests(self) -> list[str]:
+        """The hash of every image that the backbone reads."""
+        framing = self.context.framing
+        return [framing.pin(file).digest for file in framing.every_view(self.images)]
+
     @property
     def scorer(self) -> Scorer:
         return Scorer(self.config.request.task, self.dataset.data.scale)
@@ -106,17 +118,24 @@ def prepare(config: Config) -> Experiment:
     hardware = Hardware.choose(request.device, config.train.precision)
     dataset, splits = split_data(request, config.dataset, config.data_dir, config.wanted, cache)
     require_target(dataset, config.dataset.name, config.dataset.plugin, request.task)
-    context = RunContext(hardware, cache, guarding(dataset, config.dataset.plugin, cache))
+    external = guarding(dataset, config.dataset.plugin, cache)
+    context = RunContext(hardware, cache, external, config.faces)
     context.remember({sample.image: dataset.digests[sample.id] for sample in dataset.data.samples})
     checkpoints = [member.plugin.saved_weights() for member in config.backbone.members]
     seen = set[bytes]()
     for saved in filter(None, [*checkpoints, config.augmenter.plugin.saved_weights()]):
         seen |= _seen_without_test_images(saved, dataset, splits)
     trained = [thinned(s, dataset, request.task, request.train_fraction) for s in splits.splits]
+    used = [sample for sample in dataset.data.samples if sample.id in splits.folds]
+    doubts = context.framing.doubts([s.image for s in used], [s.id for s in used])
+    doubts.tell(f"of {config.dataset.name}")
+    framed = context.framing.samples
+    images = [sample.image for sample in framed(used)]
+    trained = [replace(s, train=framed(s.train), test=framed(s.test)) for s in trained]
     folds = [_plan(split, config, dataset, context) for split in trained]
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
     method = method_for(config.backbone, config.head, config.train, request.task, context)
-    return Experiment(config, dataset, splits, folds, seeds, method, context, seen)
+    return Experiment(config, dataset, splits, folds, seeds, method, context, seen, images, doubts)
 
 
 def split_data(
@@ -154,7 +173,7 @@ def _plan(split: Split, config: Config, dataset: LoadedDataset, context: RunCont
     with blaming(config.augmenter.title):
         plan = config.augmenter.plugin.plan(part, context)
     # A backbone pre-trains on the real images alone, so it is the same with any augmenter.
-    images, pretraining = [sample.image for sample in part.samples], {}
+    images, pretraining = context.framing.every_view([sample.image for sample in part.samples]), {}
     for backbone in config.backbone.members:
         with blaming(backbone.title):
             if job := backbone.plugin.pretraining(images, context):

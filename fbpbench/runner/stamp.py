@@ -38,6 +38,8 @@ def code_stamp(experiment: Experiment) -> Stamp:
         "head": _of_plugin(config.head.plugin),
         "auxiliary": digest(external),
     }
+    if config.faces != "whole":
+        hashes["faces"] = digest(experiment.view_digests)
     stamp = {name: value[:16] for name, value in hashes.items()}
     return stamp | {"hardware": " ".join(context.hardware.key)}
 

@@ -164,8 +164,11 @@ class RunWriter:
 
     def _data_record(self) -> DataRecord:
         experiment, external = self.experiment, self.experiment.context.external
+        public = experiment.dataset.public
+        faces = {kind: list(map(public, names)) for kind, names in vars(experiment.doubts).items()}
         return TypeAdapter(DataRecord).validate_python(
             {
+                **({} if experiment.config.faces == "whole" else {"faces": faces}),
                 **data_record(experiment.dataset, experiment.splits),
                 "raters": raters_record(experiment.dataset, experiment.splits),
                 "labels_read": sorted(experiment.config.wanted),

@@ -17,7 +17,9 @@ from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.storage.files import checksums, read_json, walk, write_json
 
-Section = Literal["data", "signatures", "pixels", "features", "models", "synthetic", "runs"]
+Section = Literal[
+    "data", "signatures", "faces", "pixels", "features", "models", "synthetic", "runs"
+]
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,8 @@ def _merged_config(cells: Sequence[Result]) -> ConfigRecord:
         "origin": "tuned",
         "made_from": [cell.id for cell in cells],
     }
+    if len({cell.faces for cell in cells}) > 1:
+        merged.pop("faces", None)  # each source says its own
     for kind in ("backbone", "augmenter", "head", "train"):
         merged[kind] = _merged_options(kind, [cell.options(kind) for cell in cells])
     return cast(ConfigRecord, merged)

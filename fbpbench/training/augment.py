@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fbpbench.api import Augmenter, Context, Part, Plan, Sample, UserError
+from fbpbench.api import Augmenter, Context, ImageFile, Part, Plan, Sample, UserError
 from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.data import duplicates
 from fbpbench.data.load import LoadedDataset
@@ -99,6 +99,8 @@ class Augmentation:
         """The added samples that look like none of the others. A training image that is merely
         repeated stays, even if an official split parts it from a near copy."""
         guarded = [self.dataset.signatures[sample.id] for sample in others]
+        if self.context.framing.faces == "aligned":
+            guarded += self._signed(others, [sample.image for sample in others])
         signatures = self._signatures(extra)
         alike = duplicates.among(signatures, guarded)
         return [
@@ -108,11 +110,13 @@ class Augmentation:
         ]
 
     def _signatures(self, samples: Sequence[Sample]) -> list[bytes]:
-        keys = [self.context.pin(sample.image).digest for sample in samples]
+        """An aligned face has the signature of the image that it was cut from."""
+        return self._signed(samples, [self.context.framing.source(s.image) for s in samples])
+
+    def _signed(self, samples: Sequence[Sample], files: Sequence[ImageFile]) -> list[bytes]:
+        keys = [self.context.pin(file).digest for file in files]
         by_key = dict(zip(keys, samples, strict=True))
-        signed, faults = duplicates.sign(
-            {k: s.image for k, s in by_key.items()}, self.context.cache
-        )
+        signed, faults = duplicates.sign(dict(zip(keys, files, strict=True)), self.context.cache)
         if faults:
             listed = indented_list(f"{by_key[key].id}: {reason}" for key, reason in faults.items())
             raise UserError(f"{self.augmenter.title} returned unreadable images:{listed}")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,15 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from fbpbench import progress
-from fbpbench.api import Data, Draw, Drawn, ImageFile, Interpolation, Job, Pixels, UserError
+from fbpbench.api import Data, Draw, Drawn, Faces, ImageFile, Interpolation, Job, Pixels, UserError
 from fbpbench.data.images import Pinned, decode
 from fbpbench.data.pixel_cache import cached_pixels
 from fbpbench.storage.cache import Cache
-from fbpbench.storage.files import content_digest, digest
+from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import Reach, code_digest
 from fbpbench.storage.tensors import state_digest
 from fbpbench.training import model_files, synthetic
 from fbpbench.training.external import ExternalData
+from fbpbench.training.framing import Framing
 from fbpbench.training.hardware import Hardware
 from fbpbench.training.jobs import Jobs
 
@@ -31,12 +33,16 @@ class RunContext:
     team: "Accelerator | None" = None
 
     def __init__(
-        self, hardware: Hardware, cache: Cache, external: ExternalData | None = None
+        self,
+        hardware: Hardware,
+        cache: Cache,
+        external: ExternalData | None = None,
+        faces: Faces = "whole",
     ) -> None:
         self.hardware, self.cache = hardware, cache
         self.external = external or ExternalData(cache)
         self.jobs = Jobs(hardware, cache, self.pin)
-        self._digests: dict[ImageFile, str] = {}
+        self.framing = Framing(faces, cache)
         self._noted: set[str] = set()
         self._details: dict[str, Any] = {}
 
@@ -63,13 +69,15 @@ class RunContext:
 
     def corpus(self, path: Path) -> Sequence[ImageFile]:
         corpus = self.external.corpus(path)
-        self._digests.update(zip(corpus.images, corpus.digests, strict=True))
-        return corpus.images
+        self.framing.digests.update(zip(corpus.images, corpus.digests, strict=True))
+        self._tell_doubts(corpus.images, path.name)
+        return self.framing.every_view(self.framing.images(corpus.images))
 
     def auxiliary(self, dataset: str, path: Path | None) -> Data:
         auxiliary = self.external.auxiliary(dataset, path)
         self.remember(auxiliary.file_digests)
-        return auxiliary.data
+        self._tell_doubts(list(auxiliary.file_digests), dataset)
+        return replace(auxiliary.data, samples=self.framing.samples(auxiliary.data.samples))
 
     def load(self, path: Path) -> dict[str, Tensor]:
         return model_files.load_checkpoint(path).state
@@ -96,18 +104,21 @@ class RunContext:
 
     def remember(self, digests: Mapping[Path, str]) -> None:
         """Keep the hashes of files that have been checked."""
-        self._digests.update(digests.items())
+        self.framing.digests.update(digests.items())
 
     def is_remembered(self, file: Path) -> bool:
-        return file in self._digests
+        return file in self.framing.digests
 
     def pin(self, file: ImageFile) -> Pinned:
-        """A checked file keeps the hash that it had. A plugin's own file is hashed each time,
-        since the plugin may write it again."""
-        return Pinned(file, self._digests.get(file) or content_digest(file))
+        return self.framing.pin(file)
 
     def recording_into(self, details: dict[str, Any]) -> Self:
         """A context for one call of a plugin, whose `record` fills `details`."""
         lent = copy(self)
         lent._details = details
         return lent
+
+    def _tell_doubts(self, files: Sequence[ImageFile], source: str) -> None:
+        if source not in self._noted:
+            self._noted.add(source)
+            self.framing.doubts(files, [file.name for file in files]).tell(f"of {source}")

@@ -22,7 +22,7 @@ def extra_samples(
     originals = {sample.image: sample.id for sample in part.samples}
     with blaming(augmenter.title):
         given = list(augmenter.plugin.augment(part, seed, context))
-    extra = []
+    extra, unframed = [], []
     for sample in given:
         if not (isinstance(sample, Sample) and isinstance(sample.image, str | Path)):
             raise UserError(
@@ -35,7 +35,12 @@ def extra_samples(
         if sample.image in originals:
             extra.append(replace(sample, copy_of=(originals[sample.image], *origins(sample))))
         else:
-            extra.append(replace(sample, image=_kept(sample.image, context)))
+            kept = _kept(sample.image, context)
+            if kept != sample.image and not origins(sample):  # a photo that the augmenter brings
+                unframed.append(kept)
+            extra.append(replace(sample, image=kept))
+    framed = dict(zip(unframed, context.framing.images(unframed), strict=True))
+    extra = [replace(sample, image=framed.get(sample.image, sample.image)) for sample in extra]
     return _with_every_label(extra, part)
 
 

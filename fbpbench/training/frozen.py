@@ -37,7 +37,8 @@ class Frozen(Method):
     def warm_up(self, images: Sequence[Path], jobs: Pretraining) -> None:
         for backbone in self.backbones.members:
             if backbone.name in jobs or backbone.name in self._latest:
-                self._extractor(backbone, jobs.get(backbone.name)).extract(images)
+                extractor = self._extractor(backbone, jobs.get(backbone.name))
+                extractor.extract(self.context.framing.every_view(images))
 
     def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Outcome:
         """The head is fitted twice in the same way: without the validation images, so as to
@@ -47,10 +48,12 @@ class Frozen(Method):
         rows = torch.arange(len(whole.samples))
 
         def features(source: TrainingSet, chosen: Tensor) -> Tensor:
-            return _side_by_side(extractors, [source.samples[n].image for n in chosen.tolist()])
+            images = [source.samples[n].image for n in chosen.tolist()]
+            return _side_by_side(extractors, self.context.framing.views(images))
 
+        needed = [sample.image for sample in (*whole.samples, *trial.samples)]
         for extractor in extractors:
-            extractor.extract([sample.image for sample in (*whole.samples, *trial.samples)])
+            extractor.extract(self.context.framing.every_view(needed))
         fewer = trial.labels.map(lambda tensor: tensor[trial.inner.fit])
         fit, _ = self._fitter.fit(features(trial, trial.inner.fit), fewer, trial.nested, seed)
         held_out = features(trial, trial.inner.validation)
@@ -64,7 +67,7 @@ class Frozen(Method):
         return Outcome(model, whole, rows, curve, validation, backbone)
 
     def predict(self, model: Model, images: Sequence[Path]) -> Tensor:
-        features = _side_by_side(self._restored(model), images)
+        features = _side_by_side(self._restored(model), self.context.framing.views(images))
         return self._fitter.predict(model.fit, features, self.task, model.scale)
 
     def require_unchanged(self, model: Model) -> None:
@@ -107,8 +110,8 @@ class Frozen(Method):
         return extractors
 
 
-def _side_by_side(extractors: Sequence[Extractor], images: Sequence[Path]) -> Tensor:
-    parts = [extract(images) for extract in extractors]
+def _side_by_side(extractors: Sequence[Extractor], views: Sequence[Sequence[Path]]) -> Tensor:
+    parts = [extract(images) for extract in extractors for images in views]
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 

@@ -28,6 +28,7 @@ class _Face:
 @dataclass(frozen=True)
 class Demo(Dataset):
     needs_folder = False
+    has_faces = False
 
     n_samples: int = option(400, "How many faces to draw.", least=20, most=1_000_000)
     seed: int = option(0, "The seed of the faces and their ratings.", least=0)

@@ -42,6 +42,7 @@ def _variant(name: Variant) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Dit(Backbone):
+    usual_faces = "aligned"
     presets: ClassVar[Presets] = {
         "demo": _variant("tiny") | {"steps": 150, "warmup": 20, "lr": 2e-3},
         "paper": {

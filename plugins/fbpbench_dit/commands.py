@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from fbpbench.api import OpenWorkshop, Preset, Trainer
+from fbpbench.api import Faces, OpenWorkshop, Preset, Trainer
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 _device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
@@ -30,6 +30,11 @@ def dit() -> None:
     multiple=True,
     help="A folder or zip of images to leave out: each dataset that you will test on.",
 )
+@click.option(
+    "--faces",
+    type=click.Choice(["whole", "aligned", "both"]),
+    help="How the corpus is framed. [default: aligned; whole under the preset demo]",
+)
 @click.option("--sheets", type=click.IntRange(0), default=10, help="Sample sheets along the way.")
 @_device
 @_precision
@@ -41,6 +46,7 @@ def pretrain(
     preset: Preset,
     settings: Sequence[str],
     exclude: Sequence[Path],
+    faces: Faces | None,
     sheets: int,
     device: str,
     precision: str,
@@ -50,7 +56,9 @@ def pretrain(
     from fbpbench_dit.pretraining import Denoising
     from fbpbench_dit.samples import draw_sheet
 
-    workshop = open_workshop(device, precision, exclude)
+    workshop = open_workshop(
+        device, precision, exclude, faces or ("whole" if preset == "demo" else "aligned")
+    )
     settings = [*settings, f"backbone.corpus={corpus.absolute()}"]
     options = workshop.options(Dit, "backbone", preset, settings)
     due = {options.steps * n // sheets for n in range(1, sheets + 1)}

@@ -1,0 +1,37 @@
+"""Decides whether a run sees whole images, aligned faces, or both."""
+
+from collections.abc import Sequence
+
+from fbpbench import progress
+from fbpbench.api import Augmenter, Backbone, Dataset, Faces, UserError, saved_faces
+from fbpbench.config.request import Request
+
+
+def choose_faces(
+    request: Request, dataset: Dataset, backbones: Sequence[Backbone], augmenter: Augmenter
+) -> Faces:
+    """The user's choice comes first, then a checkpoint's framing, then the backbones' own."""
+    if not dataset.has_faces:
+        if request.faces not in (None, "whole"):
+            progress.note("This dataset has no real faces to align, so its images stay whole.")
+        return "whole"
+    generator = augmenter.saved_weights()
+    checkpoints = [path for backbone in backbones if (path := backbone.saved_weights())]
+    recorded = [saved_faces(path) for path in (generator, *checkpoints) if path]
+    usual = {backbone.usual_faces for backbone in backbones}
+    faces = request.faces or (
+        recorded[0] if recorded else usual.pop() if len(usual) == 1 else "whole"
+    )
+    if faces == "both" and request.tune == "full":
+        raise UserError(
+            "--faces both joins a frozen backbone's features of the two views. With --tune full, "
+            "give --faces whole or --faces aligned."
+        )
+    if generator and (saved_faces(generator) == "aligned") != (faces == "aligned"):
+        raise UserError(
+            f"{generator} was trained with --faces {saved_faces(generator)}, so its images would "
+            f"not look like this run's. Leave out --faces, or train it for --faces {faces}."
+        )
+    for path in (path for path in checkpoints if saved_faces(path) != faces):
+        progress.note(f"{path} was trained with --faces {saved_faces(path)}, not {faces}.")
+    return faces

@@ -1,0 +1,1 @@
+"""Finds the face in an image, aligns it, and recognises copies of it."""
