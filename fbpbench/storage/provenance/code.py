@@ -33,7 +33,6 @@ _BYSTANDERS = tuple(
     for name in (
         *("errors", "progress", "storage.cache", "storage.provenance", "storage.shards"),
         *("config.options", "config.plugins", "config.registry", "config.resolve"),
-        *("data.faces",),
         *("data.auxiliary", "data.corpus", "data.files", "data.load", "data.tables"),
         *("results.schema", "runner.prepare", "runner.writer"),
     )
