@@ -77,7 +77,10 @@ def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = N
     is_path = isinstance(data_dir, str | PathLike | None)
     folder = path_of(data_dir) if is_path else dataset_and_folder(data_dir, None)[1]
     wanted = frozenset(data["labels_read"])
-    dataset = load_dataset(source.name, source.plugin, folder, wanted, Cache.default())
+    cache, compared = Cache.default(), data.get("faces_compared", False)
+    dataset = load_dataset(
+        source.name, source.plugin, folder, wanted, cache, compare_faces=compared
+    )
     require_usable(dataset.data, source.plugin.skip_bad)
     if result.origin == "cross-dataset":
         names = result.predictions_by_split()[0, 1]

@@ -17,6 +17,7 @@ from fbpbench.api.commands import (
 from fbpbench.api.datasets import (
     Data,
     Dataset,
+    FacePlace,
     Files,
     Finder,
     Part,
@@ -70,6 +71,7 @@ __all__ = [
     "Encoder",
     "Entry",
     "Extra",
+    "FacePlace",
     "Faces",
     "Files",
     "Finder",

@@ -89,6 +89,18 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class FacePlace:
+    """How large a dataset's faces are, and where they lie. Each field has the 1st, the 50th and
+    the 99th percentile. `fbpbench data check --json` measures them."""
+
+    size: tuple[float, ...]
+    """The side of the aligned face, as a share of the image's."""
+    x: tuple[float, ...]
+    y: tuple[float, ...]
+    """Its centre, as shares of the image's width and height."""
+
+
+@dataclass(frozen=True)
 class Data:
     samples: Sequence[Sample]
     scale: Scale
@@ -105,6 +117,9 @@ class Data:
     """The same, for the samples' train/test split."""
     ratings: Ratings | None = None
     reading: Reading | None = None
+    copies: Sequence[tuple[str, str]] | None = None
+    """Every pair of ids that come from one photograph. With None, the harness finds the face in
+    each image and searches for them."""
 
 
 @dataclass(frozen=True)
@@ -225,6 +240,8 @@ class Dataset(Plugin, ABC):
     needs_folder: ClassVar[bool] = True
     has_faces: ClassVar[bool] = True
     """False if the face detector is of no use on its images, as on drawings. They stay whole."""
+    face_place: ClassVar[FacePlace | None] = None
+    """`predict` crops a new photo to match this. With None, the harness measures it."""
 
     skip_bad: bool = option(False, "Go on without rows whose image or label is unusable.")
 

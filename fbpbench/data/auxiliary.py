@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fbpbench import progress
 from fbpbench.api import Data, Dataset, UserError
-from fbpbench.data import duplicates
+from fbpbench.data.guard import Guard
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import digest
@@ -34,7 +34,7 @@ def read_auxiliary(
     dataset: Dataset,
     path: Path | None,
     skip_bad: bool,
-    guarded: Sequence[bytes],
+    guard: Guard,
     cache: Cache,
 ) -> Auxiliary:
     """Each distinct image of its official training part, or of all of it if it has none."""
@@ -47,7 +47,8 @@ def read_auxiliary(
         raise UserError(f"The auxiliary dataset cannot be used. {error}") from error
     train = (sample for sample in checked.data.samples if sample.split != "test")
     distinct = {checked.signatures[sample.id]: sample for sample in train}
-    overlap = duplicates.among(list(distinct), guarded)
+    pinned = checked.files
+    overlap = guard.finds([pinned[s.id] for s in distinct.values()], list(distinct), cache)
     kept = [s for s, overlaps in zip(distinct.values(), overlap, strict=True) if not overlaps]
     if not kept:
         raise UserError(

@@ -60,6 +60,7 @@ def check_dataset(
         "duplicate_groups": checked.identical,
         "conflicting_duplicates": [g for g in checked.identical if len({labels[n] for n in g}) > 1],
         "near_duplicates": checked.near,
+        "face_place": checked.face_place and asdict(checked.face_place),
         "splits": {protocol: _crossings(checked, protocol, split_file) for protocol in protocols},
     }
 

@@ -8,6 +8,8 @@ from pathlib import Path, PureWindowsPath
 from fbpbench import progress
 from fbpbench.api import ImageFile, UserError
 from fbpbench.data import duplicates, images
+from fbpbench.data.guard import Guard
+from fbpbench.data.images import Pinned
 from fbpbench.data.lookup import IMAGE_SUFFIXES
 from fbpbench.errors import indented_list
 from fbpbench.storage.cache import Cache
@@ -31,8 +33,8 @@ class Corpus:
         }
 
 
-def read_corpus(path: Path, guarded: Sequence[bytes], cache: Cache) -> Corpus:
-    """Leaves out each image that is identical or near-identical to a guarded signature."""
+def read_corpus(path: Path, guard: Guard, cache: Cache) -> Corpus:
+    """Leaves out each guarded image, and its copies."""
     found, faults = image_files(path), []
     files: dict[str, ImageFile] = {}
     with progress.bar(f"Reading {path.name}", len(found)) as advance:
@@ -49,7 +51,7 @@ def read_corpus(path: Path, guarded: Sequence[bytes], cache: Cache) -> Corpus:
             f"Skipping {len(faults)} unreadable images of {path.name}:{indented_list(faults)}"
         )
     keys = sorted(signed)
-    overlap = duplicates.among([signed[key] for key in keys], guarded)
+    overlap = guard.finds([Pinned(files[k], k) for k in keys], [signed[k] for k in keys], cache)
     kept = [key for key, overlaps in zip(keys, overlap, strict=True) if not overlaps]
     if left_out := len(keys) - len(kept):
         progress.note(f"{left_out} images of {path.name} are in the evaluated data, and left out.")

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from fbpbench.api import ImageFile
 from fbpbench.data import images
+from fbpbench.data.neighbours import close_pairs, has_close
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.shards import Rows, Shards
 
-# Of 256 bits. In SCUT-FBP5500, whose faces are all framed alike, two crops of one photograph
-# differ by 14 bits or more, and two people by 40 or more.
+# Of 256 bits. In SCUT-FBP5500, whose faces are all framed alike, two people differ by 40 or more.
 NEAR_BITS = 36
-_TILE = 1024
+_LEAST_PRODUCT = 256 - 2 * NEAR_BITS  # of two hashes as ±1
 
 
 def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes], dict[str, str]]:
@@ -63,25 +63,17 @@ def sharing(values: Mapping[str, Hashable]) -> list[list[str]]:
     return [names for names in ids.values() if len(names) > 1]
 
 
-def near_pairs(signatures: Mapping[str, bytes]) -> list[tuple[str, str]]:
+def near_pairs(signatures: Mapping[str, bytes], every_pair: bool = False) -> list[tuple[str, str]]:
     """Pairs of ids that look alike without being identical."""
     ids = sorted(signatures)
     listed = [signatures[name] for name in ids]
-    pairs = []
-    for start in range(0, len(ids), _TILE):
-        for column, near in _near(listed[start : start + _TILE], listed[start:]):
-            found = (near.nonzero() + torch.tensor([start, start + column])).tolist()
-            pairs += [(ids[a], ids[b]) for a, b in found if a < b and listed[a] != listed[b]]
-    return sorted(pairs)
+    pairs = close_pairs(_signs(listed), _LEAST_PRODUCT, every_pair)
+    return [(ids[a], ids[b]) for a, b in pairs if listed[a] != listed[b]]
 
 
 def among(signatures: Sequence[bytes], others: Sequence[bytes]) -> list[bool]:
     """For each signature, whether one of the others is identical or near-identical."""
-    found = torch.zeros(len(signatures), dtype=torch.bool)
-    for start in range(0, len(signatures), _TILE):
-        for _, near in _near(signatures[start : start + _TILE], others):
-            found[start : start + _TILE] |= near.any(1)
-    return found.tolist()
+    return has_close(_signs(signatures), _signs(others), _LEAST_PRODUCT).tolist()
 
 
 def as_rows(signatures: Sequence[bytes]) -> Tensor:
@@ -94,16 +86,7 @@ def from_rows(rows: Tensor) -> list[bytes]:
 
 def _signs(signatures: Sequence[bytes]) -> Tensor:
     """The perceptual hashes as ±1, (N, 256)."""
-    return torch.from_numpy(np.unpackbits(as_rows(signatures).numpy()[:, 32:], 1)).float() * 2 - 1
-
-
-def _near(few: Sequence[bytes], many: Sequence[bytes]) -> Iterator[tuple[int, Tensor]]:
-    """Compares `few` with one slice of `many` at a time. Yields where each slice starts, and a
-    matrix (few, slice) that is true for near-identical pairs."""
-    signs = _signs(few)
-    for start in range(0, len(many), _TILE):
-        products = signs @ _signs(many[start : start + _TILE]).T  # 256 − 2 × differing bits
-        yield start, products >= 256 - 2 * NEAR_BITS
+    return torch.from_numpy(np.unpackbits(as_rows(signatures).numpy()[:, 32:], 1)).char() * 2 - 1
 
 
 def connect(ids: Iterable[str], links: Iterable[Sequence[str]]) -> dict[str, str]:

@@ -8,9 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbpbench import progress
-from fbpbench.api import Data, Dataset, Extra, Problem, Reading, Sample, Scale, UserError
+from fbpbench.api import Data, Dataset, Extra, FacePlace, Problem, Reading, Sample, Scale, UserError
 from fbpbench.data import duplicates
+from fbpbench.data.faces.copies import copied_faces
+from fbpbench.data.faces.placement import usual_place
 from fbpbench.data.files import DataFiles
+from fbpbench.data.images import Pinned
 from fbpbench.errors import blaming, indented_list
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest, digest
@@ -40,6 +43,14 @@ class LoadedDataset:
     """A name for each id that identical images and one person's images share."""
     groups: Mapping[str, str]
     """As `identities`, with near-identical images joined too."""
+    faces_compared: bool = True
+    """False if copies were looked for as earlier versions did, in whole images only."""
+    face_place: FacePlace | None = None
+    """None if the images do not show real faces."""
+
+    @property
+    def files(self) -> dict[str, Pinned]:
+        return {s.id: Pinned(s.image, self.digests[s.id]) for s in self.data.samples}
 
     def public(self, name: str) -> str:
         """An id as result files show it."""
@@ -55,8 +66,10 @@ def load_dataset(
     cache: Cache,
     option: str = "--data-dir",
     files: DataFiles | None = None,
+    compare_faces: bool = True,
 ) -> LoadedDataset:
-    """`option` is what gives `data_dir`, for messages. Loads that share `files` say things once."""
+    """`option` is what gives `data_dir`, for messages. Loads that share `files` say things once.
+    Without `compare_faces`, the groups of copies are those that earlier versions found."""
     with blaming(f"The dataset {name!r}"):
         data = dataset.load(
             _locate(name, dataset, data_dir, option), wanted, files or DataFiles(cache)
@@ -82,7 +95,14 @@ def load_dataset(
     samples = [sample for sample in usable if digests[sample.id] in signed]
 
     signatures = {sample.id: signed[digests[sample.id]] for sample in samples}
-    identical, near = duplicates.sharing(signatures), duplicates.near_pairs(signatures)
+    identical = duplicates.sharing(signatures)
+    near, place = duplicates.near_pairs(signatures, every_pair=not compare_faces), None
+    if compare_faces and dataset.has_faces:
+        pinned = {sample.id: Pinned(sample.image, digests[sample.id]) for sample in samples}
+        copies = copied_faces(pinned, cache) if data.copies is None else data.copies
+        usable_pairs = ((min(pair), max(pair)) for pair in copies if signatures.keys() >= set(pair))
+        near = sorted({*near, *((a, b) for a, b in usable_pairs if signatures[a] != signatures[b])})
+        place = dataset.face_place or usual_place(list(pinned.values()), cache)
     people = duplicates.sharing({s.id: s.person for s in samples if s.person})
     return LoadedDataset(
         replace(data, samples=samples, problems=problems),
@@ -92,6 +112,8 @@ def load_dataset(
         near,
         identities=duplicates.connect(signatures, [*identical, *people]),
         groups=duplicates.connect(signatures, [*identical, *people, *near]),
+        faces_compared=compare_faces,
+        face_place=place,
     )
 
 

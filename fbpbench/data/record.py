@@ -25,6 +25,8 @@ def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
         "credit": data.credit,
         "synthetic": data.synthetic,
         "near_identical_pairs_across_splits": sum(map(splits.crosses, dataset.near)),
+        **({"faces_compared": True} if dataset.faces_compared else {}),
+        "face_place": dataset.face_place and asdict(dataset.face_place),
         "skipped": [
             {
                 "image": None if data.anonymise else problem.image,

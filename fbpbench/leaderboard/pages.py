@@ -57,7 +57,8 @@ def extent(board: Board) -> str:
 def preamble(board: Board) -> str:
     data = board.best.record["data"]
     text = f"{extent(board)}, fingerprint {board.best.record['fingerprint']}. {data['credit']}"
-    if crossing := data["near_identical_pairs_across_splits"]:
+    counts = (row.result.record["data"]["near_identical_pairs_across_splits"] for row in board.rows)
+    if crossing := max(counts):  # earlier versions found fewer
         text += f" Pairs of near-identical images that cross the split: {crossing}."
     if board.ceiling is not None:
         best = figure(board.best.metrics["pcc"]["mean"])

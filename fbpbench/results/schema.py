@@ -114,6 +114,10 @@ class DataRecord(TypedDict):
     credit: str
     synthetic: bool
     near_identical_pairs_across_splits: int
+    faces_compared: NotRequired[bool]
+    """Earlier versions looked for copies in whole images only, and so generated other splits."""
+    face_place: NotRequired[dict[Literal["size", "x", "y"], list[FiniteFloat]] | None]
+    """An `api.FacePlace`, or None if the images do not show real faces."""
     raters: NotRequired[RatersRecord | None]
     faces: NotRequired[dict[Literal["none", "several"], list[str]]]
     """If faces were aligned: the images in which no face was found, or several."""

@@ -13,6 +13,8 @@ from fbpbench.config.plugins import choose_one, with_options
 from fbpbench.config.request import Request, of_one_kind, path_of
 from fbpbench.data import duplicates
 from fbpbench.data.corpus import read_corpus
+from fbpbench.data.guard import Guard
+from fbpbench.data.images import Pinned
 from fbpbench.data.sheets import save_sheet
 from fbpbench.data.splits import training_part
 from fbpbench.runner.prepare import guarding, split_data
@@ -42,9 +44,13 @@ class CommandContext(RunContext):
         faces: Faces = "whole",
     ) -> None:
         cache = Cache.default()
-        guarded = [s for path in exclude for s in read_corpus(path, (), cache).signatures]
+        excluded = [read_corpus(path, Guard(), cache) for path in exclude]
+        guard = Guard(
+            [signature for corpus in excluded for signature in corpus.signatures],
+            [file for corpus in excluded for file in map(Pinned, corpus.images, corpus.digests)],
+        )
         hardware = Hardware.choose(device, precision)
-        super().__init__(hardware, cache, ExternalData(cache, guarded), faces)
+        super().__init__(hardware, cache, ExternalData(cache, guard), faces)
         self.team = team
 
     def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:

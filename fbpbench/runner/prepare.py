@@ -14,6 +14,7 @@ from fbpbench.config.request import Request, path_of
 from fbpbench.config.resolve import Config
 from fbpbench.data import duplicates
 from fbpbench.data.faces.aligned import Doubts
+from fbpbench.data.guard import Guard
 from fbpbench.data.load import LoadedDataset, load_dataset, require_usable
 from fbpbench.data.record import data_in_id
 from fbpbench.data.splits import Split, Splits, make_splits, require_target, thinned, training_part
@@ -163,7 +164,8 @@ def split_data(
 
 def guarding(dataset: LoadedDataset, plugin: Dataset, cache: Cache) -> ExternalData:
     """Corpora and auxiliary data, from which this dataset's images are removed."""
-    return ExternalData(cache, list(dataset.signatures.values()), plugin.skip_bad)
+    faces = list(dataset.files.values()) if plugin.has_faces else []
+    return ExternalData(cache, Guard(list(dataset.signatures.values()), faces), plugin.skip_bad)
 
 
 def _plan(split: Split, config: Config, dataset: LoadedDataset, context: RunContext) -> Fold:

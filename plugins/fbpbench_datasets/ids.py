@@ -1,5 +1,6 @@
 """How images are named in results and messages. No name shows where they lie on this machine."""
 
+import hashlib
 import os
 import unicodedata
 from collections import Counter
@@ -34,6 +35,11 @@ def _telling_parts(images: Collection[Path]) -> int:
     while len({image.parts[-count:] for image in images}) < len(images):
         count += 1
     return count
+
+
+def name_hash(name: str) -> str:
+    """It lets code point to an image of a dataset without listing the dataset's names."""
+    return hashlib.sha256(name.encode()).hexdigest()[:8]
 
 
 def shown_name(listed: str) -> str:

@@ -1,6 +1,5 @@
 """MEBeauty, from a clone or a zip of its repository."""
 
-import hashlib
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from fbpbench.api import (
     Data,
     Dataset,
     Extra,
+    FacePlace,
     Files,
     Problem,
     Reading,
@@ -18,7 +18,8 @@ from fbpbench.api import (
     Scale,
     UserError,
 )
-from fbpbench_datasets.ids import unlisted
+from fbpbench_datasets.copies import MEBEAUTY, listed_copies
+from fbpbench_datasets.ids import name_hash, unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
 from fbpbench_datasets.mebeauty_ratings import read_workbook, short_name
 from fbpbench_datasets.ratings import optional_ratings, with_histograms
@@ -40,6 +41,7 @@ _OFFICIAL_SPLIT = "e6c7db0d4255fbde"  # the `split_hash` of the published lists
 @dataclass(frozen=True)
 class MEBeauty(Dataset):
     usual_names = tuple(f"MEBeauty-database{end}" for end in ("", "-main", "-main.zip", ".zip"))
+    face_place = FacePlace((0.504, 0.812, 1.425), (0.361, 0.501, 0.584), (0.39, 0.485, 0.571))
     instructions = """\
 MEBeauty is free for non-commercial research. Clone https://github.com/fbplab/MEBeauty-database
 or download its zip, and give the zip or the folder:
@@ -75,9 +77,9 @@ or download its zip, and give the zip or the folder:
         reading = Reading(originals, unlisted(find, (sample.image for sample in samples)))
         gaps = _KNOWN_MISSING.split()
         problems = [
-            replace(p, known=p.kind == "missing" and _hash(p.image) in gaps) for p in problems
+            replace(p, known=p.kind == "missing" and name_hash(p.image) in gaps) for p in problems
         ]
-        if repeated := [sample for sample in samples if _hash(sample.id) == _KNOWN_CONFLICT]:
+        if repeated := [sample for sample in samples if name_hash(sample.id) == _KNOWN_CONFLICT]:
             mean = fmean({sample.score or 0 for sample in repeated})
             samples = [s for s in samples if s not in repeated] + [replace(repeated[0], score=mean)]
             places = ", ".join(sample.row for sample in repeated)
@@ -93,13 +95,10 @@ or download its zip, and give the zip or the folder:
             split_source=source_of(listed, _OFFICIAL_SPLIT),
             ratings=optional_ratings(workbook, read_workbook, files, "histograms" in wanted),
             reading=reading,
+            copies=listed_copies(MEBEAUTY, {sample.id: sample.id for sample in samples}),
         )
         return with_histograms(data) if "histograms" in wanted else data
 
 
 def _shortened(row: Row) -> Row:
     return replace(row, cells={**row.cells, "image": short_name(row.cells["image"])})
-
-
-def _hash(name: str) -> str:
-    return hashlib.sha256(name.encode()).hexdigest()[:8]

@@ -8,6 +8,7 @@ from fbpbench.api import (
     Data,
     Dataset,
     Extra,
+    FacePlace,
     Files,
     Problem,
     Ratings,
@@ -34,6 +35,7 @@ _CREDIT = (
 @dataclass(frozen=True)
 class Omi(Dataset):
     usual_names = ("omi", "omi-main", "omi-main.zip", "omi.zip")
+    face_place = FacePlace((0.853, 0.924, 0.996), (0.481, 0.5, 0.52), (0.51, 0.525, 0.546))
     instructions = """\
 One Million Impressions is free for non-commercial use, with no request form. Clone
 https://github.com/jcpeterson/omi or download its zip, and give the zip or the folder:
@@ -68,7 +70,9 @@ https://github.com/jcpeterson/omi or download its zip, and give the zip or the f
             given = ratings.values
             ratings = Ratings({s.id: given[s.image.stem] for s in samples if s.image.stem in given})
         reading = Reading(find.folder, others)
-        data = Data(samples, Scale((0, 100)), problems, _CREDIT, ratings=ratings, reading=reading)
+        data = Data(
+            samples, Scale((0, 100)), problems, _CREDIT, ratings=ratings, reading=reading, copies=()
+        )
         return with_histograms(data) if "histograms" in wanted else data
 
 

@@ -11,6 +11,7 @@ from fbpbench.api import (
     Data,
     Dataset,
     Extra,
+    FacePlace,
     Files,
     Finder,
     Problem,
@@ -22,6 +23,7 @@ from fbpbench.api import (
     UserError,
     option,
 )
+from fbpbench_datasets.copies import SCUT, listed_copies
 from fbpbench_datasets.ids import unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
 from fbpbench_datasets.ratings import cached_ratings, optional_ratings
@@ -42,6 +44,7 @@ _CREDIT = (
 @dataclass(frozen=True)
 class Scut(Dataset):
     usual_names = ("SCUT-FBP5500_v2", "SCUT-FBP5500_v2.1", "SCUT-FBP5500_v2.1.zip", "SCUT-FBP5500")
+    face_place = FacePlace((0.726, 0.898, 1.231), (0.402, 0.504, 0.584), (0.403, 0.505, 0.589))
     instructions = """\
 SCUT-FBP5500 is free for non-commercial research. Download SCUT-FBP5500_v2.1.zip through
 https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its folder:
@@ -104,7 +107,8 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
             samples = [replace(s, label=_rounded(s.score or 0)) for s in samples]
         classes = tuple("01234") if samples and samples[0].label is not None else ()
         scale = Scale((1, 5), classes, ratings=_RATINGS)
-        return replace(data, samples=samples, scale=scale, ratings=ratings)
+        copies = listed_copies(SCUT, {_key(sample.id): sample.id for sample in samples})
+        return replace(data, samples=samples, scale=scale, ratings=ratings, copies=copies)
 
     def _rows(self, path: Path, found: Sequence[Path], files: Files) -> list[Row]:
         if labels := named(found, "All_labels.txt") or named(found, "labels.txt"):
