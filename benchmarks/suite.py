@@ -9,10 +9,11 @@ from fbpbench.api import InnerSplit, Part, Sample, Scale, Trainer
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
 from fbpbench.runner.command_context import CommandContext
-from fbpbench.training import finetune
+from fbpbench.training.crops import Crops
 from fbpbench.training.labels import training_set
-from fbpbench.training.learner import Learner, Network
+from fbpbench.training.learner import Given, Learner
 from fbpbench.training.loop import take_steps
+from fbpbench.training.network import Network
 from fbpbench.training.scalers import RunningScaler
 from fbpbench_dit.backbone import Dit
 from fbpbench_gan import networks, training
@@ -32,16 +33,17 @@ def tuning(files: Sequence[Path]) -> Callable[[], int]:
     context, encoder = CommandContext("cpu", "auto"), run.backbone.members[0].plugin.build()
     part = Part([Sample(f.name, f, n % 5) for n, f in enumerate(files)], Scale(), "regression")
     labels = training_set(part, (), {file.name: file.name for file in files}, 0).labels
-    pixels = context.pixels(files, finetune.loaded_size(encoder.preprocess), "bicubic")
+    crops = Crops(encoder, run.train, context.device)
+    pixels = context.pixels(files, crops.loaded_size, "bicubic")
 
-    def crops(batches, training):
-        return (finetune.crop(pixels[b], encoder, context.device, True) for b in batches)
+    def inputs(rows, own, training):
+        return Given(*crops.varied(pixels[rows], own))
 
     head = run.head.plugin
     parts = RunningScaler(512, len(files)), head.module(512, part.task, part.scale)
     network = Network(context.hardware.place(encoder.module), *parts)
     rows = InnerSplit(torch.arange(len(files)), torch.arange(0))
-    learner = Learner(network, head, crops, labels, rows, run.train, context.hardware)
+    learner = Learner(network, head, inputs, labels, rows, run.train, context.hardware)
     return _steps(learner, context, 1, len(files))
 
 

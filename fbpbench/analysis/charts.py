@@ -43,7 +43,9 @@ def confusion(counts: Sequence[Sequence[int]], names: Sequence[str], axes: Axes)
 
 def curves(runs: Sequence[Mapping[str, Sequence[float | None]]], unit: str, axes: Axes) -> None:
     """The losses, with a line for each split."""
-    names = [name for name in runs[0] if "loss" in name] or [n for n in runs[0] if n != "step"]
+    names = [name for name in runs[0] if name != "step"]
+    if unit != "Epoch":  # a head's curves are its loss terms, whatever they are called
+        names = [name for name in names if "loss" in name] or names
     for number, name in enumerate(names):
         for curve in runs:
             points = np.array([curve["step"], curve.get(name, [None] * len(curve["step"]))], float)

@@ -95,8 +95,22 @@ def source_of(result: Result) -> Source:
 def without_method(config: Mapping[str, Any], name: str) -> ConfigRecord:
     """The configuration of a result that no backbone and head of its own have made."""
     method = {"backbone": {"name": name}, "augmenter": {"name": "none"}, "head": {"name": "none"}}
-    kept = {key: value for key, value in config.items() if key != "faces"}
+    kept = {key: value for key, value in config.items() if key not in ("faces", "method")}
     return cast(ConfigRecord, {**kept, **method, "train": {}, "tune": "frozen"})
+
+
+def backbones_together(
+    results: Sequence[Result], count: Callable[[list[int]], int]
+) -> BackboneRecord:
+    """What several runs' backbones were trained on and read. `count` joins their sizes."""
+    each = [result.record["backbone"] for result in results]
+    record = BackboneRecord(
+        trained_on="; ".join(sorted({backbone["trained_on"] for backbone in each})),
+        parameters=count([backbone["parameters"] for backbone in each]),
+    )
+    if inputs := sorted({name for backbone in each for name in backbone.get("inputs", ())}):
+        record["inputs"] = inputs
+    return record
 
 
 def total_seconds(results: Sequence[Result]) -> float | None:

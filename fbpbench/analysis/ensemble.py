@@ -7,14 +7,21 @@ from statistics import fmean
 from typing import Any
 
 from fbpbench import progress
-from fbpbench.analysis.derived import Derived, save, source_of, total_seconds, without_method
+from fbpbench.analysis.derived import (
+    Derived,
+    backbones_together,
+    save,
+    source_of,
+    total_seconds,
+    without_method,
+)
 from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
 from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.results.predictions import Predictions, read_validation
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.schema import Answer, BackboneRecord
+from fbpbench.results.schema import Answer
 from fbpbench.results.scoring import Scorer
 from fbpbench.results.significance import OTHER_IMAGES, require_comparable
 from fbpbench.storage.cache import using_cache
@@ -55,16 +62,12 @@ def ensemble(
         "origin": "ensemble",
         "made_from": [member.id for member in members],
     }
-    backbones = [member.record["backbone"] for member in members]
     derived = Derived(
         without_method(config, "ensemble"),
         name,
         answers,
         first.record["data"]["labels_read"],
-        BackboneRecord(
-            trained_on="; ".join(sorted({backbone["trained_on"] for backbone in backbones})),
-            parameters=sum(backbone["parameters"] for backbone in backbones),
-        ),
+        backbones_together(members, sum),
         [key for key in first.record["departures"] if key.startswith("dataset.")],
         list(map(source_of, members)),
         {key: _validated(members, truth, said) for key, said in (validation or {}).items()},

@@ -1,17 +1,18 @@
 """Rebuilds a finished run's plugins from its recorded options."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fbpbench.api import UserError
 from fbpbench.config import options
 from fbpbench.config.plugins import (
+    Augmenters,
     Backbones,
     ConfiguredPlugin,
     FoundPlugin,
     configure,
-    find_backbones,
+    find_joined,
     find_plugin,
 )
 from fbpbench.config.registry import discover
@@ -32,10 +33,11 @@ def restored_plugin(result: Result, kind: str, paths: Paths) -> ConfiguredPlugin
 
 
 def restored_backbones(result: Result, paths: Paths) -> Backbones:
-    members = _found(result, "backbone")
-    prefixes = [f"{member.name}." if len(members) > 1 else "" for member in members]
-    pairs = zip(members, prefixes, strict=True)
-    return Backbones([_with_recorded_options(m, result, paths, prefix) for m, prefix in pairs])
+    return Backbones(_members(result, "backbone", Backbones.prefix, paths))
+
+
+def restored_augmenters(result: Result, paths: Paths) -> Augmenters:
+    return Augmenters(_members(result, "augmenter", Augmenters.prefix, paths))
 
 
 def restored_method(result: Result, paths: Paths, context: RunContext) -> Method:
@@ -47,12 +49,20 @@ def restored_method(result: Result, paths: Paths, context: RunContext) -> Method
     return method_for(backbones, head, train, result.config["task"], context)
 
 
+def _members(
+    result: Result, kind: str, prefix: Callable[[Sequence[str], str], str], paths: Paths
+) -> list[ConfiguredPlugin[Any]]:
+    members = _found(result, kind)
+    names = [member.name for member in members]
+    return [_with_recorded_options(m, result, paths, prefix(names, m.name)) for m in members]
+
+
 def _found(result: Result, kind: str) -> list[FoundPlugin]:
     name, registry = result.options(kind)["name"], discover()
     given = result.plugins.get(kind, name)
     try:
-        if kind == "backbone":
-            found = find_backbones(given, registry)
+        if kind in ("backbone", "augmenter"):
+            found = find_joined(kind, given, registry)
         else:
             found = [find_plugin(kind, given, registry)]
     except UserError as error:
@@ -70,7 +80,11 @@ def _found(result: Result, kind: str) -> list[FoundPlugin]:
 def _with_recorded_options(
     found: FoundPlugin, result: Result, paths: Paths, prefix: str
 ) -> ConfiguredPlugin[Any]:
-    record = {k: v for k, v in result.options(found.kind).items() if k.startswith(prefix)}
+    record = {
+        key: value
+        for key, value in result.options(found.kind).items()
+        if key.startswith(prefix) and "." not in key.removeprefix(prefix)
+    }
     given = {}
     for key, value in record.items():
         if isinstance(value, dict) and value.keys() == {"file", "sha256"}:

@@ -8,9 +8,12 @@ from typing import Any
 from fbpbench import progress
 from fbpbench.analysis.derived import bootstrap_intervals
 from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
-from fbpbench.analysis.restore import restored_backbones, restored_plugin
+from fbpbench.analysis.restore import restored_augmenters, restored_backbones, restored_plugin
 from fbpbench.api import UserError
 from fbpbench.config import options
+from fbpbench.config.methods import choose_method
+from fbpbench.config.plugins import from_recipe
+from fbpbench.config.registry import PLUGIN_KINDS, discover
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.config.resolve import train_options_for
 from fbpbench.data.blocks import deal_blocks
@@ -80,6 +83,10 @@ def verify(
             faults += _differences("data raters", claimed_raters, raters)
         else:
             unchecked.append("the raters' agreement, since this copy lacks the single ratings")
+    if result.distribution:
+        unchecked.append("the scores of the predicted distributions, which are not kept")
+    if "method" in result.record:
+        unchecked.append("what the named method says of its paper")
     if result.origin == "tuned":
         faults += _wrong_choices(result)
     if result.origin:
@@ -145,7 +152,7 @@ def _derived_split(
     if result.origin == "cross-dataset":
         return {**scores, "n_test": len(split.test)}
     part = training_part(split, scale, config["task"])
-    learnt = part.samples
+    learnt, refitted = part.samples, config["train"].get("refit")
     if result.from_first_release:
         scores["subgroups"] = scorer.subgroups(answers, split.test, subgroup_rows(split.test))
         _allow_for_ties(scores["metrics"], record["metrics"], len(split.test))
@@ -153,7 +160,7 @@ def _derived_split(
             for value, group in groups.items():
                 given = record["subgroups"].get(attribute, {}).get(value, {})
                 _allow_for_ties(group, given, int(group["n"] or 0))
-    elif config["tune"] == "full" and config["train"].get("patience"):
+    elif config["tune"] == "full" and config["train"].get("patience") and not refitted:
         seed = split_seed(record["seed"], record["fold"])
         rows = training_set(part, (), truth.dataset.groups, seed).inner.fit
         learnt = [part.samples[row] for row in rows.tolist()]
@@ -188,18 +195,32 @@ def _wrong_choices(result: Result) -> Iterator[str]:
 
 def _departures(result: Result) -> Iterator[list[str]]:
     """The departures from today's presets, then from those of the plugins' earlier versions."""
-    preset, head = result.config["preset"], restored_plugin(result, "head", {})
-    members = restored_backbones(result, {}).members
-    owners = [(f"backbone.{m.name}" if len(members) > 1 else "backbone", m) for m in members]
-    owners += [(kind, restored_plugin(result, kind, {})) for kind in ("dataset", "augmenter")]
+    config, head = result.config, restored_plugin(result, "head", {})
+    preset, tune = config["preset"], config["tune"]
+    method = choose_method(config.get("method"), preset, discover())
+    dataset = restored_plugin(result, "dataset", {})
+    owners = [("dataset.", dataset), ("head.", head)]
+    for joined in (restored_backbones(result, {}), restored_augmenters(result, {})):
+        names = [member.name for member in joined.members]
+        owners += [(f"{m.found.kind}.{joined.prefix(names, m.name)}", m) for m in joined.members]
     found = []
-    for prefix, each in (*owners, ("head", head)):
-        editions = each.plugin.presets, *each.plugin.former_presets
-        lists = (options.departures(each.plugin, one.get(preset, {})) for one in editions)
-        found.append([[f"{prefix}.{name}" for name in each.departures or names] for names in lists])
-    _, changed = train_options_for(head, result.config["tune"], preset, result.config["train"])
+    for prefix, each in owners:
+        kind, editions = each.found.kind, (each.plugin.presets, *each.plugin.former_presets)
+        recipe = from_recipe(
+            each.found.cls, kind, method.options(kind, each.name) if method else {}
+        )
+        usual = ({**one.get(preset, {}), **recipe} for one in editions)
+        lists = (options.departures(each.plugin, values) for values in usual)
+        own = [] if recipe else each.departures
+        found.append([[prefix + name for name in own or changed] for changed in lists])
+    train = method.train_options(tune) if method else None
+    _, changed = train_options_for(head, tune, preset, config["train"], train)
+    others = [f"train.{name}" for name in changed]
+    if method:
+        plugins = {kind: result.options(kind)["name"] for kind in PLUGIN_KINDS}
+        others += method.replaced(plugins, tune, result.faces if dataset.plugin.has_faces else None)
     for parts in product(*found):
-        yield sorted(chain(*parts, (f"train.{name}" for name in changed)))
+        yield sorted(chain(*parts, others))
 
 
 def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:

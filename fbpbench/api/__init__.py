@@ -4,8 +4,8 @@ A plugin is a frozen dataclass whose fields are its options. It keeps no state b
 nothing learnt on one split can reach another. Importing this package does not import torch.
 """
 
-from fbpbench.api.augmenters import Augmenter, Plan
-from fbpbench.api.backbones import Backbone, Encoder, Preprocess
+from fbpbench.api.augmenters import Augmenter, BatchAugmenter, Plan
+from fbpbench.api.backbones import Backbone, Encoder, Inputs, Preprocess
 from fbpbench.api.commands import (
     MODEL_FILE,
     OpenWorkshop,
@@ -30,7 +30,17 @@ from fbpbench.api.datasets import (
     Table,
     TableFormat,
 )
-from fbpbench.api.heads import Fit, FittedHead, Head, InnerSplit, Labels, TrainableHead
+from fbpbench.api.heads import (
+    Batch,
+    Epoch,
+    Fit,
+    FittedHead,
+    Head,
+    InnerSplit,
+    Labels,
+    TrainableHead,
+)
+from fbpbench.api.methods import Method, Published, Recipe
 from fbpbench.api.plugin import (
     API_VERSION,
     Entry,
@@ -63,6 +73,8 @@ __all__ = [
     "MODEL_FILE",
     "Augmenter",
     "Backbone",
+    "Batch",
+    "BatchAugmenter",
     "Context",
     "Data",
     "Dataset",
@@ -70,6 +82,7 @@ __all__ = [
     "Drawn",
     "Encoder",
     "Entry",
+    "Epoch",
     "Extra",
     "FacePlace",
     "Faces",
@@ -80,9 +93,11 @@ __all__ = [
     "Head",
     "ImageFile",
     "InnerSplit",
+    "Inputs",
     "Interpolation",
     "Job",
     "Labels",
+    "Method",
     "Notes",
     "OpenWorkshop",
     "Part",
@@ -93,8 +108,10 @@ __all__ = [
     "Preset",
     "Presets",
     "Problem",
+    "Published",
     "Ratings",
     "Reading",
+    "Recipe",
     "Row",
     "Sample",
     "Scale",

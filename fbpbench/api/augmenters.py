@@ -1,4 +1,4 @@
-"""The contract of an augmenter."""
+"""The contracts of the two kinds of augmenter."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fbpbench.api.datasets import Part, Sample
+from fbpbench.api.heads import Labels
 from fbpbench.api.plugin import Plugin
 from fbpbench.api.training import Context, Job
 
 if TYPE_CHECKING:
-    pass
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,13 @@ class Augmenter(Plugin, ABC):
     def saved_weights(self) -> Path | None:
         """A model from `Workshop.train_into` to load. One that saw a test image is refused."""
         return None
+
+
+@dataclass(frozen=True)
+class BatchAugmenter(Plugin, ABC):
+    """An augmenter that changes each training batch under `--tune full`, and adds no samples."""
+
+    @abstractmethod
+    def transform(self, images: Tensor, labels: Labels) -> tuple[Tensor, Labels]:
+        """Images (N, 3, size, size) have values from 0 to 1, and keep their shape. Validation and
+        test images are never among them."""

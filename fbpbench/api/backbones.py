@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -27,6 +27,21 @@ class Preprocess:
 
 
 @dataclass(frozen=True)
+class Inputs:
+    """What a backbone's module takes beside the images, as keyword arguments of these names."""
+
+    landmarks: int = 0
+    """How many points it reads. It gets them as (N, points, 2)."""
+    attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The values of each attribute that it reads. It gets a dictionary that has, for each
+    attribute, the places (N,) of the faces' values among these. Any other value is -1."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*(["landmarks"] if self.landmarks else []), *self.attributes]
+
+
+@dataclass(frozen=True)
 class Encoder:
     module: nn.Module
     """From images (N, 3, size, size) to features (N, D)."""
@@ -37,6 +52,8 @@ class Encoder:
     channels_last: bool = True
     """Use the memory layout in which convolutions run fastest. A module that calls `view` on its
     feature maps needs False."""
+    inputs: Inputs = field(default_factory=Inputs)
+    """The harness fills this in from `Backbone.inputs`."""
 
     @property
     def layout(self) -> torch.memory_format:
@@ -53,6 +70,10 @@ class Backbone(Plugin, ABC):
     @abstractmethod
     def build(self) -> Encoder:
         """A new encoder. torch's global generator is already seeded."""
+
+    def inputs(self) -> Inputs:
+        """What the module reads beside the pixels. Tables say that a run used them."""
+        return Inputs()
 
     def blank(self) -> Encoder:
         """An encoder to load saved weights into. Override it to skip a download or a file."""

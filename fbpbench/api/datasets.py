@@ -38,6 +38,8 @@ class Sample:
     synthetic: bool = False
     copy_of: str | tuple[str, ...] | None = None
     """The id of the training sample that a synthetic one is made from, or the ids of several."""
+    landmarks: tuple[tuple[float, float], ...] | None = None
+    """Points (x, y) on the face, in the pixels of the dataset's own image file."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Scale:
     """False if they were collected from the labels: a method then sees only its training part's."""
     ratings: tuple[float, ...] = ()
     """The rating that each bin of a histogram stands for."""
+    # Run ids hash a scale's repr, which this must therefore stay out of.
+    subgroups: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False, hash=False)
+    """For each attribute, such as `gender`, its values in the order of their codes. An attribute
+    that is left out gets the values of each training part, in alphabetical order."""
 
 
 @dataclass(frozen=True)

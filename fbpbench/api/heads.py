@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fbpbench.api.datasets import Part, Scale
 from fbpbench.api.plugin import Plugin, Preset, Task, Tune
@@ -24,15 +24,22 @@ class Labels:
     classes: Tensor | None
     histograms: Tensor | None
     subgroups: Mapping[str, Tensor]
-    """Integer codes by attribute; -1 is unknown."""
+    """For each attribute, the place of each row's value in `scale.subgroups`; -1 is unknown."""
     synthetic: Tensor
     groups: Tensor
     """Copies of one image, and one person's images, share a number."""
+    class_shares: Tensor | None = None
+    """In a batch of mixed images, each row's share of each class (N, classes)."""
+
+    def __len__(self) -> int:
+        return len(self.synthetic)
 
     @property
     def target(self) -> Tensor:
-        """The scores or the classes, whichever the task predicts."""
-        target = self.scores if self.task == "regression" else self.classes
+        """The scores or the classes, whichever the task predicts. For mixed images the classes are
+        `class_shares`, which torch's cross-entropy takes as well."""
+        classes = self.classes if self.class_shares is None else self.class_shares
+        target = self.scores if self.task == "regression" else classes
         assert target is not None
         return target
 
@@ -46,7 +53,49 @@ class Labels:
             subgroups={name: change(codes) for name, codes in self.subgroups.items()},
             synthetic=change(self.synthetic),
             groups=change(self.groups),
+            class_shares=None if self.class_shares is None else change(self.class_shares),
         )
+
+    def mixed(self, weights: Tensor) -> Labels:
+        """The labels of mixed images. Row i of `weights` (N, N) has each image's share in mix i.
+
+        Scores, histograms and class shares are weighted means. All else is the largest share's.
+        """
+        from torch.nn.functional import one_hot
+
+        shares = self.class_shares
+        if shares is None and self.classes is not None:
+            shares = one_hot(self.classes, len(self.scale.class_names)).to(weights)
+        largest = weights.argmax(1)
+        main = self.map(lambda tensor: tensor[largest])
+        return replace(
+            main,
+            scores=None if self.scores is None else weights @ self.scores,
+            histograms=None if self.histograms is None else weights @ self.histograms,
+            synthetic=main.synthetic | (weights.amax(1) < 1),
+            class_shares=None if shares is None else weights @ shares,
+        )
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    """Counted from 1."""
+    total: int
+    """`train.epochs`. Early stopping may end the training sooner."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """All that a head's loss may read."""
+
+    features: Tensor
+    """(N, D), as the module was given them. Under `--tune full` their gradient trains the
+    backbone."""
+    outputs: Tensor
+    labels: Labels
+    module: nn.Module
+    epoch: Epoch
 
 
 @dataclass(frozen=True)
@@ -70,6 +119,10 @@ class Fit:
 class Head(Plugin, ABC):
     """Predictions are scores (N,), or for classification (N, classes) with the highest winning."""
 
+    control: ClassVar[str | None] = None
+    """The name of a head that this one claims to beat. Leaderboards test a run against the same
+    run with that head."""
+
     def check(self, part: Part) -> None:
         """Raise UserError if this head cannot learn from this data. Called before any work."""
 
@@ -84,6 +137,10 @@ class FittedHead(Head):
     @abstractmethod
     def predict(self, fit: Fit, features: Tensor) -> Tensor: ...
 
+    def distribution(self, fit: Fit, features: Tensor) -> Tensor | None:
+        """The predicted share of raters who give each of the scale's ratings (N, ratings)."""
+        return None
+
 
 @dataclass(frozen=True)
 class TrainableHead(Head):
@@ -92,14 +149,33 @@ class TrainableHead(Head):
     @abstractmethod
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module: ...
 
-    @abstractmethod
-    def loss(self, outputs: Tensor, labels: Labels) -> Tensor: ...
+    def loss(self, outputs: Tensor, labels: Labels) -> Tensor:
+        """The loss of a batch. A head defines either this or `terms`."""
+        raise NotImplementedError
+
+    def terms(self, batch: Batch) -> Mapping[str, Tensor]:
+        """The loss as named terms, which the harness adds up. Each gets a curve in the result."""
+        return {"loss": self.loss(batch.outputs, batch.labels)}
+
+    def batches(self, labels: Labels, size: int, epoch: Epoch) -> Sequence[Tensor] | None:
+        """One epoch's batches, each of about `size` row numbers of `labels`. None shuffles."""
+        return None
+
+    def after_epoch(
+        self, module: nn.Module, features: Callable[[Tensor], Tensor], labels: Labels
+    ) -> None:
+        """Update the module's buffers before it is validated or kept. `features` gives the present
+        features of any row numbers of `labels`, which are those of the training samples."""
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
         """Set the new module's buffers or biases from the labels that it is about to learn."""
 
     def predict(self, outputs: Tensor, task: Task, scale: Scale) -> Tensor:
         return outputs if task == "regression" else outputs.softmax(1)
+
+    def distribution(self, outputs: Tensor, scale: Scale) -> Tensor | None:
+        """The predicted share of raters who give each of `scale.ratings` (N, ratings)."""
+        return None
 
     def recipe(self, preset: Preset, tune: Tune) -> Mapping[str, Any]:
         """Values of `train` options that suit this head better than the harness's own."""

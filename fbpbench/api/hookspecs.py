@@ -23,13 +23,19 @@ def fbpbench_backbones() -> Sequence[Entry]:
 
 @hookspec
 def fbpbench_augmenters() -> Sequence[Entry]:
-    """Offer subclasses of `api.Augmenter`."""
+    """Offer subclasses of `api.Augmenter` or `api.BatchAugmenter`."""
     return ()
 
 
 @hookspec
 def fbpbench_heads() -> Sequence[Entry]:
     """Offer subclasses of `api.FittedHead` or `api.TrainableHead`."""
+    return ()
+
+
+@hookspec
+def fbpbench_methods() -> Sequence[Entry]:
+    """Offer `api.Method` objects, for `--method`."""
     return ()
 
 

@@ -17,7 +17,7 @@ Tune = Literal["frozen", "full"]
 Faces = Literal["whole", "aligned", "both"]
 Preset = Literal["demo", "small", "paper"]
 Presets = Mapping[Preset, Mapping[str, Any]]
-Extra = Literal["classes", "histograms"]
+Extra = Literal["classes", "histograms", "landmarks"]
 
 API_VERSION = 1
 """Raised when a plugin written for the previous number would no longer work."""

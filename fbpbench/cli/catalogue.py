@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from tabulate import tabulate
 
-from fbpbench.api import API_VERSION, Preset, Presets
+from fbpbench.api import API_VERSION, Method, Preset, Presets
 from fbpbench.config.registry import KINDS, Registry
 
 
@@ -43,6 +43,7 @@ def listing_text(record: Mapping[str, Any]) -> str:
 
 
 def show(registry: Registry, name: str) -> str:
+    from fbpbench.config.methods import find_method
     from fbpbench.config.plugins import find_plugin
     from fbpbench.config.train_options import FinetuneOptions, train_defaults
 
@@ -54,12 +55,31 @@ def show(registry: Registry, name: str) -> str:
         return f"{lead}\n\n{_options('train', FinetuneOptions, presets)}"
     blocks = []
     for offer in registry.named(name):
-        cls = find_plugin(offer.kind, name, registry).cls
         blocks.append(
             f"{offer.kind} {name}, from {offer.package} {offer.version}\n{offer.entry.summary}"
         )
+        if offer.kind == "method":
+            blocks += _method(find_method(name, registry))
+            continue
+        cls = find_plugin(offer.kind, name, registry).cls
         blocks += [_options(offer.kind, cls, cls.presets), getattr(cls, "instructions", "")]
     return "\n\n".join(filter(None, blocks))
+
+
+def _method(method: Method) -> list[str]:
+    from fbpbench.results.summary import option_text
+
+    blocks = [f"After {method.citation}."]
+    for found in method.published:
+        figures = ", ".join(f"{name} {value:.4f}" for name, value in found.metrics.items())
+        blocks.append(f"Published on {found.dataset}, for {found.setting}: {figures}.")
+    for preset, recipe in method.recipes.items():
+        own = {k: v for k, v in vars(recipe).items() if isinstance(v, str)}
+        flags = [f"--{name} {value}" for name, value in own.items()]
+        flags += [f"--set {key}={option_text(value)}" for key, value in recipe.set.items()]
+        notes = (f"  - {text}" for text in recipe.departures)
+        blocks.append("\n".join([f"Under --preset {preset}:", f"  {' '.join(flags)}", *notes]))
+    return blocks
 
 
 def _options(kind: str, cls: Any, presets: Presets) -> str:

@@ -23,22 +23,23 @@ def plugins(ctx: click.Context, as_json: bool) -> None:
 @plugins.command()
 @click.argument("name")
 def show(name: str) -> None:
-    """Show a plugin's options, defaults and presets. `train` shows the training options."""
+    """Show a plugin's options or a method's recipes. `train` shows the training options."""
     click.echo(catalogue.show(discover(), name))
 
 
 @plugins.command()
 @click.argument("name")
 @shared.set_option
+@click.option("--dataset", metavar="NAME", help="Check on its samples. [default: demo]")
 @shared.data_dir_option
-def check(name: str, set: Sequence[str], data_dir: str | None) -> None:
-    """Test a plugin against its contract, on the demo data."""
+def check(name: str, set: Sequence[str], dataset: str | None, data_dir: str | None) -> None:
+    """Test a plugin against its contract, on the demo data or on some of another dataset."""
     from fbpbench import testing
 
     faults = 0
     for offer in discover().named(name):
         click.echo(f"{offer.kind} {name}")
-        for claim, fault in testing.findings(offer.kind, name, set, data_dir):
+        for claim, fault in testing.findings(offer.kind, name, set, data_dir, dataset):
             click.echo(f"  FAILED  {claim}: {fault}" if fault else f"  ok      {claim}")
             faults += bool(fault)
     if faults:

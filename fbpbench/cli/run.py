@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import fbpbench
 from fbpbench.cli import shared
@@ -18,8 +19,9 @@ For your own images and a labels.csv, add:  --dataset folder --data-dir PATH"""
 @click.command(context_settings={"show_default": True})
 @click.option("--dataset", metavar="NAME", default="demo")
 @shared.data_dir_option
+@click.option("--method", metavar="NAME", help="A named recipe. Other options override it.")
 @click.option("--backbone", metavar="NAME", default="dit", help="A+B joins two.")
-@click.option("--augmenter", metavar="NAME", default="none")
+@click.option("--augmenter", metavar="NAME", default="none", help="A+B chains two.")
 @click.option("--head", metavar="NAME", default="mlp")
 @shared.task_option
 @shared.protocol_option
@@ -46,6 +48,8 @@ def run(dry_run: bool, as_json: bool, **options: Any) -> None:
 
     `fbpbench plugins` lists the names, and `fbpbench plugins show NAME` a plugin's options.
     """
+    source = click.get_current_context().get_parameter_source
+    options = {k: v for k, v in options.items() if source(k) is not ParameterSource.DEFAULT}
     if dry_run:
         click.echo(_planned(options, as_json))
         return

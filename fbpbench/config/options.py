@@ -1,7 +1,7 @@
 """Turns text and Python values into a plugin's typed options, and options into JSON."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import Field, fields
 from numbers import Integral, Real
 from pathlib import Path
@@ -42,12 +42,14 @@ def located(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
-def record(options: object) -> dict[str, Any]:
-    """The options as JSON. A path is recorded by its last name and its content."""
+def record(options: object, departures: Collection[str] = ()) -> dict[str, Any]:
+    """The options as JSON. A path is recorded by its last name and its content. An added option is
+    left out at its default, unless that is one of the `departures`."""
     return {
         field.name: plain(getattr(options, field.name))
         for field in _fields(options)
-        if not (field.metadata.get("added") and getattr(options, field.name) == field.default)
+        if field.name in departures
+        or not (field.metadata.get("added") and getattr(options, field.name) == field.default)
     }
 
 

@@ -15,7 +15,7 @@ from fbpbench.config.request import Settings, of_one_kind
 CONTRACTS: Mapping[str, tuple[type, ...]] = {
     "dataset": (api.Dataset,),
     "backbone": (api.Backbone,),
-    "augmenter": (api.Augmenter,),
+    "augmenter": (api.Augmenter, api.BatchAugmenter),
     "head": (api.FittedHead, api.TrainableHead),
 }
 
@@ -58,11 +58,11 @@ class ConfiguredPlugin(Generic[P]):
 
 
 @dataclass(frozen=True)
-class Backbones:
-    """One backbone, or several that are joined. In a join, each option's name begins with the name
-    of its backbone, as in `clip.blocks`."""
+class Joined(Generic[P]):
+    """One plugin, or several of a kind. In a join, each option's name begins with the name of its
+    plugin, as in `clip.blocks`."""
 
-    members: Sequence[ConfiguredPlugin[api.Backbone]]
+    members: Sequence[ConfiguredPlugin[P]]
 
     @property
     def name(self) -> str:
@@ -81,8 +81,30 @@ class Backbones:
     def departures(self) -> list[str]:
         return [self._key(member, key) for member in self.members for key in member.departures]
 
-    def _key(self, member: ConfiguredPlugin[api.Backbone], option: str) -> str:
-        return f"{member.name}.{option}" if len(self.members) > 1 else option
+    @classmethod
+    def prefix(cls, names: Sequence[str], name: str) -> str:
+        """What a result puts before the options of one of the named members."""
+        return f"{name}." if len(names) > 1 else ""
+
+    def _key(self, member: ConfiguredPlugin[P], option: str) -> str:
+        return self.prefix([each.name for each in self.members], member.name) + option
+
+
+class Backbones(Joined[api.Backbone]):
+    pass
+
+
+class Augmenters(Joined[api.Plugin]):
+    """A chain. Only the first may add samples, and its options keep their plain names."""
+
+    @classmethod
+    def prefix(cls, names: Sequence[str], name: str) -> str:
+        return "" if name == names[0] else f"{name}."
+
+    @property
+    def of_batches(self) -> list[ConfiguredPlugin[api.BatchAugmenter]]:
+        members: Sequence[ConfiguredPlugin[Any]] = self.members
+        return [member for member in members if isinstance(member.plugin, api.BatchAugmenter)]
 
 
 def find_plugin(kind: str, given: object, registry: Registry) -> FoundPlugin:
@@ -110,35 +132,42 @@ def find_plugin(kind: str, given: object, registry: Registry) -> FoundPlugin:
     return FoundPlugin(kind, name or cls.__name__, cls, {}, instance)
 
 
-def find_backbones(given: object, registry: Registry) -> list[FoundPlugin]:
-    """`given` is one backbone, a list of them, or names joined as in `clip+dinov2`."""
+def find_joined(kind: str, given: object, registry: Registry) -> list[FoundPlugin]:
+    """`given` is one plugin, a list of them, or names joined as in `clip+dinov2`."""
     members = given if isinstance(given, list | tuple) and given else [given]
     found = [
-        find_plugin("backbone", part, registry)
+        find_plugin(kind, part, registry)
         for member in members
         for part in (map(str.strip, member.split("+")) if isinstance(member, str) else [member])
     ]
     if len({member.name for member in found}) < len(found):
-        raise UserError(f"--backbone {'+'.join(m.name for m in found)} names a backbone twice.")
+        article = "an" if kind == "augmenter" else "a"
+        raise UserError(f"--{kind} {'+'.join(m.name for m in found)} names {article} {kind} twice.")
     return found
 
 
 def configure(
-    found: FoundPlugin, preset: api.Preset, given: Mapping[str, Any], prefix: str | None = None
+    found: FoundPlugin,
+    preset: api.Preset,
+    given: Mapping[str, Any],
+    prefix: str | None = None,
+    recipe: Mapping[str, Any] | None = None,
 ) -> ConfiguredPlugin[Any]:
-    """`prefix` begins an option's name in messages. By default it is the plugin's kind."""
+    """`prefix` begins an option's name in messages. By default it is the plugin's kind. `recipe`
+    has a method's options, which stand between the preset's and the given ones."""
     prefix = prefix or found.kind
     if found.instance is None:
-        plugin = with_options(found.cls, prefix, preset, given)
+        plugin = with_options(found.cls, prefix, preset, given, recipe)
     else:
         plugin = _copy_with_options(found.instance, prefix, given)
-    record = {"name": found.name, **options.record(plugin)}
+    usual = {**found.cls.presets.get(preset, {}), **from_recipe(found.cls, prefix, recipe)}
+    departures = options.departures(plugin, usual)
+    record = {"name": found.name, **options.record(plugin, departures)}
     own = vars(found.instance) if found.instance else {}
     # A class with an __init__ of its own keeps its settings outside the dataclass's fields.
     attributes = {
         k: options.plain(v) for k, v in own.items() if k not in plugin.__dataclass_fields__
     }
-    departures = options.departures(plugin, found.cls.presets.get(preset, {}))
     shown = [name for name in attributes if name not in record]
     return ConfiguredPlugin(found, plugin, attributes | record, [*departures, *shown])
 
@@ -150,11 +179,28 @@ def choose_one(
     return configure(find_plugin(kind, plugin, discover()), preset, of_one_kind(kind, settings))
 
 
-def with_options(cls: type[P], prefix: str, preset: api.Preset, given: Mapping[str, Any]) -> P:
-    """The user's options win over those that they imply, and those over the preset's."""
-    parsed = options.parse(cls, prefix, given)
-    defaults = {**cls.presets.get(preset, {}), **cls.implied(parsed)}
+def with_options(
+    cls: type[P],
+    prefix: str,
+    preset: api.Preset,
+    given: Mapping[str, Any],
+    recipe: Mapping[str, Any] | None = None,
+) -> P:
+    """The user's options win over those that they imply, those over a method's, and those over the
+    preset's."""
+    parsed, own = (options.parse(cls, prefix, values or {}) for values in (given, recipe))
+    implied, before = cls.implied(own | parsed), cls.implied(own) if own else {}
+    by_user = {k: value for k, value in implied.items() if k not in before or before[k] != value}
+    defaults = {**cls.presets.get(preset, {}), **implied, **own, **by_user}
     return cls(**options.parse(cls, prefix, defaults) | parsed)
+
+
+def from_recipe(
+    cls: type[api.Plugin], prefix: str, recipe: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """A method's options for a plugin, with those that they imply."""
+    own = options.parse(cls, prefix, recipe or {})
+    return options.parse(cls, prefix, cls.implied(own)) | own if own else {}
 
 
 def _copy_with_options(instance: api.Plugin, prefix: str, given: Mapping[str, Any]) -> api.Plugin:
@@ -179,6 +225,9 @@ def _checked(kind: str, cls: object, who: str) -> type[api.Plugin]:
         raise UserError(f"{who} must subclass {_bases(kind)}.")
     if inspect.isabstract(cls):
         raise UserError(f"{who} lacks: {', '.join(sorted(vars(cls)['__abstractmethods__']))}.")
+    base = api.TrainableHead
+    if issubclass(cls, base) and (cls.loss, cls.terms) == (base.loss, base.terms):
+        raise UserError(f"{who} lacks: loss or terms.")
     if "name" in cls.__dataclass_fields__:
         raise UserError(f"{who} has an option called 'name', which results use for its own.")
     return cls

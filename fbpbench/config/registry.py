@@ -13,7 +13,7 @@ from fbpbench.api import API_VERSION, Entry, UserError, hookspecs
 from fbpbench.errors import indented_list, unknown
 
 PLUGIN_KINDS = ("dataset", "backbone", "augmenter", "head")
-KINDS = (*PLUGIN_KINDS, "command")
+KINDS = (*PLUGIN_KINDS, "method", "command")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Registry:
 
     def named(self, name: str) -> list[InstalledPlugin]:
         """The plugins of that name, one of each kind at most."""
-        names = {kind: self.names(kind) for kind in PLUGIN_KINDS}
+        names = {kind: self.names(kind) for kind in (*PLUGIN_KINDS, "method")}
         if found := [self.find(kind, name) for kind in names if name in names[kind]]:
             return found
         raise unknown(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 from unicodedata import category
 
 from fbpbench import api
@@ -21,19 +21,28 @@ Settings = Mapping[str, Any] | Iterable[str]
 PathArgument = str | PathLike[str]
 
 
+class Default(str):
+    """The value of an option that the user left out, and that a method may therefore replace."""
+
+
+_DIT, _NONE, _MLP = Default("dit"), Default("none"), Default("mlp")
+_REGRESSION, _FROZEN = cast(api.Task, Default("regression")), cast(api.Tune, Default("frozen"))
+
+
 @dataclass(frozen=True)
 class Request:
     """The options of `fbpbench run`, under the same names. A plugin is a name or an object."""
 
     dataset: Any = "demo"
     data_dir: PathArgument | None = None
-    backbone: Any = "dit"
-    augmenter: Any = "none"
-    head: Any = "mlp"
-    task: api.Task = "regression"
+    method: str | None = None
+    backbone: Any = _DIT
+    augmenter: Any = _NONE
+    head: Any = _MLP
+    task: api.Task = _REGRESSION
     protocol: str | None = None
     split_file: PathArgument | None = None
-    tune: api.Tune = "frozen"
+    tune: api.Tune = _FROZEN
     faces: api.Faces | None = None
     seeds: int | None = None
     train_fraction: float = 1.0
@@ -96,14 +105,15 @@ def check_name(name: str | None) -> None:
         raise UserError(f"--name must be one line of UTF-8 text, not {name!r}.")
 
 
-def by_kind(settings: Settings, backbones: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
-    """Sorts settings by what they begin with: a kind of plugin, `train`, or a backbone's name."""
+def by_kind(settings: Settings, names: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
+    """Sorts settings by what they begin with: a kind of plugin, `train`, or one of the `names` of
+    the backbones and augmenters."""
     if not isinstance(settings, Mapping):
         texts = [settings] if isinstance(settings, str) else list(settings)
         for text in (text for text in texts if "=" not in text):
             raise UserError(f"--set takes KIND.OPTION=VALUE, such as head.hidden=64, not {text!r}.")
         settings = {key.strip(): value for key, _, value in (t.partition("=") for t in texts)}
-    given: dict[str, dict[str, Any]] = {kind: {} for kind in (*PLUGIN_KINDS, "train", *backbones)}
+    given: dict[str, dict[str, Any]] = {kind: {} for kind in (*PLUGIN_KINDS, "train", *names)}
     for key, value in settings.items():
         kind, _, name = key.partition(".")
         if kind not in given or not name:

@@ -1,7 +1,7 @@
 """Turns a request into the configuration of a run, or refuses it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,15 @@ from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.config import objects, options
 from fbpbench.config.framing import choose_faces
+from fbpbench.config.methods import ChosenMethod, choose_method
 from fbpbench.config.plugins import (
+    Augmenters,
     Backbones,
     ConfiguredPlugin,
+    FoundPlugin,
+    Joined,
     configure,
-    find_backbones,
+    find_joined,
     find_plugin,
 )
 from fbpbench.config.registry import PLUGIN_KINDS, discover
@@ -32,20 +36,24 @@ class Config:
     dataset: ConfiguredPlugin[api.Dataset]
     data_dir: Path | None
     backbone: Backbones
+    augmenters: Augmenters
     augmenter: ConfiguredPlugin[api.Augmenter]
+    """The one of them that adds samples, or else `none`."""
     head: ConfiguredPlugin[api.Head]
     train: TrainOptions
     train_departures: list[str]
     preset: api.Preset
     faces: api.Faces
+    method: ChosenMethod | None
 
     @property
-    def by_kind(self) -> dict[str, ConfiguredPlugin[api.Plugin] | Backbones]:
-        return {kind: getattr(self, kind) for kind in PLUGIN_KINDS}
+    def by_kind(self) -> dict[str, ConfiguredPlugin[api.Plugin] | Joined[api.Plugin]]:
+        owners = self.dataset, self.backbone, self.augmenters, self.head
+        return dict(zip(PLUGIN_KINDS, owners, strict=True))
 
     @property
     def plugins(self) -> list[ConfiguredPlugin[api.Plugin]]:
-        return [self.dataset, *self.backbone.members, self.augmenter, self.head]
+        return [self.dataset, *self.backbone.members, *self.augmenters.members, self.head]
 
     @property
     def paths(self) -> dict[str, str]:
@@ -57,49 +65,80 @@ class Config:
     def wanted(self) -> frozenset[api.Extra]:
         """The labels that the dataset should read beside those of the task."""
         wanted = {extra for configured in self.plugins for extra in configured.plugin.wants()}
+        if any(member.plugin.inputs().landmarks for member in self.backbone.members):
+            wanted.add("landmarks")
         return self.request.wanted | wanted
 
     @property
     def departures(self) -> list[str]:
-        """The options that differ from the preset, as `kind.option`."""
+        """The options that differ from the preset or the method, as `kind.option`."""
         changed = {kind: configured.departures for kind, configured in self.by_kind.items()}
         changed["train"] = self.train_departures
-        return [f"{kind}.{name}" for kind, names in changed.items() for name in names]
+        found = [f"{kind}.{name}" for kind, names in changed.items() for name in names]
+        if not self.method:
+            return found
+        names = {kind: configured.name for kind, configured in self.by_kind.items()}
+        faces = self.faces if self.dataset.plugin.has_faces else None
+        return [*self.method.replaced(names, self.request.tune, faces), *found]
 
 
 def resolve(request: Request) -> Config:
     registry = discover()
     source, data_dir = objects.dataset_and_folder(request.dataset, request.data_dir)
     dataset = find_plugin("dataset", source, registry)
-    backbones = find_backbones(request.backbone, registry)
-    augmenter = find_plugin("augmenter", request.augmenter, registry)
     preset = request.chosen_preset(dataset.name)
-    given = by_kind(request.set, [backbone.name for backbone in backbones])
-    head = configure(find_plugin("head", request.head, registry), preset, given["head"])
-    joined = len(backbones) > 1
+    method = choose_method(request.method, preset, registry)
+    request = method.fill(request) if method else request
+    backbones = find_joined("backbone", request.backbone, registry)
+    augmenters = find_joined("augmenter", request.augmenter, registry)
+    _require_chain(augmenters, request.tune)
+    given = by_kind(request.set, [plugin.name for plugin in (*backbones, *augmenters)])
+
+    def configured(
+        found: FoundPlugin, own: Mapping[str, Any], named: bool = False
+    ) -> ConfiguredPlugin[Any]:
+        recipe = method.options(found.kind, found.name) if method else None
+        return configure(found, preset, own, found.name if named else None, recipe)
+
+    head = configured(find_plugin("head", request.head, registry), given["head"])
     members = [
-        configure(b, preset, given["backbone"] | given[b.name], b.name if joined else None)
-        for b in backbones
+        configured(b, given["backbone"] | given[b.name], len(backbones) > 1) for b in backbones
     ]
-    data = configure(dataset, preset, objects.implied_options(request.dataset) | given["dataset"])
-    adding = configure(augmenter, preset, given["augmenter"])
+    data = configured(dataset, objects.implied_options(request.dataset) | given["dataset"])
+    given |= {backbone.name: {} for backbone in backbones}  # an augmenter may share a name
+    first, *others = augmenters
+    chain = [configured(first, given["augmenter"] | given[first.name])]
+    chain += [configured(other, given[other.name], True) for other in others]
+    adding = chain[0]
+    if not isinstance(adding.plugin, api.Augmenter):
+        adding = configured(find_plugin("augmenter", "none", registry), {})
+    if method and data.plugin.has_faces:
+        request = replace(request, faces=request.faces or method.recipe.faces)
+    recipe = method.train_options(request.tune) if method else None
     return Config(
         request,
         data,
         data_dir,
         Backbones(members),
+        Augmenters(chain),
         adding,
         head,
-        *train_options_for(head, request.tune, preset, given["train"]),
+        *train_options_for(head, request.tune, preset, given["train"], recipe),
         preset,
         choose_faces(request, data.plugin, [member.plugin for member in members], adding.plugin),
+        method,
     )
 
 
 def train_options_for(
-    head: ConfiguredPlugin[api.Head], tune: api.Tune, preset: api.Preset, given: Mapping[str, Any]
+    head: ConfiguredPlugin[api.Head],
+    tune: api.Tune,
+    preset: api.Preset,
+    given: Mapping[str, Any],
+    recipe: Mapping[str, Any] | None = None,
 ) -> tuple[TrainOptions, list[str]]:
-    """The `train` options that apply to this head, and those that depart from the preset."""
+    """The `train` options that apply to this head, and those that depart from the preset and from
+    a method's `recipe`."""
     cls: type[TrainOptions] = TrainOptions
     defaults: Mapping[str, Any] = {}
     if isinstance(head.plugin, api.TrainableHead):
@@ -110,9 +149,29 @@ def train_options_for(
             f"The head {head.name!r} fits itself to frozen features, so no gradient can reach "
             "the backbone. With --tune full, use a trainable head such as mlp or linear."
         )
-    for name in given:
-        if name in FinetuneOptions.__dataclass_fields__ and name not in cls.__dataclass_fields__:
-            needs = "--tune full" if cls is LoopOptions else f"a trainable head, not {head.name!r}"
-            raise UserError(f"train.{name} would have no effect: it needs {needs}.")
-    chosen = cls(**options.parse(cls, "train", {**defaults, **given}))
-    return chosen, options.departures(chosen, defaults)
+    idle = FinetuneOptions.__dataclass_fields__.keys() - cls.__dataclass_fields__.keys()
+    for name in (name for name in given if name in idle):
+        needs = "--tune full" if cls is LoopOptions else f"a trainable head, not {head.name!r}"
+        raise UserError(f"train.{name} would have no effect: it needs {needs}.")
+    own = {name: value for name, value in (recipe or {}).items() if name not in idle}
+    defaults = options.parse(cls, "train", {**defaults, **own})
+    chosen = cls(**defaults | options.parse(cls, "train", given))
+    departures = options.departures(chosen, defaults)
+    if "milestones" in departures and getattr(chosen, "schedule", None) != "step":
+        raise UserError("train.milestones would have no effect: it needs train.schedule=step.")
+    return chosen, departures
+
+
+def _require_chain(augmenters: Sequence[FoundPlugin], tune: api.Tune) -> None:
+    for late in (found for found in augmenters[1:] if issubclass(found.cls, api.Augmenter)):
+        raise UserError(
+            f"The augmenter {late.name!r} does not change batches, so it must come first. A chain "
+            "can have one augmenter that adds samples."
+        )
+    for found in augmenters:
+        if issubclass(found.cls, api.BatchAugmenter) and tune != "full":
+            raise UserError(
+                f"The augmenter {found.name!r} changes the images of each training batch, and a "
+                "frozen backbone reads each image only once. Add --tune full. To keep the "
+                "backbone as it is, also add --set train.unfreeze=0."
+            )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fbpbench.api import Preset, Tune, option
+from fbpbench.api import Preset, Tune, UserError, option
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,14 @@ class TrainOptions:
 class LoopOptions(TrainOptions):
     """The options of the training loop, which apply to a trainable head."""
 
-    optimiser: Literal["adamw", "sgd"] = option("adamw", "SGD has momentum 0.9.")
+    optimiser: Literal["adamw", "amsgrad", "sgd"] = option(
+        "adamw", "amsgrad is AdamW with AMSGrad. SGD has momentum 0.9."
+    )
     lr: float = option(1e-3, "The head's learning rate.", least=0)
     weight_decay: float = option(0.01, "It applies to matrices, not to biases or norms.", least=0)
-    schedule: Literal["constant", "cosine"] = option("constant", "How the learning rates change.")
+    schedule: Literal["constant", "cosine", "linear", "step"] = option(
+        "constant", "How the learning rates change."
+    )
     epochs: int = option(100, "At most this many passes over the training part.", least=1)
     batch_size: int = option(128, "Samples in a step.", least=2)
     patience: int | None = option(
@@ -31,6 +35,40 @@ class LoopOptions(TrainOptions):
     )
     average: bool = option(True, "Validate and keep a moving average of the weights.")
     scale_inputs: bool = option(True, "Standardise the features before the head.")
+    warmup: float = option(
+        0.0,
+        "The share of the training over which the rates rise from zero.",
+        least=0,
+        most=0.9,
+        added=True,
+    )
+    milestones: tuple[float, ...] = option(
+        (),
+        "For the schedule step: the shares of the training at which the rates change.",
+        least=0,
+        most=1,
+        added=True,
+    )
+    factors: tuple[float, ...] = option(
+        (),
+        "What the first rates are multiplied by from each milestone on; else 0.1, 0.01 and so on.",
+        least=0,
+        added=True,
+    )
+    max_norm: float | None = option(
+        None, "Clip the gradient to this length.", least=1e-12, added=True
+    )
+    stop_on: Literal["loss", "metric"] = option(
+        "loss", "What chooses the epoch: the head's own loss, or PCC or accuracy.", added=True
+    )
+
+    def __post_init__(self) -> None:
+        if self.schedule == "step" and not self.milestones:
+            raise UserError("train.schedule=step needs train.milestones, such as 0.5,0.75.")
+        if list(self.milestones) != sorted(set(self.milestones)):
+            raise UserError("train.milestones must rise from each to the next.")
+        if self.factors and len(self.factors) != len(self.milestones):
+            raise UserError("train.factors needs one value for each of train.milestones.")
 
 
 @dataclass(frozen=True)
@@ -38,6 +76,38 @@ class FinetuneOptions(LoopOptions):
     """The options under `--tune full`."""
 
     backbone_lr: float | None = option(None, "The backbone's rate; none means lr.", least=0)
+    layer_decay: float = option(
+        1.0,
+        "Each block of the backbone learns at this share of the next block's rate.",
+        least=0,
+        most=1,
+        added=True,
+    )
+    unfreeze: int | None = option(
+        None, "Train only the backbone's last N blocks; none trains all.", least=0, added=True
+    )
+    lora: int = option(
+        0, "Train LoRA adapters of this rank in place of the weights.", least=0, added=True
+    )
+    crop: Literal["random", "centre", "none"] = option(
+        "random", "How training crops an image. none resizes the whole of it.", added=True
+    )
+    flip: bool = option(True, "Mirror half of the training images.", added=True)
+    refit: bool = option(
+        False,
+        "Once validation has chosen the epoch, train afresh on the whole training part.",
+        added=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.refit and not self.patience:
+            raise UserError(
+                "train.refit would have no effect: with train.patience=none, the whole training "
+                "part is trained on already."
+            )
+        if self.lora and self.unfreeze == 0:
+            raise UserError("train.lora needs a block to adapt, but train.unfreeze is 0.")
 
 
 _FULL = {"schedule": "cosine", "batch_size": 32, "average": False}

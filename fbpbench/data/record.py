@@ -53,7 +53,11 @@ def data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:
         (s.id, dataset.digests[s.id], s.score, s.label, s.histogram, dict(s.subgroups))
         for s in dataset.data.samples
     ]
-    return samples, dict(dataset.groups), repr(dataset.data.scale), fingerprint
+    known = samples, dict(dataset.groups), repr(dataset.data.scale), fingerprint
+    landmarks = [sample.landmarks for sample in dataset.data.samples]
+    # These came later, so they are hashed only where a dataset gives them.
+    added = landmarks if any(landmarks) else None, dict(dataset.data.scale.subgroups)
+    return (*known, *added) if any(added) else known
 
 
 def by_image(

@@ -149,7 +149,9 @@ def training_part(split: Split, scale: Scale, task: Task) -> Part:
         seen = sorted({sample.label for sample in samples if sample.label is not None})
         scale = replace(scale, class_names=tuple(scale.class_names[label] for label in seen))
         samples = [s if s.label is None else replace(s, label=seen.index(s.label)) for s in samples]
-    return Part(tuple(samples), scale, task)
+    pairs = sorted({pair for sample in samples for pair in sample.subgroups.items() if pair[1]})
+    found = {name: tuple(v for n, v in pairs if n == name) for name, _ in pairs}
+    return Part(tuple(samples), replace(scale, subgroups={**found, **scale.subgroups}), task)
 
 
 def _without_unused_bins(samples: Sequence[Sample], scale: Scale) -> tuple[Sequence[Sample], Scale]:

@@ -150,19 +150,23 @@ def _board(results: Sequence[Result], baseline: Result | None, reference: Collec
         test = paired(result, ranked[0], metric) if rank > 1 else None
         rows[result.id] = Row(rank, result, name, test, other_images, result.id in reference)
 
-    plain = defaultdict(list)
+    plain, by_head = defaultdict(list), defaultdict(list)
     for result in results:
         if result.config["augmenter"]["name"] == "none":
-            plain[_method(result)].append(result)
+            plain[_all_but("augmenter", result)].append(result)
+        by_head[result.config["head"]["name"], _all_but("head", result)].append(result)
     planned = []
     for row in rows.values():
         result, rivals = row.result, {}
         if baseline and baseline is not result:
             rivals[baseline.id] = "baseline"
-        if result.config["augmenter"]["name"] != "none" and (twins := plain[_method(result)]):
-            seeds = result.config["seeds"]
-            twin = min(twins, key=lambda twin: (abs(twin.config["seeds"] - seeds), twin.id))
-            rivals[twin.id] = "no augmenter"
+        twins = plain[_all_but("augmenter", result)]
+        if result.config["augmenter"]["name"] != "none" and twins:
+            rivals[_nearest(twins, result).id] = "no augmenter"
+        if control := result.record.get("control"):
+            controls = by_head[control, _all_but("head", result)]
+            if alike := [other for other in controls if _share_head_options(result, other)]:
+                rivals[_nearest(alike, result).id] = "control"
         for name, role in rivals.items():
             planned.append(
                 Planned(row, rows[name], role, paired(result, rows[name].result, metric))
@@ -185,12 +189,25 @@ def _on_commonest_images(results: Sequence[Result]) -> Result:
     return max(results, key=lambda result: counts[images(result)])
 
 
-def _method(result: Result) -> str:
-    """What a run shares with its twin, the same run without the augmenter: the options, the code
-    of the backbone, the head and the training, the hardware, and the images."""
+def _nearest(twins: Sequence[Result], result: Result) -> Result:
+    seeds = result.config["seeds"]
+    return min(twins, key=lambda twin: (abs(twin.config["seeds"] - seeds), twin.id))
+
+
+def _share_head_options(result: Result, control: Result) -> bool:
+    """Whether the options that both heads have agree, such as the width of a hidden layer."""
+    ours, theirs = result.options("head"), control.options("head")
+    shared = ours.keys() & theirs.keys() - {"name"}
+    return control is not result and all(ours[key] == theirs[key] for key in shared)
+
+
+def _all_but(plugin: str, result: Result) -> str:
+    """What a run shares with its twin, which differs only in the augmenter or only in the head:
+    the options and code of the other plugins and of the training, the hardware, and the images."""
     config, stamp = result.config, result.record["stamp"]
-    settings = [result.options(kind) for kind in ("backbone", "head", "train")]
-    code = [stamp.get(key) for key in ("backbone", "weights", "head", "harness")]
+    kinds = [kind for kind in ("backbone", "augmenter", "head") if kind != plugin]
+    settings = [result.options(kind) for kind in (*kinds, "train")]
+    code = [stamp.get(key) for key in (*kinds, "weights", "harness")]
     machines = (split.get("hardware", {}) for split in result.splits)
     hardware = sorted({f"{used.get('device')} {used.get('precision')}" for used in machines})
     images = result.record["data"]["images"]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-from fbpbench.leaderboard import curves, markdown, pages, transfer
+from fbpbench.leaderboard import curves, markdown, methods, pages, transfer
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.published import published
 
@@ -32,7 +32,12 @@ _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 def files(boards: Sequence[Board]) -> dict[str, str]:
     found = {}
     for board in boards:
-        first, *others = [*pages.tables(board), *curves.tables(board), *published(board)]
+        first, *others = [
+            *pages.tables(board),
+            *curves.tables(board),
+            *methods.tables(board),
+            *published(board),
+        ]
         blocks = [f"% {MARK}\n{NEEDS}", _table(first, pages.title(board), pages.preamble(board))]
         blocks += [_table(table, pages.title(board)) for table in others]
         found[f"{board.stem}.tex"] = "\n\n".join(blocks) + "\n"

@@ -3,10 +3,11 @@
 import html
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tabulate import tabulate
 
-from fbpbench.leaderboard import curves, pages, transfer
+from fbpbench.leaderboard import curves, methods, pages, transfer
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.figure import means_figure
 from fbpbench.leaderboard.published import published
@@ -20,13 +21,13 @@ def files(boards: Sequence[Board]) -> dict[str, str]:
     found = {"README.md": _index(boards)}
     for board in boards:
         blocks = [f"# {escaped(pages.title(board))}", escaped(pages.preamble(board))]
-        first, *others = [*pages.tables(board), *published(board)]
-        blocks += _section(first)
+        first, *others = [*pages.tables(board), *methods.tables(board), *published(board)]
+        blocks += _section(replace(first, settings=()))
         if figure := means_figure(board, MARK):
             found[f"{board.stem}.svg"] = figure
             blocks.append(f"![Means and 95% intervals]({board.stem}.svg)")
         if first.settings:
-            blocks += ["## Settings", "\n".join(f"- {escaped(line)}" for line in first.settings)]
+            blocks += ["## Settings", _list(first.settings)]
         blocks += [block for table in curves.tables(board) for block in _section(table)]
         if figure := curves.figure(board, MARK):
             found[f"{board.stem}.curves.svg"] = figure
@@ -69,7 +70,16 @@ def _index(boards: Sequence[Board]) -> str:
 
 def _section(table: pages.Table) -> list[str]:
     rows = [list(map(escaped, row)) for row in table.rows]
-    return [f"## {table.title}", grid(list(map(escaped, table.headers)), rows), escaped(table.note)]
+    blocks = [
+        f"## {table.title}",
+        grid(list(map(escaped, table.headers)), rows),
+        escaped(table.note),
+    ]
+    return [*blocks, _list(table.settings)] if table.settings else blocks
+
+
+def _list(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {escaped(line)}" for line in lines)
 
 
 def grid(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

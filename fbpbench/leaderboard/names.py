@@ -33,14 +33,18 @@ def short_name(result: Result) -> str:
     """The name that the user gave, or else the method as a paper would write it."""
     if name := " ".join((result.record["name"] or "").split()):
         return name + marks(result)
+    others = [result.options(kind)["name"] for kind in PLUGINS[1:]]
+    text = " + ".join([networks(result), *(_spelt(name) for name in others if name != "none")])
+    if method := result.config.get("method"):
+        text = f"{method}: {text}"
+    return with_origin(text + manner(result), result) + marks(result)
+
+
+def networks(result: Result) -> str:
+    """The run's backbones, as a paper would write them."""
     backbone = result.options("backbone")
     parts = backbone["name"].split("+")
-    backbones = [_backbone(part, backbone, f"{part}." if parts[1:] else "") for part in parts]
-    others = [result.options(kind)["name"] for kind in PLUGINS[1:]]
-    text = " + ".join(
-        [" and ".join(backbones), *(_spelt(name) for name in others if name != "none")]
-    )
-    return with_origin(text + manner(result), result) + marks(result)
+    return " and ".join(_backbone(p, backbone, f"{p}." if parts[1:] else "") for p in parts)
 
 
 def distinct_names(results: Sequence[Result], names: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from string import ascii_lowercase
 from fbpbench.leaderboard.boards import Board, Row
 from fbpbench.results import subgroups, summary
 from fbpbench.results.result import Result
+from fbpbench.results.schema import DISTRIBUTION_METRICS
 from fbpbench.results.significance import ALPHA
 from fbpbench.results.summary import (
     departures,
@@ -16,6 +17,7 @@ from fbpbench.results.summary import (
     method,
     millions,
     p_value,
+    plus_minus,
     setting,
     signed,
     span,
@@ -69,6 +71,7 @@ def preamble(board: Board) -> str:
 
 def tables(board: Board) -> list[Table]:
     found = [ranking(board), _planned(board), _against_best(board), _details(board)]
+    found.append(_distributions(board))
     return [table for table in found if table.rows]
 
 
@@ -145,6 +148,11 @@ def warnings(board: Board) -> str:
             " A row marked (imported) rests on predictions from outside code. fbpbench scored "
             "them, but did not guard their training."
         )
+    if any("inputs" in row.result.record["backbone"] for row in board.rows):
+        note += (
+            " A row marked (given ...) reads more than pixels. It has those annotations from the "
+            "dataset, for the test faces too."
+        )
     if any(row.result.config.get("correlations_only") for row in board.rows):
         note += " Errors are undefined where the model was trained on another scale."
     if any(row.other_images for row in board.rows):
@@ -175,7 +183,9 @@ def _planned(board: Board) -> Table:
     )
     if any(entry.row.result.has_generator for entry in board.planned):
         note += " One generator serves all of a split's seeds, so its own variance is not covered."
-    compared = {entry.row.rank for entry in board.planned if entry.role != "baseline"}
+    if any(entry.role == "control" for entry in board.planned):
+        note += " A control is the same run with the head that the row's head claims to beat."
+    compared = {entry.row.rank for entry in board.planned if entry.role == "no augmenter"}
     for row in (r for r in board.rows if expansion(r.result) and r.rank not in compared):
         cells = [_name(row), *[""] * 6]
         rows.append(
@@ -233,6 +243,19 @@ def _details(board: Board) -> Table:
         headers += ["ER", "EP"]
         note += " ER and EP are the expansion ratio and the training part's new size."
     return Table("Details", [*headers, "Seeds", "Run"], rows, note)
+
+
+def _distributions(board: Board) -> Table:
+    rows = [
+        [_name(row), *(plus_minus(**scores[name]) for name in DISTRIBUTION_METRICS)]
+        for row in board.rows
+        if (scores := row.result.distribution)
+    ]
+    note = (
+        "These heads also predict the share of raters who give each rating. KL and Chebyshev are "
+        "distances from the raters' own shares, and intersection is the overlap with them."
+    )
+    return Table("Distributions of ratings", ["Row", *DISTRIBUTION_METRICS.values()], rows, note)
 
 
 def _name(row: Row) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board, Planned, Row
 from fbpbench.results import subgroups, summary
+from fbpbench.results.schema import DISTRIBUTION_METRICS
 from fbpbench.results.significance import Paired
 from fbpbench.storage.csvtext import csv_text
 
@@ -59,12 +60,17 @@ def _cells(row: Row, method: str, planned: dict[tuple[int, str], Planned]) -> di
         **_test("best", row.against_best),
     }
     for name, role in (("twin", "no augmenter"), ("baseline", "baseline")):
-        entry = planned.get((row.rank, role))
-        cells[name] = entry and entry.against.result.id
-        cells |= _test(name, entry.test if entry else None)
-        cells |= {f"{name}_{key}": entry and getattr(entry, key) for key in ("p_holm", "verdict")}
+        cells |= _planned(name, planned.get((row.rank, role)))
     caveat = "; ".join(result.validation_caveats) or None
-    return cells | {"validation_caveat": caveat, "short_name": row.label}
+    cells |= {"validation_caveat": caveat, "short_name": row.label}
+    cells |= _planned("control", planned.get((row.rank, "control")))
+    scores = result.distribution
+    return cells | {f"{m}_mean": scores and scores[m]["mean"] for m in DISTRIBUTION_METRICS}
+
+
+def _planned(name: str, entry: Planned | None) -> dict[str, Any]:
+    cells = {name: entry and entry.against.result.id, **_test(name, entry.test if entry else None)}
+    return cells | {f"{name}_{key}": entry and getattr(entry, key) for key in ("p_holm", "verdict")}
 
 
 def _test(name: str, test: Paired | None) -> dict[str, Any]:

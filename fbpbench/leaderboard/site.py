@@ -6,7 +6,7 @@ Every figure and test is worked out here. The page's script only sorts, filters 
 from collections.abc import Sequence
 from itertools import combinations
 
-from fbpbench.leaderboard import curves, markdown, pages, transfer
+from fbpbench.leaderboard import curves, markdown, methods, pages, transfer
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.cost import cost_plots
 from fbpbench.leaderboard.figure import means_figure
@@ -30,6 +30,7 @@ def files(boards: Sequence[Board]) -> dict[str, str]:
         boards=boards,
         pages=pages,
         curves=curves,
+        methods=methods,
         transfer=transfer,
         summary=summary,
         lower_is_better=LOWER_IS_BETTER,

@@ -14,7 +14,15 @@ from fbpbench.errors import unknown
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.reference import located
 from fbpbench.results.result import Result
-from fbpbench.results.schema import PREDICTIONS, RESULT, SCHEMA, SUPERSEDED, UNFINISHED, Record
+from fbpbench.results.schema import (
+    DISTRIBUTION_METRICS,
+    PREDICTIONS,
+    RESULT,
+    SCHEMA,
+    SUPERSEDED,
+    UNFINISHED,
+    Record,
+)
 
 _KINDS = ("dataset", "backbone", "augmenter", "head")
 _RECORD = TypeAdapter(Record)
@@ -124,7 +132,12 @@ def _check_agreement(result: Result) -> None:
             raise ValueError("its blocks do not fit its metrics")
     if record["validation"] != summarise_validation(splits):
         raise ValueError("its validation scores are not the mean and deviation of its splits")
-    for departure in record["departures"]:
+    distributions = (split["distribution"] for split in splits if "distribution" in split)
+    if any(found.keys() != DISTRIBUTION_METRICS.keys() for found in distributions):
+        raise ValueError("a measure of its distributions is missing")
+    if "method" in record and "method" not in config:
+        raise ValueError("it describes a method that it does not name")
+    for departure in sorted(set(record["departures"]) - {"tune", "faces"}):
         kind, _, name = departure.partition(".")
         if kind not in (*_KINDS, "train") or name not in result.options(kind):
             raise ValueError(f"its configuration lacks {departure}")

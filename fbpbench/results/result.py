@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fbpbench.api import Faces, UserError
+from fbpbench.results.means import summarise
 from fbpbench.results.predictions import COLUMNS, Predictions, read_predictions
 from fbpbench.results.schema import (
     METRICS,
@@ -52,6 +53,12 @@ class Result:
     def validation(self) -> Summary | None:
         """The same on the validation images. Choose between methods by these."""
         return self.record["validation"]
+
+    @property
+    def distribution(self) -> Summary | None:
+        """The same for the predicted distributions of ratings, if the head gave any."""
+        scored = all("distribution" in split for split in self.splits)
+        return summarise(self.splits, "distribution") if scored else None
 
     @property
     def splits(self) -> list[SplitRecord]:

@@ -22,6 +22,7 @@ METRICS = {
         "macro_f1_pr": "Macro-F1 (P, R)",
     },
 }
+DISTRIBUTION_METRICS = {"kl": "KL", "chebyshev": "Chebyshev", "intersection": "Intersection"}
 LOWER_IS_BETTER = ("mae", "rmse")
 
 Metrics = dict[str, FiniteFloat | None]
@@ -60,6 +61,8 @@ class ConfigRecord(TypedDict):
     seeds: PositiveInt
     faces: NotRequired[Faces]
     """Left out for whole images."""
+    method: NotRequired[str]
+    """The named method whose recipe the departures are from."""
     split_file: NotRequired[str]
     train_fraction: NotRequired[Annotated[float, Field(gt=0, lt=1)]]
     origin: NotRequired[Origin]
@@ -130,6 +133,21 @@ class BackboneRecord(TypedDict):
     trained_on: str
     parameters: int
     preprocess: NotRequired[list[dict[str, Any]]]
+    inputs: NotRequired[list[str]]
+    """What it read of each face beside the pixels: `landmarks`, or an attribute's name."""
+
+
+class PublishedRecord(TypedDict):
+    metrics: dict[str, FiniteFloat]
+    setting: str
+
+
+class MethodRecord(TypedDict):
+    """What a named method says of itself. `api.Method` explains the keys."""
+
+    citation: str
+    departures: list[str]
+    published: PublishedRecord | None
 
 
 class Scores(TypedDict):
@@ -139,6 +157,8 @@ class Scores(TypedDict):
     subgroups: dict[str, dict[str, Metrics]]
     """By attribute and value: `n`, `bias` and the task's metrics."""
     confusion: NotRequired[list[list[int]]]
+    distribution: NotRequired[Metrics]
+    """How near the predicted distributions of ratings are to the test images' own."""
 
 
 class SplitRecord(Scores):
@@ -179,6 +199,9 @@ class Record(TypedDict):
     name: str | None
     config: ConfigRecord
     departures: list[str]
+    method: NotRequired[MethodRecord]
+    control: NotRequired[str]
+    """The head that this run's head is to be tested against."""
     sources: NotRequired[list[Source]]
     fingerprint: Annotated[str, Field(pattern="^[0-9a-f]+$")]
     metrics: Summary

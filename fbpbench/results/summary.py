@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from fbpbench.results.means import unit
 from fbpbench.results.result import Result
+from fbpbench.results.schema import DISTRIBUTION_METRICS
 
 
 def method(result: Result) -> str:
@@ -35,6 +36,8 @@ def with_origin(plugins: str, result: Result) -> str:
 def marks(result: Result) -> str:
     """What must be said wherever the result is named."""
     found = ["imported"] if result.imported else []
+    if inputs := result.record["backbone"].get("inputs"):
+        found.append(f"given {' and '.join(inputs)}")
     if result.origin == "cross-dataset" and result.sources:
         found.append(f"trained on {result.sources[0]['config']['dataset']['name']}")
     return "".join(f" ({mark})" for mark in found)
@@ -46,7 +49,7 @@ def preset(result: Result) -> str:
 
 
 def label(result: Result) -> str:
-    name = result.record["name"]
+    name = result.record["name"] or result.config.get("method")
     text = f"{name}: {method(result)}" if name else method(result)
     if result.origin == "imported":
         text = name or "predictions"
@@ -57,8 +60,12 @@ def departures(result: Result) -> list[str]:
     """Each option that differs from the preset, as it would be given to --set."""
     found = []
     for key in result.record["departures"]:
-        kind, name = key.split(".", 1)
-        found.append(f"{name if '.' in name else key}={option_text(result.options(kind)[name])}")
+        kind, _, name = key.partition(".")
+        if not name:
+            found.append(f"{key}={result.faces if key == 'faces' else result.config['tune']}")
+            continue
+        typed = kind if name == "name" else name if "." in name else key
+        found.append(f"{typed}={option_text(result.options(kind)[name])}")
     if result.train_fraction < 1:
         found.append(f"train_fraction={result.train_fraction:g}")
     return found
@@ -137,6 +144,11 @@ def notes(result: Result) -> list[str]:
             f"Images with no face, used whole: {len(faces['none']):,}. "
             f"With several, of which the largest is used: {len(faces['several']):,}."
         )
+    if scores := result.distribution:
+        named = (f"{word} {plus_minus(**scores[m])}" for m, word in DISTRIBUTION_METRICS.items())
+        found.append(f"Predicted distributions of ratings: {', '.join(named)}.")
+    if named_method := result.record.get("method"):
+        found.append(" ".join([f"After {named_method['citation']}.", *named_method["departures"]]))
     if held_out := result.splits[0].get("n_held_out"):
         found.append(
             f"Validation images ({held_out:,} in the first split) chose the epoch, and are not "

@@ -29,6 +29,7 @@ from fbpbench.training.choose import method_for
 from fbpbench.training.context import RunContext
 from fbpbench.training.external import ExternalData
 from fbpbench.training.hardware import Hardware
+from fbpbench.training.inputs import supplied, together
 from fbpbench.training.jobs import KeyedJob
 from fbpbench.training.method import Method
 
@@ -72,15 +73,17 @@ class Experiment:
         found = ConfigRecord(
             dataset=dict(config.dataset.record),
             backbone=config.backbone.record,
-            augmenter=dict(config.augmenter.record),
+            augmenter=config.augmenters.record,
             head=dict(config.head.record),
-            train=record(config.train),
+            train=record(config.train, config.train_departures),
             task=request.task,
             protocol=request.chosen_protocol,
             tune=request.tune,
             preset=config.preset,
             seeds=len(self.seeds),
         )
+        if config.method:
+            found["method"] = config.method.name
         if config.faces != "whole":
             found["faces"] = config.faces
         if split_file := path_of(request.split_file):
@@ -127,6 +130,8 @@ def prepare(config: Config) -> Experiment:
     for saved in filter(None, [*checkpoints, config.augmenter.plugin.saved_weights()]):
         seen |= _seen_without_test_images(saved, dataset, splits)
     trained = [thinned(s, dataset, request.task, request.train_fraction) for s in splits.splits]
+    inputs = together([member.plugin.inputs() for member in config.backbone.members])
+    trained = [supplied(s, inputs, f"The backbone {config.backbone.name!r}") for s in trained]
     used = [sample for sample in dataset.data.samples if sample.id in splits.folds]
     doubts = context.framing.doubts([s.image for s in used], [s.id for s in used])
     doubts.tell(f"of {config.dataset.name}")
@@ -135,7 +140,10 @@ def prepare(config: Config) -> Experiment:
     trained = [replace(s, train=framed(s.train), test=framed(s.test)) for s in trained]
     folds = [_plan(split, config, dataset, context) for split in trained]
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
-    method = method_for(config.backbone, config.head, config.train, request.task, context)
+    of_batches = config.augmenters.of_batches
+    method = method_for(
+        config.backbone, config.head, config.train, request.task, context, of_batches
+    )
     return Experiment(config, dataset, splits, folds, seeds, method, context, seen, images, doubts)
 
 
@@ -174,6 +182,8 @@ def _plan(split: Split, config: Config, dataset: LoadedDataset, context: RunCont
         config.head.plugin.check(part)
     with blaming(config.augmenter.title):
         plan = config.augmenter.plugin.plan(part, context)
+    if plan.job and "landmarks" in config.wanted:
+        raise UserError(f"{config.augmenter.title} draws new faces, which have no landmarks.")
     # A backbone pre-trains on the real images alone, so it is the same with any augmenter.
     images, pretraining = context.framing.every_view([sample.image for sample in part.samples]), {}
     for backbone in config.backbone.members:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbpbench.api import Part, Sample
+from fbpbench.results.distributions import score_distribution
 from fbpbench.results.schema import Answer, BackboneRecord, Metrics, Scores, SplitRecord
 from fbpbench.results.scoring import Scorer
 from fbpbench.runner.prepare import Experiment, Fold
@@ -40,12 +41,16 @@ def run_split(
 
     outcome = method.fit(data, fold.pretraining, own_seed, checkpoint)
 
-    output = method.predict(outcome.model, [sample.image for sample in test])
+    output, shares = method.apply(outcome.model, [sample.image for sample in test], test)
     require_on_scale(output, part.task, part.scale, config.head.title)
     predictions = answers(output, part.task, part.scale.class_names)
 
     # Only now, with every plugin done, are the test labels read.
     scores = experiment.scorer.split(predictions, test, experiment.pooled)
+    if shares is not None and not experiment.pooled:
+        scale = experiment.dataset.data.scale
+        if found := score_distribution(shares.double().numpy(), part.scale, test, scale):
+            scores["distribution"] = found
 
     record = _record(experiment, fold, seed, data, outcome, scores, time.monotonic() - began)
     names = (experiment.dataset.public(sample.id) for sample in data.whole.validation_samples)

@@ -21,6 +21,7 @@ def code_stamp(experiment: Experiment) -> Stamp:
     Python loaded it."""
     config, context, folds = experiment.config, experiment.context, experiment.folds
     _current(type(config.dataset.plugin))  # what it gave is in the id, so its code is not needed
+    augmenters = [_of_plugin(member.plugin) for member in config.augmenters.members]
     harness = experiment.method, config.train, context, context.hardware
     backbones = [_of_plugin(member.plugin) for member in config.backbone.members]
     pretraining = (job for fold in folds for job in fold.pretraining.values())
@@ -34,7 +35,7 @@ def code_stamp(experiment: Experiment) -> Stamp:
             run_split, thinned, training_part, Scorer, deal_blocks, *map(type, harness)
         ),
         "backbone": digest(backbones, _keys(pretraining)),
-        "augmenter": digest(_of_plugin(config.augmenter.plugin), _keys(generators)),
+        "augmenter": digest(*augmenters, _keys(generators)),
         "head": _of_plugin(config.head.plugin),
         "auxiliary": digest(external),
     }

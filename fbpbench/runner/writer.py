@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from fbpbench import progress
 from fbpbench.api import UserError
+from fbpbench.config.methods import ChosenMethod
 from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.record import by_image, data_record, raters_record
 from fbpbench.results import folder
@@ -18,7 +19,16 @@ from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.predictions import write_predictions, write_validation
 from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
-from fbpbench.results.schema import MODELS, SCHEMA, UNFINISHED, DataRecord, Record
+from fbpbench.results.schema import (
+    METRICS,
+    MODELS,
+    SCHEMA,
+    UNFINISHED,
+    DataRecord,
+    MethodRecord,
+    PublishedRecord,
+    Record,
+)
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.split import FinishedSplit
 from fbpbench.storage.files import read_json, write_json
@@ -89,7 +99,8 @@ class RunWriter:
             "seen": sorted(signature.hex() for signature in seen),
         }
         save_model(model_file(self._work, fold, seed), split.model, note)
-        self.checkpoint(fold, seed).unlink(missing_ok=True)
+        for checkpoint in self._work.glob(f"{self.checkpoint(fold, seed).stem}.*"):  # a refit's too
+            checkpoint.unlink(missing_ok=True)
 
     def finish(self) -> Result:
         experiment, config, dataset = (
@@ -126,6 +137,10 @@ class RunWriter:
             stamp=dict(self.stamp),
             splits=splits,
         )
+        if config.method:
+            record["method"] = self._method_record(config.method)
+        if control := config.head.plugin.control:
+            record["control"] = control
         seen = {dataset.signatures[s.id] for fold in experiment.folds for s in fold.split.train}
         seen |= {bytes.fromhex(text) for note in notes.values() for text in note["seen"]}
         save_seen(self._work, seen | self._external | experiment.seen_by_checkpoints)
@@ -179,8 +194,24 @@ class RunWriter:
             }
         )
 
+    def _method_record(self, chosen: ChosenMethod) -> MethodRecord:
+        config = self.experiment.config
+        published = (
+            PublishedRecord(metrics=dict(found.metrics), setting=found.setting)
+            for found in chosen.method.published
+            if found.dataset == config.dataset.name
+            and found.metrics.keys() <= METRICS[config.request.task].keys()
+        )
+        return MethodRecord(
+            citation=chosen.method.citation,
+            departures=list(chosen.recipe.departures),
+            published=next(published, None),
+        )
+
     def _versions(self) -> dict[str, str]:
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         for plugin in self.experiment.config.plugins:
             versions |= plugin.found.versions
+        if method := self.experiment.config.method:
+            versions |= method.versions
         return versions | {"python": platform.python_version()}

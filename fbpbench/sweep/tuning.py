@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast, get_args
 
-from fbpbench.analysis.derived import Derived, save, source_of, total_seconds
+from fbpbench.analysis.derived import Derived, backbones_together, save, source_of, total_seconds
 from fbpbench.analysis.ground_truth import GroundTruth
 from fbpbench.api import Preset, UserError
 from fbpbench.config.request import PathArgument, Request, check_name
@@ -96,16 +96,12 @@ def _chosen(cells: Sequence[Result], truth: GroundTruth, name: str | None) -> De
     for source in sources:
         source["validation"] = scores[source["id"]]
         source["folds"] = [fold for fold, best in winners.items() if best.id == source["id"]]
-    backbones = [winner.record["backbone"] for winner in winners.values()]
     return Derived(
         _merged_config(cells),
         name,
         answers,
         cells[0].record["data"]["labels_read"],
-        {
-            "trained_on": "; ".join(sorted({backbone["trained_on"] for backbone in backbones})),
-            "parameters": max(backbone["parameters"] for backbone in backbones),
-        },
+        backbones_together(list(winners.values()), max),
         sorted({key for cell in cells for key in cell.record["departures"]}),
         sources,
         training,
@@ -134,6 +130,8 @@ def _merged_config(cells: Sequence[Result]) -> ConfigRecord:
         "origin": "tuned",
         "made_from": [cell.id for cell in cells],
     }
+    if len({config.get("method") for config in configs}) > 1:
+        merged.pop("method", None)
     if len({cell.faces for cell in cells}) > 1:
         merged.pop("faces", None)  # each source says its own
     for kind in ("backbone", "augmenter", "head", "train"):

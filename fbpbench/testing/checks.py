@@ -1,10 +1,9 @@
 """What each kind of plugin must keep to, as checks."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,6 +13,7 @@ from torch import Tensor
 from fbpbench.api import (
     Augmenter,
     Backbone,
+    BatchAugmenter,
     Dataset,
     Encoder,
     Extra,
@@ -21,22 +21,25 @@ from fbpbench.api import (
     Head,
     Labels,
     Part,
-    Task,
     UserError,
 )
-from fbpbench.config.plugins import ConfiguredPlugin, choose_one
-from fbpbench.config.resolve import train_options_for
+from fbpbench.config.methods import find_method
+from fbpbench.config.plugins import ConfiguredPlugin
+from fbpbench.config.registry import discover
+from fbpbench.config.request import Request, Settings
+from fbpbench.config.resolve import resolve, train_options_for
 from fbpbench.data import images
-from fbpbench.data.load import LoadedDataset, describe, load_dataset
+from fbpbench.data.load import describe, load_dataset
 from fbpbench.errors import indented_list
 from fbpbench.storage import tensors
-from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
+from fbpbench.testing.bench import CPU, Bench
 from fbpbench.training.backbones import build_encoder, load_weights
 from fbpbench.training.context import RunContext
+from fbpbench.training.crops import transformed
 from fbpbench.training.extra_samples import extra_samples
-from fbpbench.training.hardware import Hardware
 from fbpbench.training.head_fitting import HeadFitter
+from fbpbench.training.inputs import beside
 from fbpbench.training.labels import training_set
 from fbpbench.training.model_files import Model, load_model, save_model
 from fbpbench.training.outputs import checked
@@ -45,39 +48,20 @@ from fbpbench.training.probe import close
 Finding = tuple[str, str | None]
 """A claim, and what is wrong if it does not hold."""
 
-_CPU = Hardware(torch.device("cpu"), "fp32")
+_SIX = torch.arange(6)
 _SAME_SEED = "gives the same output for the same seed"
-_TWICE = "two tries differ; draw only from torch's global generator, or from the seed"
+_TWICE = "two tries differ; draw only from the global generators, or from the seed"
 
 
-@dataclass(frozen=True)
-class Bench:
-    scratch: Path
-    data_dir: Path | None
-
-    def cold(self) -> RunContext:
-        return RunContext(_CPU, Cache(Path(tempfile.mkdtemp(dir=self.scratch))))
-
-    @cached_property
-    def demo(self) -> LoadedDataset:
-        dataset = choose_one("dataset", "demo", "demo", {"dataset.n_samples": 80})
-        return load_dataset(
-            "demo", dataset.plugin, None, frozenset(get_args(Extra)), self.cold().cache
-        )
-
-    def parts(self, accepts: Callable[[Part], object]) -> list[Part]:
-        """One for each task that the plugin does not refuse."""
-        parts, refusals = [], []
-        for task in get_args(Task):
-            part = Part(deepcopy(self.demo.data.samples), self.demo.data.scale, task)
-            try:
-                accepts(part)
-                parts.append(part)
-            except UserError as error:
-                refusals.append(error)
-        if not parts:
-            raise refusals[0]
-        return parts
+def method_findings(name: str, settings: Settings) -> Iterator[Finding]:
+    """A method's plugins have checks of their own. This shows that its recipes name real ones."""
+    for preset in find_method(name, discover()).recipes:
+        fault = None
+        try:
+            resolve(Request(method=name, preset=preset, set=settings))
+        except UserError as error:
+            fault = str(error)
+        yield f"{preset}: names plugins and options that exist, and go together", fault
 
 
 def _dataset(choice: ConfiguredPlugin[Dataset], bench: Bench) -> Iterator[Finding]:
@@ -115,7 +99,8 @@ def _dataset(choice: ConfiguredPlugin[Dataset], bench: Bench) -> Iterator[Findin
 
 
 def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Finding]:
-    train = bench.demo.data.samples
+    inputs = choice.plugin.inputs()
+    train = bench.samples_with(inputs, choice)
 
     def trained(context: RunContext) -> Encoder:
         job = choice.plugin.pretraining([sample.image for sample in train], context)
@@ -129,13 +114,14 @@ def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Find
     batch = images.normalise(pixels, preprocess).contiguous(memory_format=first.layout)
 
     @torch.no_grad()
-    def features(module: torch.nn.Module, inputs: Tensor) -> Tensor:
-        return checked(module.eval()(inputs), (len(inputs), None), choice.title)
+    def features(module: torch.nn.Module, given: Tensor, rows: Tensor = _SIX) -> Tensor:
+        more = beside(inputs, [train[row] for row in rows.tolist()], CPU.device)
+        return checked(module.eval()(given, **more), (len(given), None), choice.title)
 
     yield from _row_by_row(partial(features, first.module), batch)
     expected = features(first.module, batch.clone())
     yield _claim(_SAME_SEED, close(expected, features(second.module, batch.clone())), _TWICE)
-    with _CPU.seeded("another start"):
+    with CPU.seeded("another start"):
         blank = choice.plugin.blank()
     load_weights(blank, first.module.state_dict(), "Its own state_dict")
     restored = close(expected, features(blank.module, batch.clone()))
@@ -144,12 +130,35 @@ def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Find
     )
 
 
-def _augmenter(choice: ConfiguredPlugin[Augmenter], bench: Bench) -> Iterator[Finding]:
-    contexts, files = (bench.cold(), bench.cold()), bench.demo.digests
-    for part in bench.parts(lambda part: choice.plugin.plan(part, contexts[0])):
+def _augmenter(choice: ConfiguredPlugin[Any], bench: Bench) -> Iterator[Finding]:
+    if isinstance(choice.plugin, Augmenter):
+        yield from _adding(choice, bench)
+    if isinstance(choice.plugin, BatchAugmenter):
+        yield from _transforming(choice, bench)
+
+
+def _transforming(choice: ConfiguredPlugin[BatchAugmenter], bench: Bench) -> Iterator[Finding]:
+    for part in bench.parts(choice, lambda part: None):
+        everything = training_set(part, (), bench.loaded(choice).groups, 0).labels
+        labels = everything.map(lambda tensor: tensor[_SIX])
+        (pixels,) = images.batches([[s.image for s in part.samples[:6]]], 32, "bicubic")
+        tries = []
+        for _ in range(2):
+            with CPU.seeded("transform"):
+                tries.append(transformed(choice, pixels / 255, deepcopy(labels)))
+        batch, task = tries[0][0], part.task
+        in_range = bool(((batch > -1e-4) & (batch < 1 + 1e-4)).all())
+        yield _claim(f"{task}: keeps the pixels between 0 and 1", in_range, "some lie outside")
+        yield _claim(f"{task}: {_SAME_SEED}", _contents(*tries[0]) == _contents(*tries[1]), _TWICE)
+
+
+def _adding(choice: ConfiguredPlugin[Augmenter], bench: Bench) -> Iterator[Finding]:
+    contexts, files = (bench.cold(), bench.cold()), bench.loaded(choice).digests
+    for part in bench.parts(choice, lambda part: choice.plugin.plan(part, contexts[0])):
+        before = deepcopy(part.samples)
         tries = []
         for context in contexts:
-            with _CPU.seeded("augmenter"):
+            with CPU.seeded("augmenter"):
                 extra = extra_samples(choice, part, 1, context)
             tries.append([(s.score, s.label, images.decode(s.image).tobytes()) for s in extra])
         task, planned = part.task, choice.plugin.plan(part, context).n_samples
@@ -159,29 +168,29 @@ def _augmenter(choice: ConfiguredPlugin[Augmenter], bench: Bench) -> Iterator[Fi
         )
         yield _claim(f"{task}: {_SAME_SEED}", tries[0] == tries[1], _TWICE)
         whole = all(content_digest(sample.image) == files[sample.id] for sample in part.samples)
-        whole = whole and part.samples == bench.demo.data.samples
+        whole = whole and part.samples == before
         yield _claim(
             f"{task}: leaves its inputs unchanged", whole, "it changed a sample or an image"
         )
 
 
 def _head(choice: ConfiguredPlugin[Head], bench: Bench) -> Iterator[Finding]:
-    for part in bench.parts(choice.plugin.check):
+    for part in bench.parts(choice, choice.plugin.check):
         yield from (
             (f"{part.task}: {claim}", fault) for claim, fault in _head_on(part, choice, bench)
         )
 
 
 def _head_on(part: Part, choice: ConfiguredPlugin[Head], bench: Bench) -> Iterator[Finding]:
-    data = training_set(part, (), bench.demo.groups, 0)
+    data = training_set(part, (), bench.loaded(choice).groups, 0)
     labels = data.labels
     noise = torch.randn(len(part.samples), 12, generator=torch.Generator().manual_seed(0))
     features = noise + labels.target[:, None]
-    fitter = HeadFitter(choice, train_options_for(choice, "frozen", "demo", {})[0], _CPU)
+    fitter = HeadFitter(choice, train_options_for(choice, "frozen", "demo", {})[0], CPU)
     given = deepcopy((features, labels))
     first, second = (fitter.fit(*inputs, data.inner, 0)[0] for inputs in (given, deepcopy(given)))
 
-    def predict(fit: Fit, inputs: Tensor) -> Tensor:
+    def predict(fit: Fit, inputs: Tensor, rows: Tensor | None = None) -> Tensor:
         return fitter.predict(fit, inputs, part.task, part.scale)
 
     whole = _contents(*given) == _contents(features, labels)
@@ -195,16 +204,17 @@ def _head_on(part: Part, choice: ConfiguredPlugin[Head], bench: Bench) -> Iterat
     yield _claim("predicts the same once saved and loaded", close(expected, again), "they differ")
 
 
-def _row_by_row(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Iterator[Finding]:
+def _row_by_row(function: Callable[[Tensor, Tensor], Tensor], inputs: Tensor) -> Iterator[Finding]:
+    """The function takes some of the six inputs, and their row numbers."""
     given = inputs.clone()
-    together = function(given)
+    together = function(given, _SIX)
     yield "returns finite values of the right shape", None
     yield _claim("leaves its input unchanged", given.equal(inputs), "clone it before changing it")
-    alone = torch.cat([function(row.clone()) for row in inputs.split(1)])
+    alone = torch.cat([function(inputs[row].clone(), row) for row in _SIX.split(1)])
     yield _claim(
         "is independent of the batch", close(together, alone), "a row changes when it is alone"
     )
-    turned = function(inputs.flip(0)).flip(0)
+    turned = function(inputs.flip(0), _SIX.flip(0)).flip(0)
     yield _claim(
         "is independent of the order", close(together, turned), "a row changes with its place"
     )

@@ -1,6 +1,7 @@
 """Builds a backbone, with the weights of its checkpoint or of its pre-training."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fbpbench.api import Backbone, Encoder, UserError
 from fbpbench.config.plugins import ConfiguredPlugin
@@ -9,6 +10,8 @@ from fbpbench.storage.tensors import State
 from fbpbench.training import model_files
 from fbpbench.training.context import RunContext
 from fbpbench.training.jobs import KeyedJob
+from fbpbench.training.model_files import FrozenBackbone
+from fbpbench.training.probe import Identity
 
 MAX_SIZE = 4096
 
@@ -20,7 +23,7 @@ def build_encoder(
     backbone: ConfiguredPlugin[Backbone], job: KeyedJob | None, seed: int, context: RunContext
 ) -> Encoder:
     with context.hardware.seeded("backbone", seed), blaming(backbone.title):
-        encoder = backbone.plugin.build()
+        encoder = replace(backbone.plugin.build(), inputs=backbone.plugin.inputs())
     if not 0 < encoder.preprocess.size <= MAX_SIZE:
         raise UserError(
             f"{backbone.title} asks for images of {encoder.preprocess.size} pixels a side. "
@@ -36,7 +39,28 @@ def build_encoder(
 def blank_encoder(backbone: ConfiguredPlugin[Backbone], context: RunContext) -> Encoder:
     """An encoder that is about to get the weights of a finished run."""
     with context.hardware.seeded("backbone", 0), blaming(backbone.title):
-        return backbone.plugin.blank()
+        return replace(backbone.plugin.blank(), inputs=backbone.plugin.inputs())
+
+
+def kept_backbone(encoder: Encoder, identity: Identity) -> FrozenBackbone:
+    """What a model must hold to build this encoder again."""
+    file = weights_file(encoder, identity)
+    return FrozenBackbone(file, identity.sketch, encoder.module.state_dict() if file else None)
+
+
+def weights_file(encoder: Encoder, identity: Identity) -> str | None:
+    """Weights that the backbone's options download again need no file."""
+    return None if encoder.downloaded else f"backbone-{identity.weights[:16]}.safetensors"
+
+
+def restored_encoder(
+    backbone: ConfiguredPlugin[Backbone], kept: FrozenBackbone, context: RunContext
+) -> Encoder:
+    if kept.state is None:
+        return build_encoder(backbone, None, 0, context)
+    encoder = blank_encoder(backbone, context)
+    load_weights(encoder, kept.state, str(kept.file))
+    return encoder
 
 
 def load_weights(encoder: Encoder, state: State, source: str) -> None:

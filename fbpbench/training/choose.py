@@ -1,6 +1,8 @@
 """Picks the way to train a method. Running, predicting and evaluating all use this one choice."""
 
-from fbpbench.api import Head, Task
+from collections.abc import Sequence
+
+from fbpbench.api import BatchAugmenter, Head, Task
 from fbpbench.config.plugins import Backbones, ConfiguredPlugin
 from fbpbench.config.train_options import FinetuneOptions, TrainOptions
 from fbpbench.training.context import RunContext
@@ -15,7 +17,8 @@ def method_for(
     options: TrainOptions,
     task: Task,
     context: RunContext,
+    augmenters: Sequence[ConfiguredPlugin[BatchAugmenter]] = (),
 ) -> Method:
     if isinstance(options, FinetuneOptions):
-        return Finetuned(backbones, head, options, task, context)
+        return Finetuned(backbones, head, options, task, context, augmenters)
     return Frozen(backbones, head, options, task, context)

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import cycle, islice
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from fbpbench.api import Backbone, Encoder
+from fbpbench.api import Backbone, Encoder, Sample
 from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.data import images
 from fbpbench.errors import blaming
@@ -17,6 +18,7 @@ from fbpbench.storage.files import digest, read_json, write_json
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.provenance.stamp import alike
 from fbpbench.storage.shards import Rows, Shards
+from fbpbench.training import inputs
 from fbpbench.training.context import RunContext
 from fbpbench.training.hardware import Hardware
 from fbpbench.training.jobs import KeyedJob
@@ -36,33 +38,45 @@ class Extractor:
         context.hardware.place(encoder.module, encoder.layout)
         self._store = Shards(_subfolder(folder, encoder, self.identity))
 
-    def __call__(self, paths: Sequence[Path]) -> Tensor:
-        return self._store.rows(self.extract(paths))
+    def __call__(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> Tensor:
+        return self._store.rows(self.extract(paths, samples))
 
-    def extract(self, paths: Sequence[Path]) -> list[str]:
-        """Compute the features that the cache lacks. Returns each image's key."""
+    def extract(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> list[str]:
+        """Compute the features that the cache lacks. Returns each image's key. A backbone that
+        reads more than pixels needs the `samples` whose images these are."""
         pinned, preprocess = list(map(self.context.pin, paths)), self.encoder.preprocess
-        by_key = {image.digest: image for image in pinned}
+        keys, wanted = [image.digest for image in pinned], self.encoder.inputs
+        inputs.require_samples(wanted, samples)
+        if wanted.names:
+            keys = [
+                digest(k, inputs.identity(wanted, s)) for k, s in zip(keys, samples, strict=True)
+            ]
+        places = {key: place for place, key in enumerate(keys)}
 
-        def compute(keys: Sequence[str]) -> Iterator[Rows]:
-            groups = images.chunks(keys, BATCH)
-            files = ([by_key[key] for key in group] for group in groups)
+        def compute(missing: Sequence[str]) -> Iterator[Rows]:
+            groups = images.chunks(missing, BATCH)
+            files = ([pinned[places[key]] for key in group] for group in groups)
             batches = images.batches(files, preprocess.size, preprocess.interpolation)
-            return zip(groups, map(self._forward, batches), strict=True)
+            for group, pixels in zip(groups, batches, strict=True):
+                own = [samples[places[key]] for key in group] if wanted.names else []
+                yield group, self._forward(pixels, own)
 
-        self._store.fill(by_key, compute, "Extracting features")
-        return [image.digest for image in pinned]
+        self._store.fill(places, compute, "Extracting features")
+        return keys
 
     @torch.no_grad()
-    def _forward(self, pixels: Tensor) -> Tensor:
+    def _forward(self, pixels: Tensor, samples: Sequence[Sample]) -> Tensor:
         # Kernels round differently at each batch size. With one size, an image's features do not
         # depend on which other images happened to be missing from the cache.
         who = f"The backbone {self.name!r}"
         with blaming(who):
             full = pixels[torch.arange(BATCH) % len(pixels)].to(self.context.device)
             batch = images.normalise(full, self.encoder.preprocess)
+            batch = batch.contiguous(memory_format=self.encoder.layout)
+            repeated = list(islice(cycle(samples), BATCH))
+            beside = inputs.beside(self.encoder.inputs, repeated, self.context.device)
             with self.context.autocast():
-                output = self.encoder.module(batch.contiguous(memory_format=self.encoder.layout))
+                output = self.encoder.module(batch, **beside)
         return checked(output, (BATCH, None), who)[: len(pixels)]
 
 

@@ -1,113 +1,110 @@
 """`--tune full`: the backbone and the head are trained together, on random crops and flips."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from fbpbench.api import Encoder, InnerSplit, Preprocess, Scale, TrainableHead
-from fbpbench.config.train_options import LoopOptions
-from fbpbench.data.images import batches, chunks, normalise
+from fbpbench.api import BatchAugmenter, Encoder, InnerSplit, Labels, Sample, Scale, TrainableHead
+from fbpbench.config.plugins import ConfiguredPlugin
+from fbpbench.config.train_options import FinetuneOptions
+from fbpbench.data.images import batches, chunks
 from fbpbench.errors import blaming
 from fbpbench.training.augment import Augmented
-from fbpbench.training.backbones import Pretraining, blank_encoder, build_encoder
+from fbpbench.training.backbones import (
+    Pretraining,
+    blank_encoder,
+    build_encoder,
+    kept_backbone,
+    restored_encoder,
+)
+from fbpbench.training.crops import Crops
+from fbpbench.training.inputs import beside, require_samples
 from fbpbench.training.joined import join
 from fbpbench.training.labels import TrainingSet
-from fbpbench.training.learner import Learner, Network
+from fbpbench.training.layers import arrange, trains_a_part
+from fbpbench.training.learner import Given, Learner
 from fbpbench.training.loop import take_steps
 from fbpbench.training.method import Method, Outcome, backbone_record, has_changed
-from fbpbench.training.model_files import Example, Model
-from fbpbench.training.outputs import checked, prediction_shape
+from fbpbench.training.model_files import Example, FrozenBackbone, Model
+from fbpbench.training.network import Layers, Network
+from fbpbench.training.outputs import Predicted, from_outputs
 from fbpbench.training.probe import Identity, close, identify, probe
 from fbpbench.training.scalers import RunningScaler
 
 
-def loaded_size(preprocess: Preprocess) -> int:
-    """Images are resized to 8/7 of the input (256 for 224), then cropped."""
-    return preprocess.size + round(preprocess.size / 7)
+@dataclass(frozen=True)
+class _Arranged:
+    """The backbones as one encoder, frozen and adapted as the options say."""
 
-
-def crop(pixels: Tensor, encoder: Encoder, device: torch.device, training: bool) -> Tensor:
-    """The network's input: each image's own random crop and flip in training, else the centre."""
-    from torchvision import transforms  # slow to import
-
-    size = encoder.preprocess.size
-    if training:
-        vary = transforms.Compose([transforms.RandomCrop(size), transforms.RandomHorizontalFlip()])
-        crops = torch.stack([vary(image) for image in pixels])
-    else:
-        corner = (pixels.shape[3] - size) // 2
-        crops = transforms.functional.crop(pixels, corner, corner, size, size)
-    batch = normalise(crops.to(device), encoder.preprocess)
-    return batch.contiguous(memory_format=encoder.layout)
+    encoder: Encoder
+    layers: Layers
+    starts: Sequence[FrozenBackbone]
+    """If only a part is trained, the backbones as they were before."""
 
 
 @dataclass(eq=False)
 class Finetuned(Method):
-    options: LoopOptions
-    _latest: Encoder | None = field(default=None)
-    """Any encoder of this method can take a model's weights, so the last one is used again."""
+    options: FinetuneOptions
+    augmenters: Sequence[ConfiguredPlugin[BatchAugmenter]] = ()
+    _latest: _Arranged | None = field(default=None)
+    """It can take the weights of any model with the same `starts`, so it is used again."""
 
     def starting_points(self, jobs: Pretraining) -> list[Identity]:
         members = self.backbones.members
         encoders = [build_encoder(backbone, None, 0, self.context) for backbone in members]
-        self._latest = join(encoders)
-        return [identify(e, backbone.name) for e, backbone in zip(encoders, members, strict=True)]
+        found = [identify(e, backbone.name) for e, backbone in zip(encoders, members, strict=True)]
+        self._arrange(encoders, (), 0)
+        return found
 
     def warm_up(self, images: Sequence[Path], jobs: Pretraining) -> None:
         for job in jobs.values():
             self.context.jobs.trained(job, self.context)
-        preprocess = self._encoder().preprocess
-        self.context.pixels(images, loaded_size(preprocess), preprocess.interpolation)
+        encoder = self._arranged(()).encoder
+        self.context.pixels(
+            images, self._crops(encoder).loaded_size, encoder.preprocess.interpolation
+        )
 
     def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Outcome:
-        """With patience, the validation images choose the epoch and are not trained on. Without
-        it, every image is trained on and the last epoch is kept."""
-        members, hardware = self.backbones.members, self.context.hardware
-        encoders = [build_encoder(b, jobs.get(b.name), seed, self.context) for b in members]
-        encoder = self._latest = join(encoders)
+        """With patience, the validation images choose the epoch. They are trained on only in a
+        refit. Without patience, every image is trained on and the last epoch is kept."""
+        everything = InnerSplit(torch.arange(len(data.whole.samples)), torch.arange(0))
+        rows = data.trial.inner if self.options.patience else everything
         source = data.trial if self.options.patience else data.whole
-        everything = InnerSplit(torch.arange(len(source.samples)), torch.arange(0))
-        rows = source.inner if self.options.patience else everything
-        with blaming(self._both):
-            learner = self._learner(encoder, source, rows, seed)
-            curve = take_steps(
-                learner,
-                self.options.epochs,
-                label=f"Training {self.backbones.name!r} with the head {self.head.name!r}",
-                stage=("network", seed),
-                hardware=hardware,
-                checkpoint=checkpoint,
-                stop=learner.settled,
-            )
-        validation = None
-        if learner.halves:
-            validation = learner.fair.both_halves()[torch.cat(list(learner.halves)).argsort()]
-        fit, scale = learner.fit(), source.labels.scale
-        learner.network.restore(fit)
-        model = Model(fit, scale, (), self._example(encoder, learner.network, scale, None))
-        return Outcome(model, source, rows.fit, curve, validation, backbone_record(encoders))
+        outcome = self._train(source, rows, jobs, seed, checkpoint, None)
+        if not self.options.refit:
+            return outcome
+        epochs = outcome.model.fit.chosen["epoch"]
+        again = checkpoint.with_suffix(f".refit{checkpoint.suffix}")
+        refitted = self._train(data.whole, everything, jobs, seed, again, epochs)
+        return replace(refitted, curve=outcome.curve, validation=outcome.validation)
 
     @torch.no_grad()
-    def predict(self, model: Model, images: Sequence[Path]) -> Tensor:
-        preprocess, hardware = self._encoder().preprocess, self.context.hardware
+    def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
+        encoder, hardware = self._arranged(model.frozen).encoder, self.context.hardware
+        require_samples(encoder.inputs, samples)
         # Every batch is full, so that an image's prediction does not depend on its company.
         size, pinned = self.options.batch_size, list(map(self.context.pin, images))
-        groups = chunks([*pinned, *[pinned[0]] * (-len(pinned) % size)], size)
-        decoded = batches(groups, loaded_size(preprocess), preprocess.interpolation)
+        groups = chunks([*range(len(pinned)), *[0] * (-len(pinned) % size)], size)
+        crops, files = self._crops(encoder), ([pinned[n] for n in group] for group in groups)
+        decoded, outputs = batches(files, crops.loaded_size, encoder.preprocess.interpolation), []
         with blaming(self._both), hardware.seeded("predict"):
             network = self._restored(model).to(hardware.device)
-            inputs = (crop(pixels, self._encoder(), hardware.device, False) for pixels in decoded)
-            outputs = torch.cat([network.run(batch, hardware) for batch in inputs])
-            return self._predictions(outputs[: len(images)].cpu(), model.scale)
+            for group, pixels in zip(groups, decoded, strict=True):
+                own = [samples[n] for n in group] if samples else []
+                given = crops.plain(pixels), beside(encoder.inputs, own, hardware.device)
+                outputs.append(network.head(network.features(*given, hardware)))
+            return self._predicted(torch.cat(outputs)[: len(images)].cpu(), model.scale)
 
     def require_unchanged(self, model: Model) -> None:
         if before := model.example:
             with blaming(self._both):
                 network = self._restored(model)
-            now = self._example(self._encoder(), network, model.scale, before.features)
+            encoder = self._arranged(model.frozen).encoder
+            now = self._example(encoder, network, model.scale, before.features)
             if not close(before.features, now.features):
                 raise has_changed(f"The backbone {self.backbones.name!r}")
             if not close(before.outputs, now.outputs):
@@ -122,33 +119,98 @@ class Finetuned(Method):
     def _both(self) -> str:
         return f"{self.head.title}, or the backbone {self.backbones.name!r} under it,"
 
-    def _encoder(self) -> Encoder:
-        members = self.backbones.members
-        self._latest = self._latest or join([blank_encoder(b, self.context) for b in members])
+    def _train(
+        self,
+        data: TrainingSet,
+        rows: InnerSplit,
+        jobs: Pretraining,
+        seed: int,
+        checkpoint: Path,
+        epochs: int | None,
+    ) -> Outcome:
+        """A refit gives `epochs`. It follows the same schedule, and stops there."""
+        members, starts = self.backbones.members, []
+        encoders = [build_encoder(b, jobs.get(b.name), seed, self.context) for b in members]
+        record = backbone_record(encoders)
+        if trains_a_part(self.options):
+            pairs = zip(encoders, members, strict=True)
+            starts = [deepcopy(kept_backbone(e, identify(e, b.name))) for e, b in pairs]
+        arranged = self._arrange(encoders, starts, seed)
+        with blaming(self._both):
+            learner = self._learner(arranged, data, rows, seed)
+            curve = take_steps(
+                learner,
+                epochs or self.options.epochs,
+                label=f"Training {self.backbones.name!r} with the head {self.head.name!r}",
+                stage=("network", seed),
+                hardware=self.context.hardware,
+                checkpoint=checkpoint,
+                stop=learner.settled,
+                save_last=self.options.refit and epochs is None,
+            )
+        validation = None
+        if learner.halves:
+            validation = learner.fair.both_halves()[torch.cat(list(learner.halves)).argsort()]
+        fit, scale = learner.fit(), data.labels.scale
+        learner.network.restore(fit)
+        example = self._example(arranged.encoder, learner.network, scale, None)
+        return Outcome(
+            Model(fit, scale, starts, example), data, rows.fit, curve, validation, record
+        )
+
+    def _arrange(
+        self, encoders: Sequence[Encoder], starts: Sequence[FrozenBackbone], seed: int
+    ) -> _Arranged:
+        names, whole = [backbone.name for backbone in self.backbones.members], join(encoders)
+        with self.context.hardware.seeded("adapters", seed):
+            layers = arrange(list(zip(names, encoders, strict=True)), whole.module, self.options)
+        self._latest = _Arranged(whole, layers, starts)
         return self._latest
 
-    def _learner(self, encoder: Encoder, data: TrainingSet, rows: InnerSplit, seed: int) -> Learner:
+    def _arranged(self, starts: Sequence[FrozenBackbone]) -> _Arranged:
+        """An encoder that can take the weights of a model with these starts."""
+        if self._latest and list(self._latest.starts) == list(starts):
+            return self._latest
+        members = self.backbones.members
+        if not starts:
+            return self._arrange([blank_encoder(b, self.context) for b in members], (), 0)
+        pairs = zip(members, starts, strict=True)
+        return self._arrange([restored_encoder(*pair, self.context) for pair in pairs], starts, 0)
+
+    def _crops(self, encoder: Encoder) -> Crops:
+        return Crops(encoder, self.options, self.context.device, self.augmenters)
+
+    def _learner(
+        self, arranged: _Arranged, data: TrainingSet, rows: InnerSplit, seed: int
+    ) -> Learner:
         head, labels, hardware = self._trainable, data.labels, self.context.hardware
         with hardware.seeded("head", seed):
-            network = self._network(encoder, len(rows.fit), labels.scale)
+            network = self._network(arranged, len(rows.fit), labels.scale)
             head.prepare(network.head, labels.map(lambda tensor: tensor[rows.fit]))
-        preprocess, paths = encoder.preprocess, [sample.image for sample in data.samples]
-        pixels = self.context.pixels(paths, loaded_size(preprocess), preprocess.interpolation)
+        crops, paths = self._crops(arranged.encoder), [sample.image for sample in data.samples]
+        interpolation = arranged.encoder.preprocess.interpolation
+        pixels = self.context.pixels(paths, crops.loaded_size, interpolation)
 
-        def crops(chosen: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
-            return (crop(pixels[batch], encoder, hardware.device, training) for batch in chosen)
+        def inputs(batch: Tensor, own: Labels, training: bool) -> Given:
+            samples = [data.samples[row] for row in batch.tolist()]
+            more = beside(arranged.encoder.inputs, samples, hardware.device)
+            if training:
+                return Given(*crops.varied(pixels[batch], own), more)
+            return Given(crops.plain(pixels[batch]), own, more)
 
         halves = _halves(rows.validation, labels.groups)
-        return Learner(network, head, crops, labels, rows, self.options, hardware, halves)
+        return Learner(network, head, inputs, labels, rows, self.options, hardware, halves)
 
-    def _network(self, encoder: Encoder, n_samples: int, scale: Scale) -> Network:
+    def _network(self, arranged: _Arranged, n_samples: int, scale: Scale) -> Network:
+        encoder = arranged.encoder
         width = probe(encoder, self.backbones.name).shape[1]
         backbone = self.context.hardware.place(encoder.module, encoder.layout)
         scaler = RunningScaler(width, n_samples) if self.options.scale_inputs else nn.Identity()
-        return Network(backbone, scaler, self._trainable.module(width, self.task, scale))
+        head = self._trainable.module(width, self.task, scale)
+        return Network(backbone, scaler, head, arranged.layers)
 
     def _restored(self, model: Model) -> Network:
-        network = self._network(self._encoder(), 0, model.scale)
+        network = self._network(self._arranged(model.frozen), 0, model.scale)
         network.restore(model.fit)  # replaces the scaler's reach too
         return network.eval()
 
@@ -161,11 +223,10 @@ class Finetuned(Method):
         features = probe(encoder, self.backbones.name)
         with blaming(self.head.title), self.context.hardware.seeded("predict"):
             outputs = network.cpu().eval().on_features(features if for_head is None else for_head)
-            return Example(features, self._predictions(outputs, scale))
+            return Example(features, self._predicted(outputs, scale).values)
 
-    def _predictions(self, outputs: Tensor, scale: Scale) -> Tensor:
-        predicted = self._trainable.predict(outputs, self.task, scale)
-        return checked(predicted, prediction_shape(len(outputs), self.task, scale), self.head.title)
+    def _predicted(self, outputs: Tensor, scale: Scale) -> Predicted:
+        return from_outputs(self._trainable, outputs, self.task, scale, self.head.title)
 
 
 def _halves(rows: Tensor, groups: Tensor) -> list[Tensor]:

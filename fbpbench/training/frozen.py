@@ -7,17 +7,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fbpbench.api import Backbone
+from fbpbench.api import Backbone, Sample
 from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.storage.provenance.stamp import alike
 from fbpbench.training.augment import Augmented
-from fbpbench.training.backbones import Pretraining, blank_encoder, build_encoder, load_weights
+from fbpbench.training.backbones import (
+    Pretraining,
+    build_encoder,
+    kept_backbone,
+    restored_encoder,
+    weights_file,
+)
 from fbpbench.training.features import Extractor, feature_folder
 from fbpbench.training.head_fitting import HeadFitter
 from fbpbench.training.jobs import KeyedJob
 from fbpbench.training.labels import TrainingSet
 from fbpbench.training.method import Method, Outcome, backbone_record, has_changed
-from fbpbench.training.model_files import Example, FrozenBackbone, Model
+from fbpbench.training.model_files import Example, Model
+from fbpbench.training.outputs import Predicted
 from fbpbench.training.probe import Identity, close, identify
 
 
@@ -38,7 +45,8 @@ class Frozen(Method):
         for backbone in self.backbones.members:
             if backbone.name in jobs or backbone.name in self._latest:
                 extractor = self._extractor(backbone, jobs.get(backbone.name))
-                extractor.extract(self.context.framing.every_view(images))
+                if not extractor.encoder.inputs.names:
+                    extractor.extract(self.context.framing.every_view(images))
 
     def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Outcome:
         """The head is fitted twice in the same way: without the validation images, so as to
@@ -48,12 +56,13 @@ class Frozen(Method):
         rows = torch.arange(len(whole.samples))
 
         def features(source: TrainingSet, chosen: Tensor) -> Tensor:
-            images = [source.samples[n].image for n in chosen.tolist()]
-            return _side_by_side(extractors, self.context.framing.views(images))
+            samples = [source.samples[row] for row in chosen.tolist()]
+            return self._features(extractors, [sample.image for sample in samples], samples)
 
-        needed = [sample.image for sample in (*whole.samples, *trial.samples)]
-        for extractor in extractors:
-            extractor.extract(self.context.framing.every_view(needed))
+        needed = [*whole.samples, *trial.samples]
+        for view in self.context.framing.views([sample.image for sample in needed]):
+            for extractor in extractors:
+                extractor.extract(view, needed)
         fewer = trial.labels.map(lambda tensor: tensor[trial.inner.fit])
         fit, _ = self._fitter.fit(features(trial, trial.inner.fit), fewer, trial.nested, seed)
         held_out = features(trial, trial.inner.validation)
@@ -62,13 +71,15 @@ class Frozen(Method):
         fit, curve = self._fitter.fit(features(whole, rows), whole.labels, whole.inner, seed)
         few = features(whole, rows[:2])
         example = Example(few, self._fitter.predict(fit, few.clone(), self.task, scale))
-        model = Model(fit, scale, list(map(_kept, extractors)), example)
+        model = Model(
+            fit, scale, [kept_backbone(e.encoder, e.identity) for e in extractors], example
+        )
         backbone = backbone_record([extractor.encoder for extractor in extractors])
         return Outcome(model, whole, rows, curve, validation, backbone)
 
-    def predict(self, model: Model, images: Sequence[Path]) -> Tensor:
-        features = _side_by_side(self._restored(model), self.context.framing.views(images))
-        return self._fitter.predict(model.fit, features, self.task, model.scale)
+    def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
+        features = self._features(self._restored(model), images, samples)
+        return self._fitter.apply(model.fit, features, self.task, model.scale)
 
     def require_unchanged(self, model: Model) -> None:
         for extractor, kept in zip(self._restored(model), model.frozen, strict=True):
@@ -82,6 +93,13 @@ class Frozen(Method):
     @property
     def _fitter(self) -> HeadFitter:
         return HeadFitter(self.head, self.options, self.context.hardware)
+
+    def _features(
+        self, extractors: Sequence[Extractor], images: Sequence[Path], samples: Sequence[Sample]
+    ) -> Tensor:
+        views = self.context.framing.views(images)
+        parts = [extract(view, samples) for extract in extractors for view in views]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
     def _extractor(self, backbone: ConfiguredPlugin[Backbone], job: KeyedJob | None) -> Extractor:
         before, extractor = self._latest.get(backbone.name, (None, None))
@@ -97,31 +115,10 @@ class Frozen(Method):
         extractors = []
         for backbone, kept in zip(self.backbones.members, model.frozen, strict=True):
             _, latest = self._latest.get(backbone.name, (None, None))
-            if latest is None or _file_name(latest) != kept.file:
-                if kept.state is None:
-                    encoder = build_encoder(backbone, None, 0, self.context)
-                else:
-                    encoder = blank_encoder(backbone, self.context)
-                    load_weights(encoder, kept.state, str(kept.file))
+            if latest is None or weights_file(latest.encoder, latest.identity) != kept.file:
+                encoder = restored_encoder(backbone, kept, self.context)
                 folder = feature_folder(backbone, None, self.context)
                 latest = Extractor(encoder, backbone.name, folder, self.context)
                 self._latest[backbone.name] = None, latest
             extractors.append(latest)
         return extractors
-
-
-def _side_by_side(extractors: Sequence[Extractor], views: Sequence[Sequence[Path]]) -> Tensor:
-    parts = [extract(images) for extract in extractors for images in views]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-
-
-def _kept(extractor: Extractor) -> FrozenBackbone:
-    file = _file_name(extractor)
-    state = extractor.encoder.module.state_dict() if file else None
-    return FrozenBackbone(file, extractor.identity.sketch, state)
-
-
-def _file_name(extractor: Extractor) -> str | None:
-    """Weights that the backbone's options download again need no file."""
-    name = f"backbone-{extractor.identity.weights[:16]}.safetensors"
-    return None if extractor.encoder.downloaded else name

@@ -2,11 +2,13 @@
 
 import os
 import platform
+import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -47,11 +49,19 @@ class Hardware:
 
     @contextmanager
     def seeded(self, *stage: Any) -> Iterator[None]:
-        """Give a stage its own random numbers, whatever ran or was skipped before it."""
+        """Give a stage its own random numbers in torch, NumPy and `random`, whatever ran or was
+        skipped before it."""
         devices = [self.device.index] if self.device.type == "cuda" else []
+        seed, python, numpy = int(digest(*stage)[:15], 16), random.getstate(), np.random.get_state()
         with torch.random.fork_rng(devices, device_type="cuda"):
-            torch.manual_seed(int(digest(*stage)[:15], 16))
-            yield
+            torch.manual_seed(seed)
+            random.seed(seed)
+            np.random.seed(seed >> 28)  # other bits than torch's, which has the same algorithm
+            try:
+                yield
+            finally:
+                random.setstate(python)
+                np.random.set_state(numpy)
 
     def record(self) -> dict[str, Any]:
         cuda = self.device.type == "cuda"

@@ -1,6 +1,5 @@
 """Fits either kind of head to features, and predicts with it."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,9 +11,10 @@ from fbpbench.config.train_options import LoopOptions, TrainOptions
 from fbpbench.errors import blaming
 from fbpbench.results.schema import Curve
 from fbpbench.training.hardware import Hardware
-from fbpbench.training.learner import Learner, Network
+from fbpbench.training.learner import Given, Learner
 from fbpbench.training.loop import take_steps
-from fbpbench.training.outputs import checked, prediction_shape
+from fbpbench.training.network import Network
+from fbpbench.training.outputs import Predicted, checked_prediction, from_outputs
 from fbpbench.training.scalers import FixedScaler
 
 
@@ -37,21 +37,21 @@ class HeadFitter:
             everything = InnerSplit(torch.arange(len(features)), torch.arange(0))
             return self._train(features, labels, everything, seed, search.chosen["epoch"])[0], curve
 
-    @torch.no_grad()
     def predict(self, fit: Fit, features: Tensor, task: Task, scale: Scale) -> Tensor:
-        head = self.head.plugin
-        with blaming(self.head.title), self.hardware.seeded("predict"):
+        return self.apply(fit, features, task, scale).values
+
+    @torch.no_grad()
+    def apply(self, fit: Fit, features: Tensor, task: Task, scale: Scale) -> Predicted:
+        head, who = self.head.plugin, self.head.title
+        with blaming(who), self.hardware.seeded("predict"):
             if isinstance(head, FittedHead):
-                output = head.predict(fit, features)
-            else:
-                assert isinstance(head, TrainableHead)
-                scaler = FixedScaler(features) if "scaler.mean" in fit.arrays else nn.Identity()
-                network = Network(
-                    nn.Identity(), scaler, head.module(features.shape[1], task, scale)
-                )
-                network.restore(fit)  # replaces the scaler's values too
-                output = head.predict(network.eval().on_features(features), task, scale)
-        return checked(output, prediction_shape(len(features), task, scale), self.head.title)
+                shares, values = head.distribution(fit, features), head.predict(fit, features)
+                return checked_prediction(values, shares, len(features), task, scale, who)
+            assert isinstance(head, TrainableHead)
+            scaler = FixedScaler(features) if "scaler.mean" in fit.arrays else nn.Identity()
+            network = Network(nn.Identity(), scaler, head.module(features.shape[1], task, scale))
+            network.restore(fit)  # replaces the scaler's values too
+            return from_outputs(head, network.eval().on_features(features), task, scale, who)
 
     def _train(
         self, features: Tensor, labels: Labels, rows: InnerSplit, seed: int, epochs: int | None
@@ -61,8 +61,8 @@ class HeadFitter:
         assert isinstance(options, LoopOptions)
         on_device = features.to(hardware.device)
 
-        def inputs(batches: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
-            return (on_device[batch] for batch in batches)
+        def inputs(batch: Tensor, own: Labels, training: bool) -> Given:
+            return Given(on_device[batch], own)
 
         with hardware.seeded("head", seed):
             module = head.module(features.shape[1], labels.task, labels.scale)

@@ -1,6 +1,7 @@
 """Several backbones as one module, for training them together."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch.nn.functional import interpolate
 
 from fbpbench.api import Encoder, Preprocess
 from fbpbench.data import images
+from fbpbench.training.inputs import only, together
 
 
 def join(encoders: Sequence[Encoder]) -> Encoder:
@@ -16,7 +18,8 @@ def join(encoders: Sequence[Encoder]) -> Encoder:
     size = max(encoder.preprocess.size for encoder in encoders)
     unscaled = Preprocess(size, mean=(0, 0, 0), std=(1, 1, 1))
     fast = all(encoder.channels_last for encoder in encoders)
-    return Encoder(_Joined(encoders), unscaled, trained_on(encoders), channels_last=fast)
+    module, inputs = _Joined(encoders), together([encoder.inputs for encoder in encoders])
+    return Encoder(module, unscaled, trained_on(encoders), channels_last=fast, inputs=inputs)
 
 
 def trained_on(encoders: Sequence[Encoder]) -> str:
@@ -30,10 +33,14 @@ class _Joined(nn.Module):
         super().__init__()
         self.members = nn.ModuleList(encoder.module for encoder in encoders)
         self.preprocesses = [encoder.preprocess for encoder in encoders]
+        self.inputs = [encoder.inputs for encoder in encoders]
 
-    def forward(self, batch: Tensor) -> Tensor:
+    def forward(self, batch: Tensor, **beside: Any) -> Tensor:
         features = []
-        for member, preprocess in zip(self.members, self.preprocesses, strict=True):
+        for member, preprocess, inputs in zip(
+            self.members, self.preprocesses, self.inputs, strict=True
+        ):
             resized = interpolate(batch, preprocess.size, mode="bilinear", antialias=True)
-            features.append(member(images.normalise(255 * resized, preprocess)).float())
+            own = images.normalise(255 * resized, preprocess)
+            features.append(member(own, **only(inputs, beside)).float())
         return torch.cat(features, 1)

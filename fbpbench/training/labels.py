@@ -63,7 +63,6 @@ def origins(sample: Sample) -> tuple[str, ...]:
 
 
 def _labels(part: Part, samples: Sequence[Sample], groups: Groups) -> Labels:
-    attributes = sorted({name for sample in part.samples for name in sample.subgroups})
     names = [groups[origins(s)[0]] if origins(s) else f"\0{n}" for n, s in enumerate(samples)]
     return Labels(
         part.task,
@@ -71,16 +70,25 @@ def _labels(part: Part, samples: Sequence[Sample], groups: Groups) -> Labels:
         scores=_column([sample.score for sample in samples], torch.float32),
         classes=_column([sample.label for sample in samples], torch.int64),
         histograms=_column([sample.histogram for sample in samples], torch.float32),
-        subgroups={name: _codes([s.subgroups.get(name) for s in samples]) for name in attributes},
+        subgroups={
+            name: subgroup_codes(samples, name, values)
+            for name, values in part.scale.subgroups.items()
+        },
         synthetic=torch.tensor([sample.synthetic for sample in samples]),
         groups=_codes(names),
     )
+
+
+def subgroup_codes(samples: Sequence[Sample], attribute: str, values: Sequence[str]) -> Tensor:
+    """The place of each sample's value among `values`, or -1."""
+    codes: dict[str | None, int] = {value: code for code, value in enumerate(values)}
+    return torch.tensor([codes.get(sample.subgroups.get(attribute), -1) for sample in samples])
 
 
 def _column(values: Sequence[Any], dtype: torch.dtype) -> Tensor | None:
     return None if None in values else torch.tensor(values, dtype=dtype)
 
 
-def _codes(values: Sequence[str | None]) -> Tensor:
-    codes = {value: code for code, value in enumerate(dict.fromkeys(filter(None, values)))}
-    return torch.tensor([codes[value] if value else -1 for value in values])
+def _codes(values: Sequence[str]) -> Tensor:
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    return torch.tensor([codes[value] for value in values])

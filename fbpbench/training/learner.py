@@ -1,59 +1,45 @@
 """The training loop of a trainable head, on frozen features or behind a backbone."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from fbpbench import progress
-from fbpbench.api import Fit, InnerSplit, Labels, TrainableHead, Trainer, UserError
+from fbpbench.api import Batch, Epoch, Fit, InnerSplit, Labels, TrainableHead
 from fbpbench.config.train_options import FinetuneOptions, LoopOptions
 from fbpbench.training.hardware import Hardware
-from fbpbench.training.outputs import checked, prediction_shape
-from fbpbench.training.stopping import BestEpoch, FairPredictions
+from fbpbench.training.loop import LongSteps
+from fbpbench.training.network import Network
+from fbpbench.training.optimiser import optimiser_for, set_rates
+from fbpbench.training.outputs import checked, checked_batches, checked_terms, prediction_shape
+from fbpbench.training.stopping import BestEpoch, FairPredictions, metric_for, shortfall
 
 _MIN_BATCHES = 16  # on few frozen features, batches shrink so that an epoch still learns something
 
 
+@dataclass(frozen=True)
+class Given:
+    """What the network is given for a batch, with the labels that then go with it."""
+
+    inputs: Tensor
+    labels: Labels
+    beside: Mapping[str, Any] = field(default_factory=dict)
+
+
 class Inputs(Protocol):
-    def __call__(self, batches: Sequence[Tensor], /, training: bool) -> Iterator[Tensor]:
-        """The network's input for each batch of row numbers."""
+    def __call__(self, rows: Tensor, labels: Labels, /, training: bool) -> Given:
+        """`labels` are those of the rows."""
 
 
-class Network(nn.Module):
-    """Model files hold the names of its three parts."""
-
-    def __init__(self, backbone: nn.Module, scaler: nn.Module, head: nn.Module) -> None:
-        super().__init__()
-        self.backbone, self.scaler, self.head = backbone, scaler, head
-
-    def run(self, inputs: Tensor, hardware: Hardware) -> Tensor:
-        with hardware.autocast():
-            features = self.backbone(inputs)
-        return self.on_features(features)
-
-    def on_features(self, features: Tensor) -> Tensor:
-        # The head stays in float32: bfloat16 would round a score near 3 to steps of 0.016.
-        outputs: Tensor = self.head(self.scaler(features.float()))
-        return outputs
-
-    def restore(self, fit: Fit) -> None:
-        try:
-            self.load_state_dict(fit.arrays)
-        except RuntimeError as error:
-            raise UserError(
-                "The saved weights do not fit the network, whose code or options have changed "
-                f"since the run: {' '.join(str(error).split())[:300]}"
-            ) from error
-
-
-class Learner(Trainer):
-    """One step is an epoch. It keeps the weights of the epoch with the lowest validation loss, or
-    of the last epoch if there are no validation rows or no patience.
+class Learner(LongSteps):
+    """One step is an epoch. It keeps the weights of the epoch that validates best, or of the last
+    epoch if there are no validation rows or no patience.
 
     Given the validation rows as two `halves`, it also makes `FairPredictions` for them.
     """
@@ -72,9 +58,9 @@ class Learner(Trainer):
         self.network = network.to(hardware.device)
         self.head, self.inputs, self.rows, self.halves = head, inputs, rows, halves
         self.options, self.hardware = options, hardware
-        self.labels = labels.map(lambda tensor: tensor.to(hardware.device))
-        self.optimiser = _optimiser(network, options)
-        self.set_rates = _schedule(self.optimiser, options)
+        self.labels = labels
+        self._on_device = labels.map(lambda tensor: tensor.to(hardware.device))
+        self.optimiser = optimiser_for(network, options)
         self.candidate = deepcopy(network) if options.average else network
         self.product = deepcopy(network)
         self.best = BestEpoch(options.patience if len(rows.validation) else None)
@@ -88,6 +74,8 @@ class Learner(Trainer):
             "best": self.best,
             "fair": self.fair,
         }
+        self._taken = 0  # the batches of the present epoch that are done
+        self._sums: dict[str, Tensor | float] = {}  # and the sums of their loss terms
 
     def settled(self) -> bool:
         """Whether no later epoch could be chosen."""
@@ -96,65 +84,104 @@ class Learner(Trainer):
     def fit(self) -> Fit:
         return Fit(self.product.cpu().state_dict(), {"epoch": int(self.best.epoch)})
 
+    def position(self) -> Mapping[str, Any]:
+        return {"taken": self._taken, "sums": {k: float(v) for k, v in self._sums.items()}}
+
+    def resume(self, position: Mapping[str, Any]) -> None:
+        self._taken, self._sums = position["taken"], dict(position["sums"])
+
     def step(self, index: int) -> Mapping[str, float]:
-        values = {"loss": self._epoch(index)}
-        if len(self.rows.validation):
-            values["validation_loss"] = self._validate()
-        if self.best.improves(values.get("validation_loss", 0)):
+        epoch = Epoch(index + 1, self.options.epochs)
+        values, fault = self._epoch(epoch), 0.0
+        self.candidate.eval()
+        with torch.no_grad():
+            self.head.after_epoch(self.candidate.head, self._features, self._of(self.rows.fit))
+            if len(self.rows.validation):
+                fault = self._validate(epoch)
+                values |= self._validation_curve(fault)
+        if self.best.improves(fault):
             self.product.load_state_dict(self.candidate.state_dict())
         return values
 
-    def _epoch(self, epoch: int) -> float:
-        batches = self._shuffled()
-        total = torch.zeros((), device=self.hardware.device)
+    def _epoch(self, epoch: Epoch) -> dict[str, float]:
+        """Behind a backbone each batch has its own seed, so that training can resume at any."""
+        size, slow = self.options.batch_size, isinstance(self.options, FinetuneOptions)
+        if not slow:
+            size = max(2, min(size, len(self.rows.fit) // _MIN_BATCHES))
+        batches = self._chosen(self.rows.fit, size, epoch) or _shuffled(self.rows.fit, size)
+        seed, count = int(torch.randint(2**62, ())) if slow else 0, len(batches)
         self.network.train()
-        slow = isinstance(self.options, FinetuneOptions)
-        quiet = nullcontext(lambda amount: None)
-        with progress.bar(f"Epoch {epoch + 1}", len(batches)) if slow else quiet as advance:
-            for n, inputs in enumerate(self.inputs(batches, training=True)):
-                self.set_rates(epoch + n / len(batches))
-                loss = self._loss(self.network.run(inputs, self.hardware), batches[n])
-                self.optimiser.zero_grad()
-                loss.backward()
-                self.optimiser.step()
+        bar = progress.bar(f"Epoch {epoch.number}", count, self._taken) if slow else None
+        with bar or nullcontext(lambda amount: None) as advance:
+            for n in range(self._taken, count):
+                set_rates(self.optimiser, self.options, epoch.number - 1 + n / count)
+                with self.hardware.seeded(seed, n) if slow else nullcontext():
+                    self._descend(batches[n], epoch)
                 if self.options.average:
-                    self._average(epoch * len(batches) + n)
-                total += loss.detach()
+                    self._average((epoch.number - 1) * count + n)
+                self._taken = n + 1
+                self.save_if_due()
                 advance(1)
-        return float(total) / len(batches)
+        means = {name: float(total) / count for name, total in self._sums.items()}
+        self._taken, self._sums = 0, {}
+        return means
 
-    def _shuffled(self) -> list[Tensor]:
-        fit, size = self.rows.fit, self.options.batch_size
-        if not isinstance(self.options, FinetuneOptions):
-            size = max(2, min(size, len(fit) // _MIN_BATCHES))
-        batches = list(fit[torch.randperm(len(fit))].split(size))
-        if len(batches[-1]) == 1:  # batch normalisation cannot train on one sample
-            batches[-2:] = [torch.cat(batches[-2:])]
-        return batches
+    def _chosen(self, rows: Tensor, size: int, epoch: Epoch) -> list[Tensor] | None:
+        """The head's own batches. It sees only these rows' labels, and can name no other row."""
+        batches = self.head.batches(self._of(rows), size, epoch)
+        return None if batches is None else [rows[b] for b in checked_batches(batches, len(rows))]
+
+    def _descend(self, rows: Tensor, epoch: Epoch) -> None:
+        terms = checked_terms(self.head.terms(self._batch(self.network, rows, epoch)))
+        self.optimiser.zero_grad()
+        terms["loss"].backward()
+        if self.options.max_norm:
+            nn.utils.clip_grad_norm_(self.network.parameters(), self.options.max_norm)
+        self.optimiser.step()
+        for name, term in terms.items():
+            self._sums[name] = term.detach() + self._sums.get(name, 0.0)
 
     @torch.no_grad()
     def _average(self, step: int) -> None:
         decay = min(0.99, (1 + step) / (10 + step))  # forgets the random start quickly
-        means, values = list(self.candidate.parameters()), list(self.network.parameters())
+        means, values = (
+            [p for p in each.parameters() if p.requires_grad]
+            for each in (self.candidate, self.network)
+        )
         get_ema_multi_avg_fn(decay)(means, values, None)
         for kept, buffer in zip(self.candidate.buffers(), self.network.buffers(), strict=True):
             kept.copy_(buffer)
 
-    @torch.no_grad()
-    def _validate(self) -> float:
-        self.candidate.eval()
+    def _validate(self, epoch: Epoch) -> float:
+        """The validation loss, or the shortfall of the metric."""
         parts = self.halves or [self.rows.validation]
-        losses, predictions = [], []
+        by_metric, size = self.options.stop_on == "metric", self.options.batch_size
+        faults, predictions = [], []
         for rows in parts:
-            batches = rows.split(self.options.batch_size)
-            inputs = self.inputs(batches, training=False)
-            outputs = [self.candidate.run(batch, self.hardware) for batch in inputs]
-            pairs = zip(outputs, batches, strict=True)
-            losses.append(sum(float(self._loss(*pair)) * len(pair[1]) for pair in pairs))
-            predictions += [self._predictions(torch.cat(outputs))] if self.halves else []
+            batches = [self._batch(self.candidate, each, epoch) for each in rows.split(size)]
+            if by_metric or self.halves:
+                predictions.append(self._predictions(torch.cat([b.outputs for b in batches])))
+            if by_metric:
+                faults.append(shortfall(predictions[-1], self._of(rows)))
+                continue
+            with self.hardware.seeded("validation"):  # the same batches in every epoch
+                if chosen := self._chosen(rows, size, epoch):
+                    batches = [self._batch(self.candidate, each, epoch) for each in chosen]
+                losses = [float(checked_terms(self.head.terms(b))["loss"]) for b in batches]
+            sizes = [len(batch.labels) for batch in batches]
+            faults.append(sum(x * n for x, n in zip(losses, sizes, strict=True)) / sum(sizes))
         if self.halves:
-            self.fair.observe(losses, predictions)
-        return sum(losses) / len(self.rows.validation)
+            self.fair.observe(faults, predictions)
+        if by_metric:
+            return shortfall(torch.cat(predictions), self._of(torch.cat(list(parts))))
+        total = sum(fault * len(rows) for fault, rows in zip(faults, parts, strict=True))
+        return total / len(self.rows.validation)
+
+    def _validation_curve(self, fault: float) -> dict[str, float]:
+        if self.options.stop_on == "loss":
+            return {"validation_loss": fault}
+        name = metric_for(self._of(self.rows.validation))
+        return {f"validation_{name}": fault if name == "rmse" else 1 - fault}
 
     def _predictions(self, outputs: Tensor) -> Tensor:
         task, scale = self.labels.task, self.labels.scale
@@ -162,30 +189,28 @@ class Learner(Trainer):
         predicted = self.head.predict(outputs.cpu().nan_to_num(0, 0, 0), task, scale)
         return checked(predicted, prediction_shape(len(outputs), task, scale), "The head")
 
-    def _loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        return self.head.loss(outputs, self.labels.map(lambda tensor: tensor[rows]))
+    def _batch(self, network: Network, rows: Tensor, epoch: Epoch) -> Batch:
+        given = self._given(rows, network.training)
+        features = network.features(given.inputs, given.beside, self.hardware)
+        return Batch(features, network.head(features), given.labels, network.head, epoch)
+
+    def _features(self, chosen: Tensor) -> Tensor:
+        """For `after_epoch`, whose row numbers count within the rows that are fitted."""
+        batches = self.rows.fit[chosen.cpu()].split(self.options.batch_size)
+        given = (self._given(rows, training=False) for rows in batches)
+        return torch.cat(
+            [self.candidate.features(g.inputs, g.beside, self.hardware) for g in given]
+        )
+
+    def _given(self, rows: Tensor, training: bool) -> Given:
+        return self.inputs(rows, self._on_device.map(lambda t: t[rows]), training=training)
+
+    def _of(self, rows: Tensor) -> Labels:
+        return self.labels.map(lambda tensor: tensor[rows])
 
 
-def _optimiser(network: Network, options: LoopOptions) -> torch.optim.Optimizer:
-    backbone_lr = options.backbone_lr if isinstance(options, FinetuneOptions) else None
-    rates = {network.backbone: options.lr if backbone_lr is None else backbone_lr}
-    groups = [
-        {"params": chosen, "lr": rate, "weight_decay": options.weight_decay if matrices else 0}
-        for module, rate in (rates | {network.head: options.lr}).items()
-        for matrices in (True, False)
-        if (chosen := [p for p in module.parameters() if (p.dim() > 1) == matrices])
-    ]
-    if options.optimiser == "sgd":
-        return torch.optim.SGD(groups, options.lr, momentum=0.9)
-    return torch.optim.AdamW(groups, options.lr, fused=True)
-
-
-def _schedule(optimiser: torch.optim.Optimizer, options: LoopOptions) -> Callable[[float], None]:
-    """A function that sets the learning rates for a point in the training, counted in epochs.
-    timm's schedules keep no state, so a resumed training needs none restored."""
-    if options.schedule == "constant":
-        return lambda epochs: None
-    from timm.scheduler import CosineLRScheduler  # slow to import
-
-    set_rates: Callable[[float], None] = CosineLRScheduler(optimiser, options.epochs).step
-    return set_rates
+def _shuffled(rows: Tensor, size: int) -> list[Tensor]:
+    batches = list(rows[torch.randperm(len(rows))].split(size))
+    if len(batches[-1]) == 1:  # batch normalisation cannot train on one sample
+        batches[-2:] = [torch.cat(batches[-2:])]
+    return batches

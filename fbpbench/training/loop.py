@@ -2,6 +2,7 @@
 
 import math
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,20 @@ CHECKPOINT_SECONDS = 20.0
 _CURVE_POINTS = 100
 
 
+class LongSteps(Trainer):
+    """A trainer whose steps are so long that it is saved inside them too."""
+
+    save_if_due: Callable[[], None] = staticmethod(lambda: None)
+    """`take_steps` sets this. The trainer calls it wherever it could resume."""
+
+    @abstractmethod
+    def position(self) -> Mapping[str, Any]:
+        """How far the present step has come, as JSON values."""
+
+    @abstractmethod
+    def resume(self, position: Mapping[str, Any]) -> None: ...
+
+
 def take_steps(
     trainer: Trainer,
     steps: int,
@@ -29,18 +44,35 @@ def take_steps(
     stop: Callable[[], bool] = lambda: False,
     lead: bool = True,
     watch: Callable[[Trainer, int], None] = lambda trainer, done: None,
+    save_last: bool = False,
 ) -> Curve:
     """Train to the end. Each step has its own seed, so a resumed run equals an unbroken one.
 
-    With several processes, all read the checkpoint, and only the `lead` writes it.
+    With several processes, all read the checkpoint, and only the `lead` writes it. With
+    `save_last`, the checkpoint ends up holding the finished training.
     """
     done, windows = 0, list[dict[str, list[float]]]()
     if checkpoint and (loaded := tensors.load(checkpoint)):
         _restore(trainer, loaded[0])
         done, windows = loaded[1]["done"], loaded[1]["windows"]
+        if isinstance(trainer, LongSteps) and "position" in loaded[1]:
+            trainer.resume(loaded[1]["position"])
         progress.note(f"{label}: resuming at {done} of {steps}.")
     window = math.ceil(steps / _CURVE_POINTS)
     due = time.monotonic() + CHECKPOINT_SECONDS
+
+    def save(now: bool = False) -> None:
+        nonlocal due
+        if lead and checkpoint and ((began := time.monotonic()) >= due or now):
+            note: dict[str, Any] = {"done": done, "windows": windows}
+            if isinstance(trainer, LongSteps):
+                note["position"] = trainer.position()
+            tensors.save(checkpoint, _capture(trainer), note)
+            # A large model is saved less often, so that saving takes at most 5% of the time.
+            due = began + CHECKPOINT_SECONDS * max(1, time.monotonic() - began)
+
+    if isinstance(trainer, LongSteps):
+        trainer.save_if_due = save
     with progress.bar(label, steps, done) as advance:
         while done < steps and not stop():
             with hardware.seeded(stage, done):
@@ -51,11 +83,10 @@ def take_steps(
             _add(windows[-1], values, f"{label} diverged at {done} of {steps}")
             windows[-1]["step"] = [done, 1]
             watch(trainer, done)
-            if lead and checkpoint and (began := time.monotonic()) >= due:
-                tensors.save(checkpoint, _capture(trainer), {"done": done, "windows": windows})
-                # A large model is saved less often, so that saving takes at most 5% of the time.
-                due = began + CHECKPOINT_SECONDS * max(1, time.monotonic() - began)
+            save(now=save_last and (done == steps or stop()))
             advance(1)
+    if isinstance(trainer, LongSteps):
+        del trainer.save_if_due  # or the cycle would keep its networks in memory
     names = dict.fromkeys(name for sums in windows for name in sums)
     return {
         name: [float(f"{w[name][0] / w[name][1]:.6g}") if name in w else None for w in windows]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from fbpbench.api import Encoder, Head, Task, UserError
+from fbpbench.api import Encoder, Head, Sample, Task, UserError
 from fbpbench.config.plugins import Backbones, ConfiguredPlugin
 from fbpbench.config.train_options import TrainOptions
 from fbpbench.results.schema import BackboneRecord, Curve
@@ -17,6 +17,7 @@ from fbpbench.training.context import RunContext
 from fbpbench.training.joined import trained_on
 from fbpbench.training.labels import TrainingSet
 from fbpbench.training.model_files import Model
+from fbpbench.training.outputs import Predicted
 from fbpbench.training.probe import Identity
 
 
@@ -56,8 +57,12 @@ class Method(ABC):
     def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Outcome: ...
 
     @abstractmethod
+    def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
+        """The `samples` of the images serve only a backbone that reads more than pixels."""
+
     def predict(self, model: Model, images: Sequence[Path]) -> Tensor:
         """Scores (N,), or a number for each class (N, classes)."""
+        return self.apply(model, images, ()).values
 
     @abstractmethod
     def require_unchanged(self, model: Model) -> None:
@@ -65,11 +70,14 @@ class Method(ABC):
 
 
 def backbone_record(encoders: Sequence[Encoder]) -> BackboneRecord:
-    return BackboneRecord(
+    record = BackboneRecord(
         trained_on=trained_on(encoders),
         parameters=sum(p.numel() for encoder in encoders for p in encoder.module.parameters()),
         preprocess=[asdict(encoder.preprocess) for encoder in encoders],
     )
+    if inputs := sorted({name for encoder in encoders for name in encoder.inputs.names}):
+        record["inputs"] = inputs
+    return record
 
 
 def has_changed(who: str) -> UserError:

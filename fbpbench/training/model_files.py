@@ -47,7 +47,7 @@ class Model:
     """All that is needed to predict for one split, even after the cache is gone."""
 
     fit: Fit
-    """Under `--tune full`, it holds the backbone's weights too."""
+    """Under `--tune full`, it also holds those of the backbone's weights that were trained."""
     scale: Scale
     frozen: Sequence[FrozenBackbone]
     example: Example | None

@@ -1,12 +1,20 @@
 """Checks what a plugin returned, so that a fault is blamed on the plugin and not on the data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fbpbench.api import Scale, Task, UserError
+from fbpbench.api import Scale, Task, TrainableHead, UserError
 from fbpbench.results.schema import Answer
+
+
+class Predicted(NamedTuple):
+    values: Tensor
+    """Scores (N,), or a number for each class (N, classes)."""
+    distribution: Tensor | None
+    """The share of each rating (N, ratings), if the head gives one."""
 
 
 def checked(output: object, shape: tuple[int | None, ...], who: str) -> Tensor:
@@ -26,6 +34,54 @@ def checked(output: object, shape: tuple[int | None, ...], who: str) -> Tensor:
     if not torch.isfinite(values).all():
         raise UserError(f"{who} returned NaN or infinity.")
     return values
+
+
+def checked_prediction(
+    values: object, shares: object, count: int, task: Task, scale: Scale, who: str
+) -> Predicted:
+    values = checked(values, prediction_shape(count, task, scale), who)
+    if shares is None:
+        return Predicted(values, None)
+    shares = checked(shares, (count, len(scale.ratings)), f"{who}, as its distribution,")
+    if shares.min() < 0 or (shares.sum(1) - 1).abs().max() > 1e-3:
+        raise UserError(f"{who} returned a distribution whose rows are not shares that add to 1.")
+    return Predicted(values, shares)
+
+
+def from_outputs(
+    head: TrainableHead, outputs: Tensor, task: Task, scale: Scale, who: str
+) -> Predicted:
+    shares = head.distribution(outputs, scale)
+    values = head.predict(outputs, task, scale)
+    return checked_prediction(values, shares, len(outputs), task, scale, who)
+
+
+def checked_terms(terms: object) -> dict[str, Tensor]:
+    """A head's loss terms, with their sum under the name `loss`."""
+    if not (isinstance(terms, Mapping) and terms):
+        raise UserError("The head's terms must be a dictionary from names to losses.")
+    for name, term in terms.items():
+        if not (isinstance(term, Tensor) and term.numel() == 1):
+            raise UserError(f"The head's {name} must be a tensor that holds one number.")
+        if name == "step" or (name == "loss" and len(terms) > 1):
+            raise UserError(
+                f"The head has a loss term called {name!r}, as the harness has a curve."
+            )
+    first, *others = (term.reshape(()) for term in terms.values())
+    return {"loss": sum(others, first)} | {
+        n: t.reshape(()) for n, t in terms.items() if n != "loss"
+    }
+
+
+def checked_batches(batches: Sequence[object], count: int) -> list[Tensor]:
+    """The batches that a head chose from `count` rows."""
+    found = [torch.as_tensor(batch).cpu() for batch in batches]
+    if not found or any(b.dim() != 1 or b.dtype != torch.int64 or len(b) < 2 for b in found):
+        raise UserError("The head's batches must be a list of tensors of two or more row numbers.")
+    rows = torch.cat(found)
+    if rows.min() < 0 or rows.max() >= count:
+        raise UserError(f"The head's batches name a row outside 0 to {count - 1}.")
+    return found
 
 
 def answers(predictions: Tensor, task: Task, class_names: Sequence[str]) -> list[Answer]:

@@ -10,6 +10,7 @@ from fbpbench.data import images
 from fbpbench.errors import blaming
 from fbpbench.storage.provenance.stamp import alike
 from fbpbench.storage.tensors import state_digest
+from fbpbench.training.inputs import made_up
 from fbpbench.training.outputs import checked
 
 
@@ -30,7 +31,8 @@ def probe(encoder: Encoder, name: str) -> Tensor:
     with blaming(who), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
-        output = encoder.module.eval().cpu()(images.normalise(pixels, encoder.preprocess))
+        batch = images.normalise(pixels, encoder.preprocess)
+        output = encoder.module.eval().cpu()(batch, **made_up(encoder.inputs))
     return checked(output, (2, None), who)
 
 

@@ -1,10 +1,33 @@
-"""Chooses the epoch by validation loss. The state is in modules, so that checkpoints hold it."""
+"""Chooses the epoch by validation. The state is in modules, so that checkpoints hold it."""
 
 import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+
+from fbpbench.api import Labels
+from fbpbench.results.metrics import weighted
+from fbpbench.results.scoring import MIN_IMAGES
+
+
+def shortfall(predictions: Tensor, labels: Labels) -> float:
+    """One minus the task's primary metric, so that lower is better, as for a loss. Where there are
+    too few images for a correlation, it is RMSE."""
+    name = metric_for(labels)
+    predicted = predictions.argmax(1) if name == "accuracy" else predictions
+    ours, theirs = (values.cpu().double().numpy() for values in (predicted, labels.target))
+    weights = torch.full((1, len(labels)), 1 / len(labels), dtype=torch.float64).numpy()
+    value = float(weighted(name, ours, theirs, weights)[0])
+    if name == "rmse":
+        return value
+    return 1 - value if math.isfinite(value) else 1  # constant predictions correlate with nothing
+
+
+def metric_for(labels: Labels) -> str:
+    if labels.task == "classification":
+        return "accuracy"
+    return "pcc" if len(labels) >= MIN_IMAGES else "rmse"
 
 
 class BestEpoch(nn.Module):

@@ -47,3 +47,6 @@ class Ldl(Mlp):
     def predict(self, outputs: Tensor, task: Task, scale: Scale) -> Tensor:
         shares = outputs.softmax(1)
         return shares @ outputs.new_tensor(scale.ratings) if task == "regression" else shares
+
+    def distribution(self, outputs: Tensor, scale: Scale) -> Tensor:
+        return outputs.softmax(1)

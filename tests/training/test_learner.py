@@ -1,7 +1,7 @@
 """The training loop: stopping, optimisers, schedules and crops."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -11,10 +11,12 @@ import fbpbench
 from fbpbench import api
 from fbpbench.api import InnerSplit, Labels, Preprocess, Scale
 from fbpbench.config.train_options import FinetuneOptions
-from fbpbench.training import finetune, model_files
+from fbpbench.training import model_files
+from fbpbench.training.crops import Crops
 from fbpbench.training.hardware import Hardware
-from fbpbench.training.learner import Learner, Network
+from fbpbench.training.learner import Given, Learner
 from fbpbench.training.loop import take_steps
+from fbpbench.training.network import Network
 from fbpbench.training.scalers import FixedScaler, RunningScaler
 from support import own_dataset, tiny
 
@@ -51,8 +53,8 @@ def climb(targets=(), halves=(), **options):
     chosen = FinetuneOptions(**{"lr": 1, "average": False, "epochs": 30} | options)
     network = Network(nn.Identity(), nn.Identity(), Weight())
 
-    def inputs(batches, training):
-        return (torch.zeros(len(batch), 1) for batch in batches)
+    def inputs(rows, labels, training):
+        return Given(torch.zeros(len(rows), 1), labels)
 
     learner = Learner(network, Climber(), inputs, labels, rows, chosen, CPU, halves)
     settings = {"label": "", "stage": 0, "hardware": CPU, "checkpoint": None}
@@ -86,6 +88,31 @@ def test_the_cosine_schedule():
     assert climb(schedule="cosine", epochs=5)[2] == pytest.approx(sum(rates))
 
 
+@pytest.mark.parametrize(
+    ("options", "rates"),
+    [
+        ({"schedule": "step", "milestones": (0.5, 0.75)}, [1, 1, 0.1, 0.01]),
+        ({"schedule": "step", "milestones": (0.25, 0.5), "factors": (0.1, 2)}, [1, 0.1, 2, 2]),
+        ({"schedule": "linear", "warmup": 0.5}, [0, 0.5, 1, 0.5]),
+        ({"schedule": "cosine", "warmup": 0.25}, [0, 1, 0.75, 0.25]),
+    ],
+)
+def test_steps_and_warm_up(options, rates):
+    assert climb(epochs=4, **options)[2] == pytest.approx(sum(rates))
+
+
+def test_the_gradient_is_clipped():
+    assert climb(optimiser="sgd", epochs=1, max_norm=0.25)[2] == pytest.approx(0.25)
+
+
+def test_the_metric_can_choose_the_epoch_in_place_of_the_loss():
+    """The absolute error is least at the median, and RMSE at the mean."""
+    by_loss, by_metric = (
+        climb([2.0, 2.0, 11.0], patience=2, stop_on=way) for way in ("loss", "metric")
+    )
+    assert (by_loss[2], by_metric[2]) == pytest.approx((2, 5))
+
+
 def test_the_moving_average_of_the_weights():
     mean = 0
     for step in range(4):
@@ -95,14 +122,18 @@ def test_the_moving_average_of_the_weights():
 
 def test_training_takes_every_crop_and_its_mirror_and_testing_the_centre():
     plain = api.Encoder(nn.Identity(), Preprocess(7, (0, 0, 0), (1 / 255,) * 3), "")
-    assert finetune.loaded_size(Preprocess(224)) == 256
+    crops = Crops(plain, FinetuneOptions(), CPU.device)
+    assert replace(crops, encoder=replace(plain, preprocess=Preprocess(224))).loaded_size == 256
     image = torch.arange(100, dtype=torch.uint8).view(10, 10).expand(400, 3, 10, 10)
     torch.manual_seed(0)
-    varied, centre = (finetune.crop(image, plain, CPU.device, t).round() for t in (True, False))
+    varied, centre = crops.varied(image, None)[0].round(), crops.plain(image).round()
     windows = [image[0, 0, y : y + 7, x : x + 7] for y in range(4) for x in range(4)]
     expected = {tuple(w.flatten().tolist()) for w in (*windows, *(w.flip(1) for w in windows))}
     assert {tuple(crop[0].flatten().tolist()) for crop in varied} == expected
     assert centre.equal(image[:, :, 1:8, 1:8].float())
+    still = replace(crops, options=FinetuneOptions(crop="centre", flip=False))
+    assert still.varied(image, None)[0].round().equal(centre)
+    assert replace(crops, options=FinetuneOptions(crop="none")).loaded_size == 7
 
 
 def test_a_trained_head_reads_nothing_further_out_than_its_training_could_lie():

@@ -33,6 +33,7 @@ _BYSTANDERS = tuple(
     for name in (
         *("errors", "progress", "storage.cache", "storage.provenance", "storage.shards"),
         *("config.options", "config.plugins", "config.registry", "config.resolve"),
+        "config.methods",
         *("data.auxiliary", "data.corpus", "data.files", "data.load", "data.tables"),
         *("results.schema", "runner.prepare", "runner.writer"),
     )
