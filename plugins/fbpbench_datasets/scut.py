@@ -27,6 +27,7 @@ from fbpbench_datasets.copies import SCUT, listed_copies
 from fbpbench_datasets.ids import unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
 from fbpbench_datasets.ratings import cached_ratings, optional_ratings
+from fbpbench_datasets.scut_landmarks import read_landmarks
 from fbpbench_datasets.scut_ratings import read_workbook
 
 _NEW_PREFIXES = {"fty": "AF", "mty": "AM", "ftw": "CF", "mtw": "CM"}
@@ -90,7 +91,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         generated = any(sample.fold is None for sample in samples)
         if generated:
             files.note("This copy has no official folds, so 5fold is generated and stands apart.")
-        labels_wanted = generated or bool(wanted)
+        labels_wanted = generated or bool(wanted - {"landmarks"})
         if ratings := optional_ratings(workbook, read_workbook, files, labels_wanted):
             by_key = {_key(name): values for name, values in ratings.values.items()}
             by_id = {s.id: by_key[_key(s.id)] for s in samples if _key(s.id) in by_key}
@@ -105,6 +106,9 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
             )
         if self.classes == "rounded":
             samples = [replace(s, label=_rounded(s.score or 0)) for s in samples]
+        if "landmarks" in wanted:
+            points = {_key(f.name): read_landmarks(f) for f in found if f.suffix == ".pts"}
+            samples = [replace(s, landmarks=points.get(_key(s.id))) for s in samples]
         classes = tuple("01234") if samples and samples[0].label is not None else ()
         scale = Scale((1, 5), classes, ratings=_RATINGS)
         copies = listed_copies(SCUT, {_key(sample.id): sample.id for sample in samples})
