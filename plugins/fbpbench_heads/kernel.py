@@ -40,11 +40,11 @@ class Kernel(FittedHead):
         centres = features if exact else features[torch.randperm(len(features))[: self.centres]]
         arrays = feature_scaling(features, torch.float64) | {"centres": centres}
         problem: Solver = (
-            Exact(_distances(features, arrays))
+            Exact(distances(features, arrays))
             if exact
             else Nystroem(
-                _distances(features, arrays),
-                _distances(centres, arrays),
+                distances(features, arrays),
+                distances(centres, arrays),
                 torch.arange(len(features)),
             )
         )
@@ -66,7 +66,7 @@ class Kernel(FittedHead):
         return Fit(arrays, chosen | {"learns": "classes" if scores is None else "scores"})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
-        kernel = _distances(features, fit.arrays).mul_(-fit.chosen["gamma"]).exp_()
+        kernel = distances(features, fit.arrays).mul_(-fit.chosen["gamma"]).exp_()
         outputs: Tensor = kernel @ fit.arrays["weights"] + fit.arrays["bias"]
         if "lines" in fit.arrays:
             slopes, intercepts = fit.arrays["lines"]
@@ -100,11 +100,11 @@ class Kernel(FittedHead):
         return attempt(row, column)
 
 
-def _distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
+def distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     """The mean squared difference (N, M) of standardised features from each centre."""
     centres = standardise(arrays["centres"], arrays)
-    squares, distances = centres.square().sum(1), centres.new_empty(len(features), len(centres))
-    for block, out in zip(features.split(BLOCK), distances.split(BLOCK), strict=True):
+    squares, found = centres.square().sum(1), centres.new_empty(len(features), len(centres))
+    for block, out in zip(features.split(BLOCK), found.split(BLOCK), strict=True):
         x = standardise(block, arrays)
         torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2, out=out)
-    return distances.clamp_(min=0).div_(features.shape[1])
+    return found.clamp_(min=0).div_(features.shape[1])

@@ -1,4 +1,4 @@
-"""Backbones from timm and open_clip, and the thumbnail that they must beat."""
+"""Backbones from timm and open_clip, the thumbnail that they must beat, and batch augmenters."""
 
 from fbpbench.api import Entry, hookimpl
 
@@ -18,4 +18,14 @@ def fbpbench_backbones() -> list[Entry]:
         Entry("clip", "OpenAI CLIP ViT-B/32", f"{_CLIP}:Clip"),
         Entry("open-clip", "Any open_clip model, named by backbone.model", f"{_CLIP}:OpenClip"),
         Entry("pixels", "A thumbnail: the floor for learnt features", f"{__name__}.pixels:Pixels"),
+    ]
+
+
+@hookimpl
+def fbpbench_augmenters() -> list[Entry]:
+    home = f"{__name__}.transforms"
+    return [
+        Entry("mixup", "Blends the images of a batch, and their labels", f"{home}:Mixup"),
+        Entry("randaugment", "Random changes of shape and colour", f"{home}:RandAugment"),
+        Entry("jitter", "Small changes of colour and rotation", f"{home}:Jitter"),
     ]

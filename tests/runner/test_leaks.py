@@ -7,9 +7,13 @@ import pytest
 import torch
 
 from fbpbench.data import images
+from fbpbench.results.predictions import read_validation
+from fbpbench.storage.tensors import state_digest
 from fbpbench.training.context import RunContext
+from fbpbench.training.model_files import load_model, model_file
 from fbpbench_datasets.demo import Demo
 from fbpbench_heads.ridge import Ridge
+from networks import Attentive, small_network
 from support import own_dataset, picture, predictions, tiny
 
 HEADS = ["mlp", "linear", "ridge", "kernel", "ldl", "constant"]
@@ -17,10 +21,35 @@ METHODS = [{"head": head} for head in HEADS]
 METHODS += [{"augmenter": name, "backbone": "dit", "head": "mlp"} for name in ("gan", "omega")]
 METHODS += [{"augmenter": "omega", "backbone": "dit", "head": "mlp", "tune": "full"}]
 METHODS += [{"augmenter": "omega", "set": {"augmenter.source": "resample"}}]
+CASES = [(method, task) for method in METHODS for task in ("regression", "classification")]
+
+BRIEF = {"train.epochs": 2}
+WHOLE = {"tune": "full", "backbone": small_network(), "head": "linear"}
+REPEATS = {"augmenter.source": "resample"}
+SCORES_ONLY = [{"head": "svr"}, {"head": "rank", "set": BRIEF | {"head.same": "hair"}}]
+SCORES_ONLY += [
+    {"head": head, "set": BRIEF}
+    for head in ("squared", "robust", "combo", "histogram", "dual", "comparator")
+]
+SCORES_ONLY += [
+    WHOLE | {"head": "comparator", "set": BRIEF | {"train.refit": True, "train.unfreeze": 1}},
+    {"backbone": Attentive()},
+    WHOLE | {"backbone": Attentive()},
+    {"method": "comboloss", "backbone": small_network(), "head": "combo"},
+]
+CASES += [(method, "regression") for method in SCORES_ONLY]
+CASES += [
+    (WHOLE | {"augmenter": "omega+mixup+jitter+randaugment", "set": REPEATS}, task)
+    for task in ("regression", "classification")
+]
 
 
-@pytest.mark.parametrize("task", ["regression", "classification"])
-@pytest.mark.parametrize("method", METHODS, ids=str)
+def in_words(value):
+    names = (v if isinstance(v, str) else type(v).__name__ for v in value.values())
+    return "-".join(names)
+
+
+@pytest.mark.parametrize(("method", "task"), CASES, ids=[f"{in_words(m)}-{t}" for m, t in CASES])
 def test_test_labels_do_not_change_predictions(method, task, cold, monkeypatch):
     load = Demo.load
 
@@ -112,3 +141,32 @@ def test_a_warm_cache_gives_what_a_cold_one_does(tune, cold):
     tiny(out="other", backbone="dit", protocol="8:2")  # leaves the cache half warm
     assert predictions(tiny(out="half", tune=tune, **method)) == first
     assert first[0]["prediction"] != first[len(first) // 2]["prediction"]  # the seeds differ
+
+
+@pytest.mark.parametrize("head", ["linear", "rank", "comparator"])
+def test_mixing_and_pairing_keep_validation_images_out_of_the_fit(head, tmp_path, monkeypatch):
+    """With one epoch there is nothing to choose, so a validation image could reach the model only
+    through a mix, a pair or a reference."""
+    folder = own_dataset(tmp_path / "faces", split=lambda n: "test" if n < 10 else "train")
+    settings = {"train.epochs": 1, "train.batch_size": 4, "mixup.alpha": 2}
+    settings |= {"head.same": None} if head == "rank" else {}
+    options = WHOLE | {"head": head, "augmenter": "mixup", "protocol": "official", "set": settings}
+    before = tiny(dataset="folder", data_dir=folder, **options)
+    (held_out,) = read_validation(before.folder).values()
+    pixels = RunContext.pixels
+
+    def inverting(names):
+        def changed(self, files, *others):
+            stored = pixels(self, files, *others)[torch.arange(len(files))]
+            chosen = torch.tensor([file.name in names for file in files])
+            return torch.where(chosen[:, None, None, None], 255 - stored, stored)
+
+        monkeypatch.setattr(RunContext, "pixels", changed)
+        result = tiny(dataset="folder", data_dir=folder, out=f"out{len(names)}", **options)
+        return load_model(model_file(result.folder, 1, 0)).fit.arrays
+
+    honest = state_digest(load_model(model_file(before.folder, 1, 0)).fit.arrays)
+    trained_on = next(f"{n:03}.png" for n in range(10, 40) if f"{n:03}.png" not in held_out)
+    assert len(held_out) > 1
+    assert state_digest(inverting(set(held_out))) == honest
+    assert state_digest(inverting({trained_on})) != honest

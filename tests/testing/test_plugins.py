@@ -31,6 +31,8 @@ CHECKED_IN_TEST_VISION = {
     "open-clip",
 }
 SETTINGS = {"dit": TINY_DIT, "gan": TINY_GAN, "omega": TINY_GAN}
+SETTINGS["diff-fbp"] = {"backbone.corpus": "train"}
+SETTINGS["adaptive"] = {"backbone.model": "test_resnet", "backbone.pretrained": False}
 FOLDERS = {
     "scut-fbp5500": layouts.scut,
     "mebeauty": layouts.mebeauty,
@@ -170,7 +172,7 @@ def test_listing_and_show(site):
     site.plugin("backbone", "own", BACKBONE.format("x"))
     expected = {"kind": "backbone", "name": "own", "summary": "A plugin for a test"}
     assert expected | {"package": "guest_own", "version": "1.2"} in cli_json("plugins")["plugins"]
-    for kind, name in FIRST_PARTY:
+    for kind, name in (pair for pair in FIRST_PARTY if pair[0] != "method"):
         shown = cli("plugins", "show", name).stdout
         options = fields(find_plugin(kind, name, discover()).cls)
         assert all(f"\n{kind}.{option.name} " in shown for option in options)
@@ -223,3 +225,11 @@ def test_one_name_from_two_packages(site, monkeypatch):
     assert tiny(protocol="8:2").config["backbone"]["size"] == 16
     with pytest.raises(UserError, match="fbpbench_gan is switched off"):
         tiny(augmenter="omega")
+
+
+def test_a_head_is_checked_on_the_attributes_of_another_dataset(tmp_path):
+    folder = own_dataset(tmp_path / "faces", ethnicity=lambda n: "ab"[n % 2])
+    refused = cli("plugins", "check", "rank", "--data-dir", folder, fails=True)
+    assert "Set head.same to ethnicity or none" in refused.stdout
+    passed = cli("plugins", "check", "rank", "--data-dir", folder, "--set=head.same=ethnicity")
+    assert "regression: is independent of the batch" in passed.stdout

@@ -1,0 +1,110 @@
+"""Order learning, after UOL and LMOL: the part that the two share.
+
+A comparator says whether one face is rated lower than another, about the same, or higher. A new
+face is compared with reference faces from the training part, and gets the score that best explains
+the verdicts. Shapes: N faces, R references, G candidate scores, W the width of an embedding.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, logsigmoid, one_hot
+
+from fbpbench.api import Batch, Epoch, Labels, Scale, Task, option
+from fbpbench_methods.heads.pairs import in_batches, matched
+from fbpbench_methods.heads.scoring import ScoreHead, rated
+
+_BINS = 40  # one for each 0.1 from 1 to 5
+_WIDTH = 64
+_SLOPE, _BAND = 10, 2  # k and δ, as an independent rebuild of LMOL chose them
+_CANDIDATES = 401
+
+
+def verdicts(gaps: Tensor, similar: float) -> Tensor:
+    """For differences of scores: 0 is lower, 1 is similar, and 2 is higher."""
+    return 1 + (gaps > similar).long() - (gaps < -similar).long()
+
+
+def likeliest(said: Tensor, references: Tensor) -> Tensor:
+    """The scores (N,) that best explain verdicts (N, R) against the references' scores (R,)."""
+    candidates = torch.linspace(1, 5, _CANDIDATES).to(references)
+    x = _SLOPE * (candidates - references[:, None])  # (R, G)
+    lower, higher = logsigmoid(-x - _BAND), logsigmoid(x - _BAND)
+    # σ(x + δ) − σ(x − δ) = σ(x + δ) · σ(δ − x) · (1 − exp(−2δ)), which has a stable logarithm.
+    similar = logsigmoid(x + _BAND) + logsigmoid(_BAND - x) + math.log1p(-math.exp(-2 * _BAND))
+    table = torch.stack([lower, similar, higher], 1).flatten(0, 1)  # (3R, G)
+    return candidates[(one_hot(said, 3).flatten(1).to(table) @ table).argmax(1)]
+
+
+class Comparing(nn.Module):
+    """Its outputs are the score, then the embedding. Training does not need the score."""
+
+    embeddings: Tensor
+    scores: Tensor
+    """The references' scores. A place that no reference fills has 0."""
+
+    def __init__(self, trunk: Sequence[nn.Module], width: int, n_references: int) -> None:
+        super().__init__()
+        self.trunk = nn.Sequential(*trunk)
+        # The two halves of a linear layer on the joined pair, so that each face is read once.
+        self.first, self.second = nn.Linear(width, _WIDTH), nn.Linear(width, _WIDTH, bias=False)
+        self.verdict = nn.Sequential(nn.ReLU(), nn.Linear(_WIDTH, 3))
+        self.register_buffer("embeddings", torch.zeros(n_references, width))
+        self.register_buffer("scores", torch.zeros(n_references))
+
+    def compare(self, a: Tensor, b: Tensor) -> Tensor:
+        logits: Tensor = self.verdict(self.first(a) + self.second(b))
+        return logits
+
+    def forward(self, features: Tensor) -> Tensor:
+        own, scores = self.trunk(features), features.new_zeros(len(features))
+        if not self.training:
+            filled = self.scores > 0
+            references = self.embeddings[filled]
+            said = [self.compare(block[:, None], references).argmax(2) for block in own.split(128)]
+            scores = likeliest(torch.cat(said), self.scores[filled])
+        return torch.cat([scores[:, None], own], 1)
+
+
+@dataclass(frozen=True)
+class Comparator(ScoreHead):
+    similar: float = option(0.2, "Scores this close, on 1 to 5, are similar.", least=0)
+    references: int = option(10, "The most references in each 0.1 of the scale.", least=1, most=100)
+
+    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
+        return Comparing(self.trunk(n_features), self.hidden or n_features, _BINS * self.references)
+
+    def prepare(self, module: nn.Module, labels: Labels) -> None:
+        """The references are taken after each epoch."""
+
+    def batches(self, labels: Labels, size: int, epoch: Epoch) -> Sequence[Tensor]:
+        """A third of the pairs are similar, so the three verdicts are about equally common."""
+        y, count = rated(labels), len(labels)
+        near, far = torch.randperm(count).tensor_split([count // 3])
+
+        def alike(a: Tensor, b: Tensor) -> Tensor:
+            return verdicts(y[a] - y[b], self.similar) == 1
+
+        pairs = matched(near, alike, count), matched(far, lambda a, b: ~alike(a, b), count)
+        return in_batches(torch.cat(pairs), size)
+
+    def terms(self, batch: Batch) -> Mapping[str, Tensor]:
+        assert isinstance(batch.module, Comparing)
+        logits = batch.module.compare(*batch.outputs[:, 1:].chunk(2))
+        gaps = torch.sub(*rated(batch.labels).chunk(2))
+        return {"loss": cross_entropy(logits, verdicts(gaps, self.similar))}
+
+    def after_epoch(
+        self, module: nn.Module, features: Callable[[Tensor], Tensor], labels: Labels
+    ) -> None:
+        assert isinstance(module, Comparing)
+        # The same real images in every epoch, in an order that owes nothing to their names.
+        order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
+        real, y = order[~labels.synthetic[order]], rated(labels)
+        bins = ((y[real] - 1) * (_BINS / 4)).long().clamp(max=_BINS - 1)
+        rows = torch.cat([real[bins == place][: self.references] for place in range(_BINS)])
+        module.embeddings[: len(rows)] = module.trunk(features(rows))
+        module.scores[: len(rows)] = y[rows].to(module.scores)
