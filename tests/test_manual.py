@@ -15,6 +15,7 @@ from jupyter_client.manager import KernelManager
 
 import fbpbench
 from fbpbench import api
+from fbpbench.testing import check_plugin
 from support import ROOT, cli, tiny
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -71,19 +72,32 @@ def test_the_python_guide_runs_in_jupyter_and_an_edited_head_gives_a_new_result(
     assert outcome(head) == first
 
 
-def test_the_tutorial(site):
-    for block in code_blocks("plugin-tutorial.md", "sh"):
+def follow(page, site, *files):
+    """Runs a tutorial's commands. Its blocks of Python go into these files of its package."""
+    for block in code_blocks(page, "sh"):
         for program, *arguments in map(shlex.split, block.splitlines()):
             if program == "fbpbench":
                 cli(*arguments)
                 continue
             # In place of the editable install, which would outlast the test.
-            (source,) = code_blocks("plugin-tutorial.md", "python")
-            Path(arguments[-1], "fbpbench_edges", "backbone.py").write_text(source)
+            for file, source in zip(files, code_blocks(page, "python"), strict=True):
+                Path(arguments[-1], file).write_text(source)
             options = "--no-deps", "--no-build-isolation", "--no-index", "--quiet"
             pip = sys.executable, "-m", "pip", "install", *options, "--target", site.folder
             subprocess.run([*pip, arguments[-1]], check=True)
             importlib.invalidate_caches()
+
+
+def test_the_tutorial_of_a_fine_tuned_method(site):
+    follow("method-tutorial.md", site, "fbpbench_margin/head.py", "fbpbench_margin/__init__.py")
+    (row,) = fbpbench.table().dropna(subset="control").itertuples()
+    assert row.method.startswith("margin-net: pixels + mixup + margin")
+    assert row.pcc_mean > 0.3
+    assert {"squared", "ranking"} < set(fbpbench.load(Path("results", row.run)).splits[0]["curve"])
+
+
+def test_the_tutorial(site):
+    follow("plugin-tutorial.md", site, "fbpbench_edges/backbone.py")
     table = fbpbench.table(baseline="floor")
     assert table["baseline_p_corrected"].notna().sum() == 2
     assert table["pcc_mean"].min() > 0.8
@@ -104,8 +118,9 @@ def test_the_references_augmenter_and_fitted_head_run():
     names = {"api": api, "torch": torch, "sklearn": sklearn, "dataclasses": dataclasses}
     names["dataclass"] = dataclasses.dataclass
     for block in code_blocks("plugin-api.md", "python"):
-        if "class Mirror" in block or "class LassoHead" in block:
+        if re.search("class (Mirror|LassoHead|Blend)", block):
             exec(block, names)
     result = tiny(augmenter=names["Mirror"](), head=names["LassoHead"](), protocol="8:2")
     assert result.splits[0]["n_synthetic"] > 40
     assert result.metrics["pcc"]["mean"] > 0.5
+    check_plugin("augmenter", names["Blend"]())
