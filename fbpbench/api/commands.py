@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from fbpbench.api.datasets import Part
 from fbpbench.api.plugin import Faces, Plugin, Preset, UserError
-from fbpbench.api.training import Context, Job, Trainer
+from fbpbench.api.training import Context, ImageFile, Job, Trainer
 
 if TYPE_CHECKING:
     pass
@@ -31,6 +31,9 @@ class Workshop(Context, Protocol):
     def training_part(self, fold: int, **run: Any) -> Part:
         """What an augmenter would see of that fold, given options of `fbpbench.run`. The option
         `faces` also frames the corpora and auxiliary data that are asked for afterwards."""
+
+    def framed(self, images: Sequence[ImageFile], faces: Faces) -> Sequence[ImageFile]:
+        """With `aligned`, each image's aligned face. An image without a face stays whole."""
 
     def train_into(
         self, job: Job, folder: Path, watch: Callable[[Trainer, int], None] = ...

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from torch import Tensor
 
 from fbpbench import progress
-from fbpbench.api import MODEL_FILE, Faces, Job, Part, Plugin, Preset, Trainer, UserError
+from fbpbench.api import MODEL_FILE, Faces, ImageFile, Job, Part, Plugin, Preset, Trainer, UserError
 from fbpbench.config.plugins import choose_one, with_options
 from fbpbench.config.request import Request, of_one_kind, path_of
 from fbpbench.data import duplicates
@@ -24,6 +24,7 @@ from fbpbench.storage.files import read_json, write_json
 from fbpbench.storage.provenance.code import Reach
 from fbpbench.training.context import RunContext
 from fbpbench.training.external import ExternalData
+from fbpbench.training.framing import Framing
 from fbpbench.training.hardware import Hardware
 from fbpbench.training.model_files import Checkpoint, load_checkpoint, save_checkpoint
 
@@ -70,6 +71,11 @@ class CommandContext(RunContext):
         part = training_part(splits.splits[fold - 1], dataset.data.scale, request.task)
         self._tell_doubts([sample.image for sample in part.samples], source.name)
         return replace(part, samples=tuple(self.framing.samples(part.samples)))
+
+    def framed(self, images: Sequence[ImageFile], faces: Faces) -> Sequence[ImageFile]:
+        framing = Framing(faces, self.cache)
+        framing.doubts(images, [image.name for image in images]).tell("given")
+        return framing.images(images)
 
     def train_into(
         self,
