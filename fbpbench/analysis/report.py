@@ -1,10 +1,13 @@
 """One self-contained HTML page about a run."""
 
+import base64
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +19,16 @@ from fbpbench.results.means import unit
 from fbpbench.results.read import Run, load
 from fbpbench.results.reference import PREFIX
 from fbpbench.results.result import Result
-from fbpbench.results.schema import REPORT
-from fbpbench.storage.cache import using_cache
+from fbpbench.results.schema import REPORT, SplitRecord
+from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.storage.files import write_bytes
 from fbpbench.templates import render
+
+_MEASURES = {"groups", "judged_real", "judged_drawn", "ordered", "told_apart"}
+_SHEETS = {
+    "sample_sheet": "The first split's generator: a row of samples for each group, lowest first.",
+    "reconstruction_sheet": "Auxiliary faces, each followed by its reconstruction.",
+}
 
 
 @using_cache()
@@ -38,6 +47,8 @@ def report(run: Run, data_dir: Labelled = None) -> Path:
         unit=unit(result.splits),
         charts=list(_charts(result, labels)),
         needs_labels=labels is None and result.config["task"] == "regression",
+        measured=[split for split in result.splits if _is_measured(split)],
+        sheets=list(_sheets(result.splits[0]["augmenter"])),
         crossed=by_subgroup(result, labels) if labels and on_one_scale else None,
         subgroups=subgroups.pooled(result),
         subgroup_metric=result.headings[subgroups.metric_of(result)],
@@ -84,6 +95,20 @@ def _charts(result: Result, labels: GroundTruth | None) -> Iterator[tuple[str, s
     if any(real.values()):
         draw = partial(charts.class_counts, real, added)
         yield "Class counts in the training part, mean over the splits.", charts.chart(draw)
+
+
+def _is_measured(split: SplitRecord) -> bool:
+    """One generator serves all the seeds, so the first seed stands for them."""
+    return split["seed"] == 0 and split["augmenter"].keys() >= _MEASURES
+
+
+def _sheets(details: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
+    """Captions and images. A result only names its sheets, which the cache may have lost."""
+    for key, caption in _SHEETS.items():
+        if re.fullmatch(r"\w+", name := str(details.get(key, ""))):
+            file = Cache.default().path("synthetic", "drawn") / f"{name}.png"
+            content = base64.b64encode(file.read_bytes()).decode() if file.is_file() else None
+            yield caption, content and f"data:image/png;base64,{content}"
 
 
 def _means(counts: Iterable[Mapping[str, int]]) -> dict[str, float]:

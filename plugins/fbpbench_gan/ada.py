@@ -1,12 +1,17 @@
 """Adaptive discriminator augmentation: differentiable changes, each made with probability p."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 TARGET = 0.6  # of the mean sign of the discriminator's logits on real images
 INTERVAL = 4  # batches
+
+Changes = Callable[[Tensor], Tensor]
+"""Changes each image of one batch in its own way."""
 
 
 class Ada(nn.Module):
@@ -21,21 +26,27 @@ class Ada(nn.Module):
         self.register_buffer("signs", torch.zeros(()))
 
     def observe(self, real_logits: Tensor, step: int) -> None:
-        """Raise p while the discriminator is too sure of the real images, and lower it if not."""
-        self.signs += real_logits.detach().sign().mean().cpu() / INTERVAL
+        """Raise p while the discriminator is too sure of the real images, and lower it if not.
+        The logits are on the CPU, as p is."""
+        self.signs += real_logits.detach().sign().mean() / INTERVAL
         if (step + 1) % INTERVAL == 0:
             change = (self.signs - TARGET).sign() * INTERVAL * len(real_logits) / self.pace
             self.p.add_(change).clamp_(0, 1)
             self.signs.zero_()
 
-    def forward(self, images: Tensor) -> Tensor:
-        count, p = len(images), float(self.p)
+    def draw(self, batches: int, like: Tensor) -> list[Changes]:
+        """Changes for several batches of images `like` these. They reach the device in one copy."""
+        count, p = batches * len(like), float(self.p)
         if p == 0:
-            return images
-        images = warp(images, _geometry(count, images.shape[-1], p).to(images.device))
-        colour = _colour(count, p).to(images.device)
-        mixed = colour[:, :3, :3] @ images.flatten(2) + colour[:, :3, 3:]
-        return mixed.view_as(images)
+            return [nn.Identity()] * batches
+        maps = _geometry(count, like.shape[-1], p).flatten(1), _colour(count, p).flatten(1)
+        return [partial(_change, own) for own in torch.cat(maps, 1).to(like.device).chunk(batches)]
+
+
+def _change(maps: Tensor, images: Tensor) -> Tensor:
+    geometry, colour = maps[:, :6].view(-1, 2, 3), maps[:, 6:].view(-1, 3, 4)
+    mixed = colour[:, :, :3] @ warp(images, geometry).flatten(2) + colour[:, :, 3:]
+    return mixed.view(images.shape)
 
 
 def warp(images: Tensor, matrices: Tensor) -> Tensor:

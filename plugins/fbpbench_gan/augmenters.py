@@ -92,10 +92,10 @@ class Planned(GanOptions, Augmenter):
             return sources.repeated(groups, added)
         if self.source == "auxiliary":
             return sources.borrowed(groups, added, pools, context)
-        state = (
-            context.load(self.checkpoint) if self.checkpoint else context.train(self.job(groups))
-        )
+        job = self.job(groups)
+        state = context.load(self.checkpoint) if self.checkpoint else context.train(job)
         generator = self.generator(state, context)
+        sources.record_measures(generator, job, context)
         if self.source == "sample":
             return sources.sampled(groups, added, generator, seed, context)
         return sources.projected(groups, added, pools, self.reconstructor(generator, context))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fbpbench.api import OpenWorkshop, Preset, Sample, UserError, Workshop
+from fbpbench.api import Faces, OpenWorkshop, Preset, Sample, UserError, Workshop, saved_faces
 
 if TYPE_CHECKING:
     from fbpbench_gan.networks import Generator
@@ -17,6 +17,7 @@ _EXISTING, _SHEET = (
     click.Path(dir_okay=False, path_type=Path),
 )
 _PRESETS = click.Choice(["demo", "small", "paper"])
+_FACES = click.Choice(["whole", "aligned"])
 _checkpoint = click.argument("checkpoint", type=_EXISTING)
 _settings = click.option("--set", "settings", metavar="KIND.OPTION=VALUE", multiple=True)
 _device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
@@ -36,6 +37,9 @@ def gan() -> None:
 @click.option("--protocol", type=click.Choice(["8:2", "official", "5fold"]), help="[default: 8:2]")
 @click.option("--split-file", metavar="CSV", help="Your own split, as for `run`.")
 @click.option("--fold", type=int, default=1, help="The fold whose training part is learnt.")
+@click.option(
+    "--faces", type=_FACES, default="aligned", help="As for `run`. The demo's drawings stay whole."
+)
 @click.option(
     "--augmenter",
     type=click.Choice(["omega", "gan"]),
@@ -70,8 +74,9 @@ def train(
     **data: Any,
 ) -> None:
     """Train on a split's training part. The same command resumes; `accelerate launch` spreads it
-    over GPUs."""
+    over GPUs. With augmenter.auxiliary, each snapshot also reconstructs 100 of its faces."""
     from fbpbench_gan.augmenters import Gan, Omega
+    from fbpbench_gan.groups import matching
     from fbpbench_gan.options import GanOptions
     from fbpbench_gan.snapshots import Snapshots
 
@@ -85,8 +90,11 @@ def train(
     if not data["split_file"]:
         data["protocol"] = data["protocol"] or "8:2"
     part = workshop.training_part(fold, preset=preset, set=of_dataset, **data)
-    job = options.job((Omega if augmenter == "omega" else Gan).groups(part))
-    snapshots = Snapshots(job, out, snapshot, None if kid.lower() == "none" else kid, workshop)
+    groups, pools = (Omega if augmenter == "omega" else Gan).groups(part), []
+    if options.auxiliary:
+        pools = matching(workshop.auxiliary(options.auxiliary, options.auxiliary_dir), groups, part)
+    job, kid_model = options.job(groups), None if kid.lower() == "none" else kid
+    snapshots = Snapshots(options, job, pools, out, snapshot, kid_model, workshop)
     if workshop.train_into(job, out, snapshots):
         click.echo("\n".join(snapshots.lines()))
         click.echo(f"Use it in a run on the same split with: --set augmenter.checkpoint={out}")
@@ -110,7 +118,7 @@ def sample(
     device: str,
 ) -> None:
     """Draw a sheet of faces from a model or a snapshot: a row for each group, lowest first."""
-    from fbpbench_gan.snapshots import sample_rows
+    from fbpbench_gan.measures import sample_rows
 
     workshop = open_workshop(device, "fp32")
     _, generator = _load(workshop, checkpoint, "small", ())
@@ -128,8 +136,9 @@ def sample(
 @click.option(
     "--group",
     type=click.IntRange(0),
-    help="The group to start from, counted from 0. [default: the middle one]",
+    help="The group to start from, counted from 0, unless guided. [default: the middle one]",
 )
+@click.option("--faces", type=_FACES, help="How to frame the images. [default: as in training]")
 @click.option("--preset", type=_PRESETS, default="small", help="The projector's preset.")
 @_settings
 @_device
@@ -142,6 +151,7 @@ def project(
     out: Path,
     count: int,
     group: int | None,
+    faces: Faces | None,
     preset: Preset,
     settings: Sequence[str],
     device: str,
@@ -149,6 +159,8 @@ def project(
 ) -> None:
     """Reconstruct images, or some of a folder's or zip's, and draw each beside its target."""
     import torch
+
+    from fbpbench_gan.snapshots import in_words
 
     workshop = open_workshop(device, precision)
     options, generator = _load(workshop, checkpoint, preset, settings)
@@ -164,13 +176,17 @@ def project(
             else [path]
         )
     ]
-    copies = [workshop.save_image(workshop.image(file)) for file in files]
+    framed = workshop.framed(files, faces or saved_faces(checkpoint))
+    copies = [workshop.save_image(workshop.image(file)) for file in framed]
+    picks = [(group, Sample(copy.name, copy), 0) for copy in copies]
     reconstruct = options.reconstructor(generator, workshop)
-    drawn = reconstruct([(group, Sample(copy.name, copy), 0) for copy in copies])
+    drawn = reconstruct(picks)
     sheet = []
     for file, copy, found in zip(files, copies, drawn, strict=True):
         sheet += [reconstruct.target(copy), workshop.image(found.image)]
         click.echo("{}: distance {distance:.3f} after {steps} steps".format(file, **found.notes))
+    if len(picks) > 1:
+        click.echo("\n".join(in_words(reconstruct.compared(picks, drawn).record())))
     workshop.save_sheet(torch.stack(sheet), out, 8)
     click.echo(out)
 

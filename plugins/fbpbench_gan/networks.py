@@ -7,9 +7,10 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pixel_unshuffle
 
 from fbpbench_gan.layers import GAIN, Conv, Dense, StyledConv, ToRgb, activate, rectify, unit_moment
+from fbpbench_gan.mixture import Mixture
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,13 @@ class Shape:
     mapping_depth: int
     n_classes: int
     class_gain: float = 1
+    patch: int = 1
+    guided: bool = False
 
     @property
     def resolutions(self) -> list[int]:
-        return [2**power for power in range(2, self.size.bit_length())]
+        """Of the layers. With patches, the last is smaller than the image."""
+        return [2**power for power in range(2, (self.size // self.patch).bit_length())]
 
     def channels(self, resolution: int) -> int:
         return min(self.channel_base // resolution, self.channel_max)
@@ -36,6 +40,7 @@ class Mapping(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.embedding, self.gain = nn.Embedding(shape.n_classes, shape.latent), shape.class_gain
+        self.n_inputs = shape.latent
         widths = [2 * shape.latent] + [shape.latent] * shape.mapping_depth
         self.layers = nn.ModuleList(Dense(a, b, rate=0.01) for a, b in pairwise(widths))
 
@@ -53,7 +58,10 @@ class Generator(nn.Module):
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.shape, self.mapping = shape, Mapping(shape)
+        self.shape = shape
+        self.mapping: Mapping | Mixture = (
+            Mixture(shape.size, shape.latent, shape.n_classes) if shape.guided else Mapping(shape)
+        )
         self.register_buffer("w_mean", torch.zeros(shape.latent))
         width = shape.channels(4)
         self.start = nn.Parameter(torch.randn(width, 4, 4))
@@ -63,7 +71,12 @@ class Generator(nn.Module):
             convs.append(StyledConv(before, width, shape.latent, size, up=True))
             convs.append(StyledConv(width, width, shape.latent, size, up=False))
         self.convs, self.noise_sizes = nn.ModuleList(convs), [conv.size for conv in convs]
-        self.rgbs = nn.ModuleList(ToRgb(shape.channels(r), shape.latent) for r in shape.resolutions)
+        # A guided generator starts near grey, so that its first errors are those of the images.
+        gain, last = 0.1 if shape.guided else 1, shape.resolutions[-1]
+        self.rgbs = nn.ModuleList(
+            ToRgb(shape.channels(size), shape.latent, shape.patch if size == last else 1, gain)
+            for size in shape.resolutions
+        )
         self.n_styles = len(convs) + 1
 
     def noise(self, count: int, random: torch.Generator | None = None) -> list[Tensor]:
@@ -79,8 +92,9 @@ class Generator(nn.Module):
             x = conv(x, ws[:, index], noise[index])
             if index % 2 == 0:
                 rgb = self.rgbs[index // 2](x, ws[:, index + 1])
-                # Doubling bilinearly is the [1, 3, 3, 1] filter.
-                image = rgb if image is None else rgb + interpolate(image, None, 2, "bilinear")
+                if image is not None:  # doubling bilinearly is the [1, 3, 3, 1] filter
+                    rgb = rgb + interpolate(image, rgb.shape[2:], mode="bilinear")
+                image = rgb
         assert image is not None
         return image
 
@@ -89,7 +103,7 @@ class Generator(nn.Module):
         return self.synthesise(w[:, None].expand(-1, self.n_styles, -1), noise)
 
     def draw_w(self, classes: Tensor, random: torch.Generator) -> Tensor:
-        z = torch.randn(len(classes), self.shape.latent, generator=random)
+        z = torch.randn(len(classes), self.mapping.n_inputs, generator=random)
         w: Tensor = self.mapping(z.to(self.start.device), classes.to(self.start.device))
         return w
 
@@ -131,7 +145,8 @@ class Discriminator(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         widths = [shape.channels(size) for size in reversed(shape.resolutions)]
-        self.from_rgb = Conv(3, widths[0], 1, GAIN)
+        self.from_rgb = Conv(3 * shape.patch**2, widths[0], 1, GAIN)
+        self.patch = shape.patch
         self.blocks = nn.Sequential(*(_Residual(a, b) for a, b in pairwise(widths)))
         width = widths[-1]
         self.last = Conv(width + 1, width, 3, GAIN)
@@ -141,7 +156,8 @@ class Discriminator(nn.Module):
 
     def forward(self, images: Tensor, classes: Tensor) -> Tensor:
         """Logits (B,), high for real."""
-        x = rectify(self.from_rgb(images.contiguous(memory_format=torch.channels_last)))
+        x = pixel_unshuffle(images, self.patch)
+        x = rectify(self.from_rgb(x.contiguous(memory_format=torch.channels_last)))
         x = rectify(self.last(minibatch_deviation(self.blocks(x))))
         x = activate(self.hidden(x.flatten(1)))
         projection = (x * self.embedding(classes)).sum(1) / math.sqrt(x.shape[1])

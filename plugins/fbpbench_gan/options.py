@@ -20,6 +20,7 @@ from fbpbench.api import (
     saved_settings,
 )
 from fbpbench_gan.groups import Group
+from fbpbench_gan.guided import Guided
 from fbpbench_gan.networks import Generator, Shape
 from fbpbench_gan.reconstruction import Reconstructor, Search
 from fbpbench_gan.training import Adversarial, Schedule
@@ -27,20 +28,30 @@ from fbpbench_gan.upscaling import Upscaler
 
 Source = Literal["project", "sample", "resample", "auxiliary"]
 
+_FIRST_PRESETS: Presets = {
+    "demo": {
+        **{"channel_base": 256, "channel_max": 32, "latent": 32, "kimg": 1},
+        "project_steps": 20,
+    },
+    "paper": {
+        **{"size": 256, "channel_base": 4096, "channel_max": 512, "latent": 512},
+        **{"class_gain": 1, "lr": 0.0025, "r1": 0.8192},
+        **{"kimg": 3500, "source": "project", "project_steps": 600, "upscaler": "waifu2x"},
+    },
+}
+_UNSAVED = {"patch": 1, "guided": False}  # a checkpoint leaves out these values
+
 
 @dataclass(frozen=True)
 class GanOptions(Plugin):
     presets: ClassVar[Presets] = {
-        "demo": {
-            **{"channel_base": 256, "channel_max": 32, "latent": 32, "kimg": 1},
-            "project_steps": 20,
-        },
-        "paper": {
-            **{"size": 256, "channel_base": 4096, "channel_max": 512, "latent": 512},
-            **{"class_gain": 1, "lr": 0.0025, "r1": 0.8192},
-            **{"kimg": 3500, "source": "project", "project_steps": 600, "upscaler": "waifu2x"},
+        **_FIRST_PRESETS,
+        "small": {
+            **{"size": 64, "patch": 2, "channel_base": 1024, "latent": 96, "guided": True},
+            **{"kimg": 40, "lr": 0.005, "r1": 1, "project_steps": 20, "project_pixels": 100},
         },
     }
+    former_presets = (_FIRST_PRESETS,)
 
     source: Source = option(
         "sample",
@@ -52,10 +63,23 @@ class GanOptions(Plugin):
     checkpoint: Path | None = option(None, "A model from `fbpbench gan train`, used as it is.")
 
     size: int = option(32, "The side of the GAN's images: a power of two.", least=8, most=1024)
+    patch: int = option(
+        1,
+        "At 2, the layers stop at half the size and draw 2 × 2 pixels at each place.",
+        least=1,
+        most=2,
+        added=True,
+    )
+    guided: bool = option(
+        False,
+        "Also learn to redraw each real image from its principal components, which take the "
+        "mapping network's place. Faces then appear within minutes.",
+        added=True,
+    )
     channel_base: int = option(512, "A layer has channel_base / resolution channels.", least=8)
     channel_max: int = option(64, "The most channels in a layer.", least=1)
     latent: int = option(128, "The size of z and w.", least=1)
-    mapping_depth: int = option(2, "Layers from z to w.", least=1)
+    mapping_depth: int = option(2, "Layers from z to w, unless guided.", least=1)
     class_gain: float = option(
         0.2, "The class's weight beside z. At 1, a small GAN draws one face for each.", least=0
     )
@@ -69,6 +93,9 @@ class GanOptions(Plugin):
     project_tolerance: float = option(
         1e-3, "Stop when the loss moves by less than this for ten steps in a row.", least=0
     )
+    project_pixels: float = option(
+        0, "The weight of the pixels' mean squared error, beside VGG16's.", least=0, added=True
+    )
     project_batch: int = option(8, "Faces reconstructed at a time.", least=1)
     upscaler: Upscaler = option(
         "lanczos", "How to enlarge auxiliary faces that are smaller than the GAN's."
@@ -80,7 +107,7 @@ class GanOptions(Plugin):
         values = {"source": "project"} if given.get("auxiliary") else {}
         if not given.get("checkpoint"):
             return values
-        saved = saved_settings(given["checkpoint"], "GAN")
+        saved = _UNSAVED | saved_settings(given["checkpoint"], "GAN")
         require_fit(saved, "augmenter", given)
         return values | {k: v for k, v in saved.items() if k in cls.__dataclass_fields__}
 
@@ -95,14 +122,16 @@ class GanOptions(Plugin):
             self.shape(len(groups)),
             Schedule(self.kimg, self.batch_size, self.lr, self.r1),
         )
-        start = partial(Adversarial, shape, schedule, images, labels)
+        start = partial(Guided if self.guided else Adversarial, shape, schedule, images, labels)
         settings = asdict(shape) | asdict(schedule) | {"seed": self.seed}
+        settings = {k: v for k, v in settings.items() if (k, v) not in _UNSAVED.items()}
         settings["groups"] = [group.name for group in groups]
         return Job("GAN", 1, settings, images, schedule.steps, self.seed, start, labels)
 
     def shape(self, n_groups: int) -> Shape:
         widths = self.channel_base, self.channel_max, self.latent
-        return Shape(self.size, *widths, self.mapping_depth, n_groups, self.class_gain)
+        mapping = self.mapping_depth, n_groups, self.class_gain
+        return Shape(self.size, *widths, *mapping, self.patch, self.guided)
 
     def generator(self, state: Mapping[str, Tensor], context: Context) -> Generator:
         with torch.device("meta"):
@@ -120,5 +149,6 @@ class GanOptions(Plugin):
 
     def reconstructor(self, generator: Generator, context: Context) -> Reconstructor:
         stopping = self.project_steps, self.project_tolerance
-        search = Search(*stopping, self.project_batch, self.upscaler, self.vgg_weights)
+        measure = self.vgg_weights, self.project_pixels
+        search = Search(*stopping, self.project_batch, self.upscaler, *measure)
         return Reconstructor(search, generator, context)

@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, pad
 
+from fbpbench_gan.mixture import Mixture
 from fbpbench_gan.networks import Generator, as_pixels
 
 _RATE, _WARM_UP, _BETAS = 0.1, 0.05, (0.9, 0.999)
@@ -68,10 +69,13 @@ class Projector:
     @torch.no_grad()
     def _begin(self, index: int, target: Target, w: Tensor) -> "_Search":
         noise = self.generator.noise(1, torch.Generator().manual_seed(target.seed))
-        goal = self.embed(target.pixels[None].to(w.device) / 127.5 - 1)[0]
-        return _Search(index, goal, torch.cat([w, *(maps.flatten() for maps in noise)]), self)
+        image = target.pixels[None].to(w.device) / 127.5 - 1
+        if isinstance(self.generator.mapping, Mixture):  # it can tell an image's own w
+            w = self.generator.mapping.encode(image)[0]
+        values = torch.cat([w, *(maps.flatten() for maps in noise)])
+        return _Search(index, self.embed(image)[0], pad(values[None], (0, 0, 0, 2)))
 
-    def split(self, values: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def _split(self, values: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Views of w and of each noise map in rows (B, all of them)."""
         sizes = self.generator.noise_sizes
         w, *noise = values.split([self.generator.shape.latent, *(n * n for n in sizes)], 1)
@@ -79,47 +83,61 @@ class Projector:
 
     def _step(self, batch: list["_Search"]) -> list[Reconstruction]:
         full = [batch[n % len(batch)] for n in range(self.batch_size)]
-        values = torch.stack([search.values for search in full]).requires_grad_()
+        states = torch.stack([search.state for search in full])
+        values = states[:, 0].clone().requires_grad_()
         with torch.enable_grad():
-            w, noise = self.split(values)
+            w, noise = self._split(values)
             images = self.generator(w, noise)
             goals = torch.stack([search.goal for search in full])
             distances = (self.embed(images) - goals).square().sum(1)
-            losses = distances + _NOISE_WEIGHT * torch.stack(list(map(autocorrelation, noise))).sum(
-                0
-            )
+            penalties = torch.stack(list(map(autocorrelation, noise))).sum(0)
+            losses = distances + _NOISE_WEIGHT * penalties
             (gradients,) = torch.autograd.grad(losses.sum(), values)
-        done = []
-        for row, (search, loss) in enumerate(zip(batch, losses.tolist(), strict=False)):
-            search.advance(loss, gradients[row])
+        self._descend(states, gradients, [search.step + 1 for search in full])
+        done, figures = [], torch.stack([losses, distances], 1).tolist()
+        for row, (search, (loss, distance)) in enumerate(zip(batch, figures, strict=False)):
+            search.state = states[row]
+            search.advance(loss, self.steps, self.tolerance)
             if search.finished:
-                distance = distances[row].item() if math.isfinite(loss) else math.inf
+                distance = distance if math.isfinite(loss) else math.inf
                 pixels = as_pixels(images[row].nan_to_num())
                 done.append(Reconstruction(search.index, pixels, distance, search.step))
         return done
 
+    def _descend(self, states: Tensor, gradients: Tensor, steps: list[int]) -> None:
+        """One step of Adam, in place. torch's Adam cannot give each row its own step number."""
+        (values, mean, square), (first, second) = states.unbind(1), _BETAS
+        factors = [(self._rate(step) / (1 - first**step), 1 - second**step) for step in steps]
+        rates, corrections = states.new_tensor(factors).split(1, 1)
+        mean.mul_(first).add_((1 - first) * gradients)
+        square.mul_(second).add_((1 - second) * gradients.square())
+        values.sub_(rates * mean / ((square / corrections).sqrt() + 1e-8))
+        for maps in self._split(values)[1]:
+            maps.sub_(maps.mean((2, 3), keepdim=True))
+            maps.div_(maps.square().mean((2, 3), keepdim=True).sqrt())
 
+    def _rate(self, step: int) -> float:
+        progress = step / self.steps
+        return _RATE * min(1, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@dataclass
 class _Search:
-    """One image's variables, with its own Adam and its own place in the schedule."""
+    """One image's variables, and its own place in the schedule."""
 
-    def __init__(self, index: int, goal: Tensor, values: Tensor, projector: Projector) -> None:
-        self.index, self.goal, self.values, self.projector = index, goal, values, projector
-        self.optimiser = torch.optim.Adam([values], betas=_BETAS)
-        self.losses: deque[float] = deque(maxlen=_CALM_STEPS + 1)
-        self.step, self.finished = 0, False
+    index: int
+    goal: Tensor
+    state: Tensor
+    """Three rows: w and the noise maps, then Adam's two moments of them."""
+    step: int = 0
+    finished: bool = False
+    losses: deque[float] = field(default_factory=lambda: deque(maxlen=_CALM_STEPS + 1))
 
-    def advance(self, loss: float, gradient: Tensor) -> None:
+    def advance(self, loss: float, steps: int, tolerance: float) -> None:
         self.losses.append(loss)
         self.step += 1
-        moves = (abs(a - b) for a, b in pairwise(self.losses))
-        calm = sum(move < self.projector.tolerance for move in moves) == _CALM_STEPS
-        self.finished = calm or self.step == self.projector.steps or not math.isfinite(loss)
-        progress = self.step / self.projector.steps
-        rate = _RATE * min(1, progress / _WARM_UP) * (1 + math.cos(math.pi * progress)) / 2
-        self.optimiser.param_groups[0]["lr"], self.values.grad = rate, gradient
-        self.optimiser.step()
-        for maps in self.projector.split(self.values[None])[1]:
-            maps.sub_(maps.mean()).div_(maps.square().mean().sqrt())
+        calm = sum(abs(a - b) < tolerance for a, b in pairwise(self.losses)) == _CALM_STEPS
+        self.finished = calm or self.step == steps or not math.isfinite(loss)
 
 
 def autocorrelation(maps: Tensor) -> Tensor:

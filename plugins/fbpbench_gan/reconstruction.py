@@ -7,15 +7,19 @@ from functools import cached_property
 from pathlib import Path
 from statistics import median
 
+import torch
 from torch import Tensor
 
 from fbpbench.api import Context, Drawn, Notes, Sample, UserError
 from fbpbench_gan import projector
 from fbpbench_gan.groups import Group, in_turn
+from fbpbench_gan.measures import nearest_own
+from fbpbench_gan.mixture import emphasis
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.upscaling import Resizer, Upscaler
 
 FAR_WORSE = 1.5  # times the median distance
+COMPARED = 100  # reconstructions, when each is compared with all their targets
 
 Pick = tuple[int, Sample, int]  # a group, a target, and how often that was used before
 
@@ -27,6 +31,22 @@ class Search:
     batch_size: int
     upscaler: Upscaler
     vgg_weights: Path | None
+    pixel_weight: float
+
+
+@dataclass(frozen=True)
+class Compared:
+    targets: Tensor
+    reconstructions: Tensor
+
+    @property
+    def sheet(self) -> Tensor:
+        """Each target, followed by its reconstruction."""
+        return torch.stack([self.targets, self.reconstructions], 1).flatten(0, 1)
+
+    def record(self) -> dict[str, int]:
+        own = nearest_own(self.reconstructions, self.targets)
+        return {"n_compared": len(self.targets), "n_nearest_own": own}
 
 
 @dataclass(frozen=True)
@@ -53,6 +73,16 @@ class Reconstructor:
     def target(self, image: Path) -> Tensor:
         return self._resize(self.context.image(image))
 
+    def compared(self, picks: Sequence[Pick], drawn: Sequence[Drawn]) -> Compared:
+        """Each target counts once, even if it was used again or is in two files."""
+        pairs = [
+            (self.target(pick[1].image), self.context.image(found.image))
+            for pick, found in zip(picks, drawn, strict=True)
+        ]
+        distinct = {target.numpy().tobytes(): (target, found) for target, found in pairs}
+        targets, images = zip(*list(distinct.values())[:COMPARED], strict=True)
+        return Compared(torch.stack(targets), torch.stack(images))
+
     @cached_property
     def _resize(self) -> Resizer:
         return Resizer(self.generator.shape.size, self.search.upscaler)
@@ -62,10 +92,15 @@ class Reconstructor:
         from fbpbench_gan.perception import Vgg  # timm is slow to import
 
         search, vgg = self.search, Vgg(self.search.vgg_weights).to(self.context.device)
+        size = self.generator.shape.size
+        scales = emphasis(size).to(self.context.device) * math.sqrt(search.pixel_weight / 3) / size
 
         def embed(images: Tensor) -> Tensor:
             with self.context.autocast():
-                return vgg.forward(images)
+                features = vgg.forward(images)
+            if not search.pixel_weight:
+                return features
+            return torch.cat([features, (images * scales).flatten(1)], 1)
 
         return projector.Projector(
             self.generator, embed, search.steps, search.tolerance, search.batch_size

@@ -6,11 +6,15 @@ from statistics import median
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from fbpbench.api import Context, Notes, Sample
+from fbpbench.api import Context, Job, Notes, Sample
 from fbpbench_gan.groups import Group, in_turn
+from fbpbench_gan.measures import Judge, sample_rows
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.reconstruction import Reconstructor, sound_reconstructions
+
+_COLUMNS = 10
 
 
 def repeated(groups: Sequence[Group], added: Sequence[int]) -> list[Sample]:
@@ -58,8 +62,11 @@ def projected(
     shuffled = [pool.shuffled() for pool in pools]
     picks, drawn, dropped = sound_reconstructions(shuffled, added, reconstruct)
     medians = {k: median(image.notes[k] for image in drawn) for k in ("distance", "steps")}
+    compared = reconstruct.compared(picks, drawn)
     reconstruct.context.record(
         {
+            **compared.record(),
+            "reconstruction_sheet": _cached_sheet(compared.sheet[:60], reconstruct.context),
             "n_dropped": dropped,
             "n_repeated": sum(repeat > 0 for _, _, repeat in picks),
             "upscaler": reconstruct.search.upscaler,
@@ -69,3 +76,16 @@ def projected(
     return [
         groups[pick[0]].sample(f"projected-{n}", drawn[n].image) for n, pick in enumerate(picks)
     ]
+
+
+def record_measures(generator: Generator, job: Job, context: Context) -> None:
+    """Keeps in the result what a judge of the job's real images makes of the generator."""
+    judge = Judge(context.pixels(job.images, generator.shape.size, "lanczos"), job.labels)
+    sheet = _cached_sheet(sample_rows(generator, _COLUMNS), context)
+    context.record(judge(generator).record() | {"sample_sheet": sheet})
+
+
+def _cached_sheet(images: Tensor, context: Context) -> str:
+    """A result holds no pixel, so it gets only the name under which the cache keeps the sheet."""
+    rows = pad(images, (0, 0) * 3 + (0, -len(images) % _COLUMNS), value=255).split(_COLUMNS)
+    return context.save_image(torch.cat([torch.cat(list(row), 2) for row in rows], 1)).stem

@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from fbpbench.api import Context, Trainer, UserError
-from fbpbench_gan.ada import Ada
+from fbpbench_gan.ada import Ada, Changes
 from fbpbench_gan.networks import Discriminator, Generator, Shape
 
 _R1_INTERVAL, _PATH_INTERVAL = 16, 4
@@ -68,7 +68,7 @@ class Adversarial(Trainer):
         self.g_optimiser = _adam(self.generator, schedule.lr, _PATH_INTERVAL)
         self.d_optimiser = _adam(self.discriminator, schedule.lr, _R1_INTERVAL)
         self.pixels = context.pixels(images, shape.size, "lanczos")
-        self.classes = torch.tensor(classes, device=context.device)
+        self.classes = torch.tensor(classes)
         self.parts = {
             "generator": self.generator,
             "discriminator": self.discriminator,
@@ -80,40 +80,49 @@ class Adversarial(Trainer):
         }
 
     def step(self, index: int) -> Mapping[str, float]:
-        count = self.share
         if team := self.context.team:
             torch.manual_seed(int(torch.randint(2**62, ())) + team.process_index)
-        rows = torch.randint(len(self.pixels), (count,))
-        real, classes = self.pixels[rows].to(self.context.device) / 127.5 - 1, self.classes[rows]
-        losses = {}
+        rows, device = torch.randint(len(self.pixels), (self.share,)), self.context.device
+        real, classes = self.pixels[rows].to(device) / 127.5 - 1, self.classes[rows].to(device)
+        *changes, for_r1 = self.ada.draw(4, real)
+        losses, real_logits = self.learn(index, real, classes, changes)
+        if real_logits is not None and index % _R1_INTERVAL == 0:
+            losses["r1"] = self.r1_penalty(real, classes, for_r1)
+            self.descend(self.d_optimiser, losses["r1"] * self.schedule.r1 / 2 * _R1_INTERVAL)
+        self._average(index)
 
+        values = self._shared(torch.stack(list(losses.values()))).tolist()
+        if real_logits is not None:
+            logits = real_logits.detach()
+            self.ada.observe((team.gather(logits) if team else logits).cpu(), index)
+        return dict(zip(losses, values, strict=True)) | {"p": float(self.ada.p)}
+
+    def learn(
+        self, index: int, real: Tensor, classes: Tensor, changes: Sequence[Changes]
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """Update the networks. Gives the losses, and the real images' logits if there are any."""
         self.discriminator.requires_grad_(False)
         fake = self._generate(classes)[0]
-        losses["g_loss"] = softplus(-self._judge(fake, classes)).mean()
-        self._descend(self.g_optimiser, losses["g_loss"])
+        losses = {"g_loss": softplus(-self.judge(fake, classes, changes[0])).mean()}
+        self.descend(self.g_optimiser, losses["g_loss"])
         if index % _PATH_INTERVAL == 0:
-            losses["path_length"] = self._path_penalty(classes[: max(1, count // 2)])
-            self._descend(self.g_optimiser, losses["path_length"] * _PATH_WEIGHT * _PATH_INTERVAL)
+            losses["path_length"] = self._path_penalty(classes[: max(1, len(real) // 2)])
+            self.descend(self.g_optimiser, losses["path_length"] * _PATH_WEIGHT * _PATH_INTERVAL)
 
         self.discriminator.requires_grad_(True)
         with torch.no_grad():
             fake = self._generate(classes)[0]
-        real_logits = self._judge(real, classes)
-        losses["d_loss"] = (softplus(self._judge(fake, classes)) + softplus(-real_logits)).mean()
-        self._descend(self.d_optimiser, losses["d_loss"])
-        if index % _R1_INTERVAL == 0:
-            losses["r1"] = self.r1_penalty(real, classes)
-            self._descend(self.d_optimiser, losses["r1"] * self.schedule.r1 / 2 * _R1_INTERVAL)
+        real_logits = self.judge(real, classes, changes[1])
+        fake_logits = self.judge(fake, classes, changes[2])
+        losses["d_loss"] = (softplus(fake_logits) + softplus(-real_logits)).mean()
+        self.descend(self.d_optimiser, losses["d_loss"])
+        return losses, real_logits
 
-        self.ada.observe(team.gather(real_logits.detach()) if team else real_logits, index)
-        self._average(index)
-        values = self._shared(torch.stack(list(losses.values()))).tolist()
-        return dict(zip(losses, values, strict=True)) | {"p": float(self.ada.p)}
-
-    def r1_penalty(self, real: Tensor, classes: Tensor) -> Tensor:
+    def r1_penalty(self, real: Tensor, classes: Tensor, changes: Changes) -> Tensor:
         """The squared gradient of the logits at real images, through the augmentations."""
         real = real.detach().requires_grad_()
-        (gradient,) = torch.autograd.grad(self._judge(real, classes).sum(), real, create_graph=True)
+        logits = self.judge(real, classes, changes)
+        (gradient,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
         return gradient.square().sum((1, 2, 3)).mean()
 
     def _path_penalty(self, classes: Tensor) -> Tensor:
@@ -136,13 +145,13 @@ class Adversarial(Trainer):
         with self.context.autocast():
             return generator.synthesise(ws, generator.noise(count)).float(), ws
 
-    def _judge(self, images: Tensor, classes: Tensor) -> Tensor:
-        images = self.ada(images)
+    def judge(self, images: Tensor, classes: Tensor, changes: Changes) -> Tensor:
+        images = changes(images)
         with self.context.autocast():
             logits: Tensor = self.discriminator(images, classes)
         return logits
 
-    def _descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    def descend(self, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
         optimiser.zero_grad()
         loss.backward()
         if self.context.team:

@@ -29,7 +29,7 @@ def test_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     assert "<b>f" in page.text
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
-    assert len(sources) == 5  # scores, head, DiT, GAN, class counts
+    assert len(sources) == 6  # scores, head, DiT, GAN, class counts, samples
     assert all(source.startswith("data:image/png") for source in sources)
     assert "needs the labels" in Page(run).text
     odd = EDGES | {"dataset.class_names": r"$\bad{$,b,c"}

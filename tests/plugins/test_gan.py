@@ -9,7 +9,7 @@ from fbpbench.config.plugins import choose_one
 from fbpbench.runner.command_context import CommandContext
 from fbpbench_gan.ada import Ada, warp
 from fbpbench_gan.groups import Group
-from fbpbench_gan.layers import blur, modulated_conv
+from fbpbench_gan.layers import Blur, modulated_conv
 from fbpbench_gan.networks import Generator, Shape, as_pixels
 from fbpbench_gan.perception import Vgg
 from fbpbench_gan.projector import Projector, Target, autocorrelation
@@ -34,7 +34,7 @@ def seed(number):
 
 def test_modulated_convolution_equals_its_definition():
     x, weight, styles = torch.randn(2, 4, 8, 8), torch.randn(5, 4, 3, 3), torch.randn(2, 4)
-    found = modulated_conv(x, weight, styles, up=False)
+    found = modulated_conv(x, weight, styles)
     for image, style, output in zip(x, styles, found, strict=True):
         own = weight * style[:, None, None]
         own = own / own.square().sum((1, 2, 3), keepdim=True).sqrt()
@@ -44,8 +44,9 @@ def test_modulated_convolution_equals_its_definition():
 @pytest.mark.parametrize("padding", [1, 2])
 def test_the_blur_has_correct_first_and_second_derivatives(padding):
     x = torch.randn(1, 2, 5, 5, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: blur(x, padding), x)
-    assert torch.autograd.gradgradcheck(lambda x: blur(x, padding) ** 2, x)
+    blur = Blur(padding)
+    assert torch.autograd.gradcheck(blur, x)
+    assert torch.autograd.gradgradcheck(lambda x: blur(x) ** 2, x)
 
 
 def test_the_generator_heeds_its_class():
@@ -68,8 +69,10 @@ def test_a_warp_flips_and_turns_exactly():
 def test_r1_has_a_gradient_through_the_augmentations(tmp_path):
     gan, real, classes = trainer(tmp_path), torch.rand(4, 3, 8, 8), torch.arange(4)
     gan.ada.p.fill_(1)
-    assert not gan.ada(real).allclose(real, atol=0.1)
-    penalty, weight = gan.r1_penalty(real, classes), gan.discriminator.from_rgb.weight
+    first, second = gan.ada.draw(2, real)
+    assert not first(real).allclose(real, atol=0.1)
+    assert not first(real).allclose(second(real), atol=0.1)
+    penalty, weight = gan.r1_penalty(real, classes, first), gan.discriminator.from_rgb.weight
     penalty.backward()
     assert penalty > 0
     # While the biases are zero, the penalty goes with the square of this weight.

@@ -13,7 +13,9 @@ from safetensors.torch import save_file
 from torchvision.models import vgg
 from torchvision.transforms.functional import pil_to_tensor
 
+import fbpbench
 from fbpbench.api import UserError
+from fbpbench.config.plugins import choose_one
 from fbpbench.storage import tensors
 from fbpbench.training.model_files import load_checkpoint
 from fbpbench_gan import perception
@@ -22,6 +24,7 @@ from fbpbench_gan.training import Adversarial
 from fbpbench_gan.upscaling import Resizer
 from layouts import lsafbd
 from support import (
+    ROOT,
     TINY_GAN,
     as_flags,
     cli,
@@ -35,6 +38,7 @@ from team import in_two_processes
 
 TRAIN = "gan", "train", "--dataset=demo", "--set=dataset.n_samples=60", *as_flags(TINY_GAN)
 QUIET = *TRAIN, "--kid=none"
+GUIDED = "--set=augmenter.guided=true", "--set=augmenter.patch=2"
 
 
 @pytest.fixture
@@ -95,7 +99,8 @@ def test_reconstructions_are_made_once_and_follow_their_targets(
     assert first.config["augmenter"]["source"] == "project"
     assert first.splits[0]["augmenter"]["upscaler"] == "lanczos"
     assert first.splits[0]["augmenter"]["n_repeated"] > 0
-    files = sorted(cache.rglob("synthetic/*/*.png"))
+    assert 0 < first.splits[0]["augmenter"]["n_compared"] < first.splits[0]["n_synthetic"]
+    files = sorted(set(cache.rglob("synthetic/*/*.png")) - set(cache.rglob("drawn/*.png")))
     assert len(begun) == len(files) < 2 * first.splits[0]["n_synthetic"]
     files[0].write_bytes(files[0].read_bytes()[:60])
     assert predictions(run(out="again")) == predictions(first)
@@ -158,19 +163,57 @@ def test_a_trained_model_equals_a_runs_own_and_serves_only_its_split():
     assert "no fold 2" in cli(*QUIET, "--out=other", "--fold=2", fails=True).stderr
 
 
-def test_a_resumed_training_ends_with_the_same_weights(monkeypatch):
-    cli(*QUIET, "--out=unbroken")
+@pytest.mark.parametrize("recipe", [(), GUIDED])
+def test_a_resumed_training_ends_with_the_same_weights(recipe, monkeypatch):
+    train = *QUIET, *recipe
+    cli(*train, "--out=unbroken")
     taken = interrupt_third_step(Adversarial, monkeypatch)
-    cli(*QUIET, "--out=model", "--snapshot=0.016", fails=True)
-    listed = cli(*QUIET, "--out=model", "--snapshot=0.016").stdout
+    cli(*train, "--out=model", "--snapshot=0.016", fails=True)
+    listed = cli(*train, "--out=model", "--snapshot=0.016").stdout
     assert taken == [0, 1, 2, 2]
     assert listed.count(" kimg") == 3
     assert weights("model") == weights("unbroken") != weights("model/snapshots/step0000002")
 
 
-def test_two_processes_end_with_equal_weights():
-    in_two_processes(Adversarial, *QUIET, "--out=team", "--set=augmenter.kimg=0.04")
+@pytest.mark.parametrize("recipe", [(), GUIDED])
+def test_two_processes_end_with_equal_weights(recipe):
+    in_two_processes(Adversarial, *QUIET, *recipe, "--out=team", "--set=augmenter.kimg=0.04")
     assert json.loads(Path("team/training.json").read_text())["steps"] == 5
+
+
+def test_snapshots_hold_the_measures(others, by_pixels):
+    listed = cli(*QUIET, "--preset=small", *as_flags(others), "--out=model").stdout
+    first, last = sorted(Path("model/snapshots").iterdir())
+    note = json.loads((last / "training.json").read_text())
+    assert note["settings"]["guided"]
+    assert len(note["judged_drawn"]) == len(note["judged_real"]) == 5
+    assert f"their own target: {note['n_nearest_own']} of 40." in listed
+    assert listed.count("The judge puts") == listed.count("A classifier tells") == 2
+    assert {file.name for file in last.glob("*.png")} == {"samples.png", "reconstructions.png"}
+    assert {file.name for file in first.glob("*.png")} == {"samples.png"}
+
+
+def test_the_report_has_the_measures_and_the_sheets_that_the_cache_has(others, by_pixels, cold):
+    cold()
+    result = omega(set=others)
+    details = result.splits[0]["augmenter"]
+    page = fbpbench.report(result).read_text("utf-8")
+    assert f"{details['n_nearest_own']} of {details['n_compared']}." in page
+    assert f"{details['told_apart']:.3f}" in page
+    assert "not in this machine's cache" not in page
+    assert {file.suffix for file in result.folder.rglob("*")}.isdisjoint({".png"})
+    cli("cache", "clear")
+    without = fbpbench.report(result).read_text("utf-8")
+    assert without.count("not in this machine's cache") == 2
+    assert without.count("<img") == page.count("<img") - 2
+
+
+def test_a_checkpoint_from_before_the_guided_recipe_loads_under_the_small_preset():
+    saved = ROOT / "tests/fixtures/0.1.0/gan"
+    options = choose_one("augmenter", "omega", "small", {"augmenter.checkpoint": saved}).plugin
+    assert (options.guided, options.patch) == (False, 1)
+    with pytest.raises(UserError, match="does not fit the checkpoint"):
+        omega(set={"augmenter.checkpoint": saved, "augmenter.guided": True})
 
 
 def test_sheets_of_samples_and_reconstructions(others):

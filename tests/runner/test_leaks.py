@@ -106,16 +106,18 @@ def test_no_test_image_reaches_the_gan_the_dit_or_the_fit(tmp_path, cold, monkey
         dataset="folder", data_dir=folder, backbone="dit+pixels", augmenter="omega", set=settings
     )
 
-    assert len(given) == len(fitted) == 10  # for each fold: GAN and DiT; inner and whole fit
+    # For each fold: the GAN, its judge and the DiT; the inner and the whole fit.
+    assert (len(given), len(fitted)) == (15, 10)
     for fold in range(5):
         paths = [
             folder / row["image"] for row in predictions(result) if row["fold"] == str(fold + 1)
         ]
         tested = {images.decode(path).tobytes() for path in paths}
         colours = next(images.batches([paths], 1, "bicubic")).flatten(1) / 127.5 - 1
-        for seen, rows in zip(given[2 * fold :][:2], fitted[2 * fold :][:2], strict=True):
+        for seen in given[3 * fold :][:3]:
             assert len(seen) > 25
             assert not seen & tested
+        for rows in fitted[2 * fold :][:2]:
             assert torch.cdist(rows, colours, p=1).min() > 1e-3
 
 
