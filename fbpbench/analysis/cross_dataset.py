@@ -17,6 +17,8 @@ from fbpbench.config.objects import dataset_and_folder
 from fbpbench.config.plugins import ConfiguredPlugin, choose_one
 from fbpbench.config.request import PathArgument, Settings
 from fbpbench.data import duplicates
+from fbpbench.data.faces.aligned import Doubts
+from fbpbench.data.faces.detection import detect
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.results import summary
 from fbpbench.results.means import summarise
@@ -133,8 +135,12 @@ def evaluate(
             found |= Scorer(result.config["task"], data.scale).metrics(predicted, samples)
         return found
 
-    digests = {sample.image: other.digests[sample.id] for sample in samples}
-    outputs = predict_with_each(result, digests, [s.image for s in samples], None, None, device)
+    pinned = other.files
+    files = {sample.id: pinned[sample.id] for sample in samples}
+    if any(result.maker_of(split).faces != "whole" for split in result.splits):
+        faces = detect(list(files.values()), Cache.default())
+        Doubts.of(dict(zip(files, faces, strict=True))).tell(f"of {chosen.name}")
+    outputs = predict_with_each(result, list(files.values()), result.splits, device)
     splits = [
         {"seed": split["seed"], "fold": split["fold"], "metrics": score(output)}
         for split, output in zip(result.splits, outputs, strict=True)

@@ -1,23 +1,28 @@
 """Scores new images with a finished run's fitted models."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from fbpbench import progress
+from fbpbench.analysis.photos import photos_to_score
 from fbpbench.analysis.restore import restored_method
 from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument
 from fbpbench.data import duplicates
 from fbpbench.data.corpus import image_files
+from fbpbench.data.images import Pinned
 from fbpbench.errors import indented_list
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
+from fbpbench.results.schema import Answer, SplitRecord
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.storage.files import content_digest, digest
 from fbpbench.storage.provenance.stamp import changes
@@ -30,6 +35,8 @@ from fbpbench.training.outputs import answers
 if TYPE_CHECKING:
     import pandas as pd
 
+_NORMAL_95 = 1.96
+
 
 @using_cache()
 def predict(
@@ -38,10 +45,13 @@ def predict(
     fold: int | None = None,
     seed: int | None = None,
     device: str = "auto",
+    as_is: bool = False,
 ) -> "pd.DataFrame":
     """Score image files, or the images in folders, with the mean of a run's fitted models.
 
-    `fold` and `seed` narrow the models. The table has the columns `image` and `prediction`.
+    `fold` and `seed` narrow the models. The table has the columns `image` and `prediction`, and
+    for a regression `low` and `high`, which bound a 95% interval. If the run learnt from faces, an
+    image with none gets no prediction, and a small face is cropped. `as_is` turns both off.
     """
     import pandas as pd
 
@@ -52,11 +62,44 @@ def predict(
         raise UserError(
             'Give the column of paths, as in ratings["image"], not the whole DataFrame.'
         )
-    digests = _readable_images(Path(path).expanduser() for path in paths)
-    outputs = predict_with_each(result, digests, list(digests), fold, seed, device)
-    mean = torch.stack(outputs).mean(0)
-    predicted = answers(mean, result.config["task"], result.record["data"]["class_names"])
-    return pd.DataFrame({"image": map(str, digests), "prediction": predicted})
+    splits = _chosen_splits(result, fold, seed)
+    photos = _readable_images(Path(path).expanduser() for path in paths)
+    scored = photos if as_is else photos_to_score(result, photos)
+    predicted: dict[Path, Answer] = {}
+    if scored:
+        mean = torch.stack(predict_with_each(result, list(scored.values()), splits, device)).mean(0)
+        given = answers(mean, result.config["task"], result.record["data"]["class_names"])
+        predicted = dict(zip(scored, given, strict=True))
+    table = pd.DataFrame({"image": map(str, photos), "prediction": map(predicted.get, photos)})
+    if result.config["task"] == "regression":
+        scores = table["prediction"] = table["prediction"].astype(float)
+        reach, limits = _NORMAL_95 * _error(splits), result.record["data"]["score_range"] or ()
+        table["low"], table["high"] = ((scores + step).clip(*limits) for step in (-reach, reach))
+    return table
+
+
+def useful_decimals(result: Result) -> int:
+    """Enough for two digits of the run's usual error: 2 on a scale of 1 to 5, 1 on 0 to 100."""
+    scores = result.validation or result.metrics
+    error = scores["rmse"]["mean"] if "rmse" in scores else None
+    return min(6, max(0, 1 - math.floor(math.log10(error)))) if error else 3
+
+
+def _chosen_splits(result: Result, fold: int | None, seed: int | None) -> list[SplitRecord]:
+    splits = [s for s in result.splits if fold in (None, s["fold"]) and seed in (None, s["seed"])]
+    if not splits:
+        raise UserError(
+            f"This run has folds 1 to {result.n_folds} and seeds 0 to {result.config['seeds'] - 1}."
+        )
+    return splits
+
+
+def _error(splits: Sequence[SplitRecord]) -> float:
+    """The root mean squared error on the validation images, or NaN if the run had none."""
+    errors = [error for s in splits if (error := (s["validation"] or {}).get("rmse")) is not None]
+    if not errors:
+        progress.note("This run has no validation errors, so its predictions get no interval.")
+    return math.sqrt(fmean(error**2 for error in errors)) if errors else math.nan
 
 
 def require_models(result: Result) -> None:
@@ -73,18 +116,13 @@ def require_models(result: Result) -> None:
 
 def predict_with_each(
     result: Result,
-    digests: Mapping[Path, str],
-    images: list[Path],
-    fold: int | None,
-    seed: int | None,
+    files: Sequence[Pinned],
+    splits: Sequence[SplitRecord],
     device: str,
 ) -> list[Tensor]:
     """Each chosen model's scores (N,), or its numbers for the dataset's classes (N, classes)."""
-    splits = [s for s in result.splits if fold in (None, s["fold"]) and seed in (None, s["seed"])]
-    if not splits:
-        raise UserError(
-            f"This run has folds 1 to {result.n_folds} and seeds 0 to {result.config['seeds'] - 1}."
-        )
+    images = [Path(str(file.file)) for file in files]
+    digests = {image: file.digest for image, file in zip(images, files, strict=True)}
     hardware = Hardware.choose(device, splits[0]["hardware"]["precision"])
     methods: dict[str, Method] = {}  # a tuned result has one for each cell that it took
     outputs = []
@@ -105,8 +143,8 @@ def predict_with_each(
     return outputs
 
 
-def _readable_images(paths: Iterable[Path]) -> dict[Path, str]:
-    """The hash of each image in files and folders. One that cannot be read stops it all."""
+def _readable_images(paths: Iterable[Path]) -> dict[Path, Pinned]:
+    """Each image in files and folders. One that cannot be read stops it all."""
     found: dict[Path, str] = {}
     for path in paths:
         if not path.exists():
@@ -120,7 +158,7 @@ def _readable_images(paths: Iterable[Path]) -> dict[Path, str]:
     _, unreadable = duplicates.sign({key: file for file, key in found.items()}, Cache.default())
     if faults := [f"{file}: {unreadable[key]}" for file, key in found.items() if key in unreadable]:
         raise UserError(f"{len(faults)} of the images cannot be read:{indented_list(faults)}")
-    return found
+    return {file: Pinned(file, key) for file, key in found.items()}
 
 
 def _require_same_start(result: Result, method: Method) -> None:

@@ -82,6 +82,7 @@ def upgrade(runs: Sequence[Path], data_dir: str | None, split_file: str | None) 
 @click.option("--fold", type=int, metavar="K", help="Only this fold's models.")
 @click.option("--seed", type=int, metavar="S", help="Only this seed's models.")
 @click.option("--out", type=shared.PATH, metavar="CSV", help="[default: standard output]")
+@click.option("--as-is", is_flag=True, help="Score images with no face too, and crop none.")
 @shared.device_option
 def predict(
     run: Path,
@@ -89,12 +90,17 @@ def predict(
     fold: int | None,
     seed: int | None,
     out: Path | None,
+    as_is: bool,
     device: str,
 ) -> None:
     """Score new images with the mean of a run's fitted models, as CSV."""
+    from fbpbench.analysis.predict import useful_decimals
+
     if out and out.exists() and out.stat().st_size and not _holds_predictions(out):
         raise UserError(f"{out} exists, and is not a file of predictions. Give another --out.")
-    table = fbpbench.predict(run, images, fold, seed, device)
+    result = fbpbench.load(run)
+    table = fbpbench.predict(result, images, fold, seed, device, as_is)
+    table = table.round(useful_decimals(result)).astype(object).where(table.notna(), "")
     text = csv_text([table.columns, *table.itertuples(index=False)])
     content = text.encode(errors="backslashreplace")  # a file's name need not be UTF-8
     if out:
@@ -105,7 +111,7 @@ def predict(
 
 def _holds_predictions(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.readline(100).strip() == b"image,prediction"
+        return file.readline(100).strip() in (b"image,prediction", b"image,prediction,low,high")
 
 
 @click.command()

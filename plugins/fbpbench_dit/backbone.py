@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import torch
+
 from fbpbench.api import (
     Backbone,
     Context,
@@ -20,9 +22,9 @@ from fbpbench.api import (
     saved_settings,
 )
 from fbpbench_dit.diffusion import TIMESTEPS, Noise
-from fbpbench_dit.features import Features
+from fbpbench_dit.features import Features, Layer, ReadOut
 from fbpbench_dit.model import DiT, Shape
-from fbpbench_dit.pretraining import Denoising, Schedule
+from fbpbench_dit.pretraining import Denoising, Optimiser, Schedule
 
 Variant = Literal["tiny", "mini", "XS", "S", "B", "L", "XL"]
 _VARIANTS: Mapping[Variant, tuple[int, int, int]] = {  # depth, width, heads
@@ -40,17 +42,25 @@ def _variant(name: Variant) -> dict[str, Any]:
     return {"variant": name, **dict(zip(("depth", "width", "heads"), _VARIANTS[name], strict=True))}
 
 
+_DEMO = _variant("tiny") | {"steps": 150, "warmup": 20, "lr": 2e-3}
+_PAPER = {
+    **_variant("B"),
+    **{"size": 256, "patch": 16, "corpus": None, "block": "last", "grid": 1},
+    **{"steps": 200_000, "batch_size": 256, "lr": 1e-4, "warmup": 0},
+}
+_SMALL = {
+    **{"size": 64, "window": 8, "steps": 1000, "lr": 3e-3, "timesteps": 300},
+    **{"block": "last", "layer": "mlp", "centre": 0.75, "grid": 6, "mirror": True},
+}
+# A checkpoint's settings leave these values out, since earlier checkpoints lack the options.
+_UNSAID = {"window": None, "optimiser": "adamw"}
+
+
 @dataclass(frozen=True)
 class Dit(Backbone):
     usual_faces = "aligned"
-    presets: ClassVar[Presets] = {
-        "demo": _variant("tiny") | {"steps": 150, "warmup": 20, "lr": 2e-3},
-        "paper": {
-            **_variant("B"),
-            **{"size": 256, "patch": 16, "corpus": None, "block": "last", "grid": 1},
-            **{"steps": 200_000, "batch_size": 256, "lr": 1e-4, "warmup": 0},
-        },
-    }
+    presets: ClassVar[Presets] = {"demo": _DEMO, "small": _SMALL, "paper": _PAPER}
+    former_presets: ClassVar[Sequence[Presets]] = ({"demo": _DEMO, "paper": _PAPER},)
 
     variant: Variant = option("mini", "A standard depth, width and number of heads.")
     depth: int = option(4, "The number of blocks.", least=1)
@@ -67,11 +77,15 @@ class Dit(Backbone):
     steps: int = option(1000, "Pre-training steps.", least=1)
     batch_size: int = option(32, "Images in a step.", least=1)
     accumulate: int = option(1, "Take each step in this many pieces, to save memory.", least=1)
-    lr: float = option(1e-3, "AdamW's learning rate.", least=0)
+    optimiser: Optimiser = option("adamw", "muon learns more in a step, but is slower.", added=True)
+    lr: float = option(1e-3, "The learning rate.", least=0)
     warmup: int = option(100, "Steps over which the rate rises.", least=0)
     noise: Noise = option("linear", "The noise schedule.")
     timesteps: int = option(
         TIMESTEPS, "Train on this many of the least noisy timesteps.", least=1, most=TIMESTEPS
+    )
+    window: int | None = option(
+        None, "Train on a random square of this many patches a side.", least=1, added=True
     )
     seed: int = option(0, "The pre-training's seed. All of a run's seeds share one model.")
 
@@ -79,7 +93,12 @@ class Dit(Backbone):
         "middle", "The blocks to read, from 1.", least=1
     )
     timestep: int = option(10, "The timestep to condition on.", least=0, most=TIMESTEPS - 1)
-    grid: int = option(4, "Pool the tokens over this many cells a side; 1 is the mean.", least=1)
+    grid: int = option(4, "Pool over at most this many cells a side; 1 is the mean.", least=1)
+    layer: Layer = option("tokens", "Read a block's output, or the inside of its MLP.", added=True)
+    centre: float = option(
+        1.0, "Read this share of the image's side.", least=0.1, most=1, added=True
+    )
+    mirror: bool = option(False, "Average with the features of the mirror image.", added=True)
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -87,7 +106,7 @@ class Dit(Backbone):
         if given.get("checkpoint"):
             saved = saved_settings(given["checkpoint"], "DiT")
             require_fit(saved, "backbone", values | dict(given))
-            return {**saved, "corpus": None}
+            return {**_UNSAID, **saved, "corpus": None}
         return values
 
     def __post_init__(self) -> None:
@@ -97,8 +116,8 @@ class Dit(Backbone):
             raise UserError("backbone.width must be a multiple of 4 and of backbone.heads.")
         if not 0 < max(self._blocks, default=0) <= self.depth:
             raise UserError(f"backbone.block must name some of the {self.depth} blocks.")
-        if self.grid > self.shape.grid:
-            raise UserError(f"backbone.grid is over the {self.shape.grid} patches of a side.")
+        if self.optimiser == "muon" and not hasattr(torch.optim, "Muon"):
+            raise UserError("backbone.optimiser=muon needs torch 2.9 or later.")
         if self.accumulate > self.batch_size:
             raise UserError("backbone.accumulate is over backbone.batch_size.")
         if self.checkpoint and self.corpus:
@@ -113,7 +132,8 @@ class Dit(Backbone):
             )
 
     def build(self) -> Encoder:
-        module = Features(DiT(self.shape), self._blocks, self.timestep, self.grid)
+        read = ReadOut(self._blocks, self.timestep, self.grid, self.layer, self.centre, self.mirror)
+        module = Features(DiT(self.shape), read)
         return Encoder(module, Preprocess(self.size), self._trained_on)
 
     def saved_weights(self) -> Path | None:
@@ -126,10 +146,20 @@ class Dit(Backbone):
 
     def job(self, images: Sequence[ImageFile]) -> Job:
         schedule = Schedule(
-            self.steps, self.lr, self.batch_size, self.warmup, self.noise, self.timesteps
+            self.steps,
+            self.lr,
+            self.batch_size,
+            self.warmup,
+            self.noise,
+            self.timesteps,
+            self.window,
+            self.optimiser,
         )
         start = partial(Denoising, self.shape, schedule, images, self.accumulate)
         settings = asdict(self.shape) | asdict(schedule) | {"seed": self.seed}
+        settings = {
+            key: value for key, value in settings.items() if (key, value) not in _UNSAID.items()
+        }
         return Job("DiT", 1, settings, images, self.steps, self.seed, start)
 
     @property

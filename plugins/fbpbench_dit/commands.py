@@ -98,13 +98,17 @@ def sample(
     from fbpbench_dit.samples import draw_sheet
 
     workshop = open_workshop(device, precision)
-    settings = [f"backbone.checkpoint={checkpoint.absolute()}", "backbone.grid=1"]
+    settings = [f"backbone.checkpoint={checkpoint.absolute()}"]
     options = workshop.options(Dit, "backbone", "small", settings)
     module = options.build().module.to(workshop.device)
     assert isinstance(module, Features)
     module.load_state_dict(workshop.load(checkpoint))
-    if options.timesteps < TIMESTEPS:
-        workshop.note("This model never saw pure noise, so its samples will lack large shapes.")
+    if options.timesteps < TIMESTEPS or options.window:
+        workshop.note(
+            "This model learnt from windows, or never saw pure noise, so its samples will lack "
+            "large shapes. To draw faces, train with backbone.window=none and "
+            f"backbone.timesteps={TIMESTEPS}."
+        )
     levels = alpha_bars(options.noise)[: options.timesteps]
     draw_sheet(module.dit, levels, workshop, out, count, steps, seed)
     click.echo(out)

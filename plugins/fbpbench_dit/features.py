@@ -1,28 +1,60 @@
 """A DiT as a feature extractor."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
-from fbpbench_dit.model import DiT
+from fbpbench_dit.model import Block, DiT
+
+Layer = Literal["tokens", "mlp"]
+
+
+@dataclass(frozen=True)
+class ReadOut:
+    """The backbone's options of the same names."""
+
+    blocks: Sequence[int]
+    timestep: int
+    grid: int
+    layer: Layer
+    centre: float
+    mirror: bool
 
 
 class Features(nn.Module):
-    """Some blocks' tokens, averaged over each cell of a grid. The image gets no noise, so the
+    """Some blocks' values, averaged over each cell of a grid. The image gets no noise, so the
     features are deterministic; the timestep only conditions the blocks."""
 
-    def __init__(self, dit: DiT, blocks: Sequence[int], timestep: int, grid: int) -> None:
+    def __init__(self, dit: DiT, read: ReadOut) -> None:
         super().__init__()
-        self.dit, self.blocks, self.timestep, self.grid = dit, blocks, timestep, grid
+        self.dit, self.read = dit, read
 
     def forward(self, images: Tensor) -> Tensor:
-        h, c = self.dit.begin(images, torch.full((1,), self.timestep, device=images.device))
-        pooled = []
-        for number, block in enumerate(list(self.dit.blocks)[: max(self.blocks)], 1):
-            h = block(h, c)  # (B, N, D)
-            if number in self.blocks:
-                maps = h.float().mT.unflatten(2, (self.dit.shape.grid, -1))  # (B, D, rows, cols)
-                pooled.append(adaptive_avg_pool2d(maps, self.grid).flatten(1))
-        return torch.cat(pooled, 1)
+        maps = self._maps(images)
+        if self.read.mirror:  # the right half would repeat the left half's cells
+            both = zip(maps, self._maps(images.flip(3)), strict=True)
+            maps = [((a + b) / 2)[..., : (a.shape[3] + 1) // 2] for a, b in both]
+        if self.read.layer == "mlp":  # the root tames rare, large values; GELU stays above −0.17
+            maps = [(values + 0.18).sqrt() for values in maps]
+        return torch.cat([values.flatten(1) for values in maps], 1)
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
+        """For each block that is read, (B, D, cells, cells)."""
+        read, patches = self.read, self.dit.shape.grid
+        h, c = self.dit.begin(images, torch.full((1,), read.timestep, device=images.device))
+        border = int(patches * (1 - read.centre) / 2)
+        inner, side = slice(border, patches - border), patches - 2 * border
+        h = h.unflatten(1, (patches, patches))[:, inner, inner].flatten(1, 2)
+        found = []
+        for number, block in enumerate(list(self.dit.blocks)[: max(read.blocks)], 1):
+            assert isinstance(block, Block)
+            h, activations = block.with_activations(h, c)  # (B, N, D), (B, N, 4D)
+            if number in read.blocks:
+                values = activations if read.layer == "mlp" else h
+                maps = values.float().mT.unflatten(2, (side, side))
+                found.append(adaptive_avg_pool2d(maps, min(read.grid, side)))
+        return found

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, scaled_dot_product_attention, silu
+from torch.nn.functional import embedding, layer_norm, scaled_dot_product_attention, silu
 
 _FREQUENCIES = 256
 
@@ -93,9 +93,15 @@ class Block(nn.Module):
 
     def forward(self, h: Tensor, c: Tensor) -> Tensor:
         """h (B, N, D), c (B, 1, D)."""
+        return self.with_activations(h, c)[0]
+
+    def with_activations(self, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        """The new tokens, and the values (B, N, 4D) inside the MLP, after its GELU."""
         shift1, scale1, gate1, shift2, scale2, gate2 = self.modulation(silu(c)).chunk(6, 2)  # Eq. 5
         h = h.addcmul(gate1, self.attention(ada_ln(h, shift1, scale1)))  # Eq. 7
-        return h.addcmul(gate2, self.mlp(ada_ln(h, shift2, scale2)))  # Eq. 8
+        widen, gelu, narrow = self.mlp
+        activations = gelu(widen(ada_ln(h, shift2, scale2)))
+        return h.addcmul(gate2, narrow(activations)), activations  # Eq. 8
 
 
 class DiT(nn.Module):
@@ -115,15 +121,19 @@ class DiT(nn.Module):
         self.modulation = _zero_linear(width, 2 * width)
         self.out = _zero_linear(width, values)
 
-    def begin(self, images: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
-        """The first block's tokens (B, N, D), and the conditioning (B, 1, D)."""
+    def begin(
+        self, images: Tensor, t: Tensor, places: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The first block's tokens (B, N, D), and the conditioning (B, 1, D). If the images are
+        windows cut from larger ones, `places` (B, N) numbers their patches there."""
         c = self.time(sinusoids(t, _FREQUENCIES))[:, None]  # Eq. 4
-        h = self.embed(patchify(images, self.shape.patch)) + self.positions  # Eq. 3
+        positions = self.positions if places is None else embedding(places, self.positions)
+        h = self.embed(patchify(images, self.shape.patch)) + positions  # Eq. 3
         return h, c
 
-    def forward(self, images: Tensor, t: Tensor) -> Tensor:
+    def forward(self, images: Tensor, t: Tensor, places: Tensor | None = None) -> Tensor:
         """The predicted noise (B, 3, H, W)."""
-        h, c = self.begin(images, t)
+        h, c = self.begin(images, t, places)
         for block in self.blocks:
             h = block(h, c)
         shift, scale = self.modulation(silu(c)).chunk(2, 2)

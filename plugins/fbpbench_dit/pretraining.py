@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +13,10 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from fbpbench.api import Context, ImageFile, Trainer, UserError
 from fbpbench_dit.diffusion import Noise, add_noise, alpha_bars
-from fbpbench_dit.model import DiT, Shape
+from fbpbench_dit.model import DiT, Shape, patchify, unpatchify
 
 _HELD_OUT, _CHECKS = 128, 20  # at most this many images, scored this many times
+Optimiser = Literal["adamw", "muon"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Schedule:
     warmup: int
     noise: Noise
     timesteps: int
+    window: int | None
+    optimiser: Optimiser
 
     @property
     def levels(self) -> Tensor:
@@ -34,6 +38,23 @@ class Schedule:
 def average_decay(step: int) -> float:
     """Warmed up: a fixed 0.9999 would still hold 37% of the random start after 10,000 steps."""
     return min(0.9999, (1 + step) / (10 + step))
+
+
+def random_windows(count: int, window: int, grid: int, device: torch.device) -> Tensor:
+    """For each image, the numbers (window²,) of the patches in a random square of the grid."""
+    steps = torch.arange(window, device=device)
+    top, left = torch.randint(grid - window + 1, (2, count, 1, 1), device=device)
+    return ((top + steps[:, None]) * grid + left + steps).flatten(1)
+
+
+def _optimisers(model: DiT, name: Optimiser) -> dict[str, torch.optim.Optimizer]:
+    """Muon takes the matrices of the blocks' attention and MLP, and leaves the rest to AdamW."""
+    rest, found = dict(model.named_parameters()), dict[str, torch.optim.Optimizer]()
+    if name == "muon":
+        inner = [key for key in rest if key.startswith("blocks.") and "modulation" not in key]
+        matrices = [rest.pop(key) for key in inner if key.endswith("weight")]
+        found["muon"] = torch.optim.Muon(matrices, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    return found | {"optimiser": torch.optim.AdamW(rest.values(), weight_decay=0, fused=True)}
 
 
 class Denoising(Trainer):
@@ -55,20 +76,21 @@ class Denoising(Trainer):
         model = DiT(shape).to(context.device)
         self.average = deepcopy(model).requires_grad_(False)
         self.model = team.prepare_model(model) if team else model
-        self.optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0, fused=True)
+        self.optimisers = _optimisers(model, schedule.optimiser)
         self.levels = schedule.levels.to(context.device)
         self.pixels = context.pixels(images, shape.size, "bicubic")
         order, count = torch.randperm(len(images)), min(_HELD_OUT, len(images) // 20)
         self.held_out, self.learnt = order[:count], order[count:]
-        self.parts = {"model": model, "average": self.average, "optimiser": self.optimiser}
+        self.parts = {"model": model, "average": self.average, **self.optimisers}
         self.product = nn.ModuleDict({"dit": self.average})  # the keys that `Features` has
 
     def step(self, index: int) -> Mapping[str, float]:
         warmed = min(1, (index + 1) / (self.schedule.warmup + 1))
-        self.optimiser.param_groups[0]["lr"] = self.schedule.lr * warmed
-        self.optimiser.zero_grad()
+        self.model.zero_grad()
         values = {"loss": self._backward()}
-        self.optimiser.step()
+        for optimiser in self.optimisers.values():
+            optimiser.param_groups[0]["lr"] = self.schedule.lr * warmed
+            optimiser.step()
         means, weights = list(self.average.parameters()), list(self.model.parameters())
         get_ema_multi_avg_fn(average_decay(index))(means, weights, None)
         left, interval = self.schedule.steps - 1 - index, -(-self.schedule.steps // _CHECKS)
@@ -81,7 +103,10 @@ class Denoising(Trainer):
         rows = self.learnt[torch.randint(len(self.learnt), (count,))]
         flips = torch.rand(count, 1, 1, 1, device=device) < 0.5
         t = torch.randint(len(self.levels), (count,), device=device)
-        noise = torch.randn(count, 3, *[self.average.shape.size] * 2, device=device)
+        shape = self.average.shape
+        window = min(self.schedule.window or shape.grid, shape.grid)
+        noise = torch.randn(count, 3, *[window * shape.patch] * 2, device=device)
+        places = random_windows(count, window, shape.grid, device) if window < shape.grid else None
 
         rank, processes = (team.process_index, team.num_processes) if team else (0, 1)
         pieces = torch.arange(count).tensor_split(processes)[rank].tensor_split(self.accumulate)
@@ -89,8 +114,10 @@ class Denoising(Trainer):
         for piece in pieces:
             images = self._images(rows[piece])
             images = torch.where(flips[piece], images.flip(3), images)
+            own = None if places is None else places[piece]
             with team.no_sync(self.model) if team and piece is not pieces[-1] else nullcontext():
-                share = self._loss(self.model, images, t[piece], noise[piece]) * len(piece) / count
+                loss = self._loss(self.model, images, t[piece], noise[piece], own)
+                share = loss * len(piece) / count
                 (share * processes).backward()  # the processes' gradients are averaged
             total += share.detach()
         return float(team.reduce(total, "sum") if team else total)
@@ -111,7 +138,17 @@ class Denoising(Trainer):
     def _images(self, rows: Tensor) -> Tensor:
         return self.pixels[rows].to(self.context.device) / 127.5 - 1
 
-    def _loss(self, model: nn.Module, images: Tensor, t: Tensor, noise: Tensor) -> Tensor:
+    def _loss(
+        self,
+        model: nn.Module,
+        images: Tensor,
+        t: Tensor,
+        noise: Tensor,
+        places: Tensor | None = None,
+    ) -> Tensor:
+        if places is not None:
+            patch = self.average.shape.patch
+            images = unpatchify(patchify(images, patch).take_along_dim(places[..., None], 1), patch)
         with self.context.autocast():
-            predicted = model(add_noise(images, self.levels[t], noise), t)
+            predicted = model(add_noise(images, self.levels[t], noise), t, places)
         return mse_loss(predicted.float(), noise)

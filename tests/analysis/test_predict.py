@@ -3,12 +3,13 @@
 import csv
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
 from fbpbench.training import model_files
 from runs import EDGES, on, predicted
-from support import cli, picture
+from support import cli, picture, tiny
 
 
 @pytest.mark.parametrize(
@@ -31,8 +32,8 @@ def test_predict_repeats_a_splits_predictions_without_the_cache(method, faces, c
         for row in csv.DictReader(Path(moved, "predictions.csv").read_text().splitlines())
         if row["fold"] == "3"
     ]
-    found = predicted(moved, faces, "--fold=3", "--seed=0")
-    alone = predicted(moved, faces / expected[0]["image"], "--fold=3")
+    found = predicted(moved, faces, fold=3, seed=0)
+    alone = predicted(moved, faces / expected[0]["image"], fold=3)
     for row, value in [
         (expected[0], *alone.values()),
         *((row, found[row["image"]]) for row in expected),
@@ -44,9 +45,22 @@ def test_predict_repeats_a_splits_predictions_without_the_cache(method, faces, c
 
 def test_predict_averages_the_models(faces):
     run, image = on(faces).folder, faces / "000.png"
-    each = [float(predicted(run, image, "--fold", fold)["000.png"]) for fold in range(1, 6)]
+    each = [float(predicted(run, image, fold=fold)["000.png"]) for fold in range(1, 6)]
     assert len(set(each)) == 5
     assert float(predicted(run, image)["000.png"]) == pytest.approx(sum(each) / 5, abs=1e-5)
+
+
+def test_predict_prints_few_digits_and_an_interval_from_the_validation_errors():
+    result = tiny()
+    picture(0).save("new.png")
+    error = fmean(split["validation"]["rmse"] ** 2 for split in result.splits) ** 0.5
+    score = predicted(result, "new.png")["new.png"]
+    expected = score, max(1, score - 1.96 * error), min(5, score + 1.96 * error)
+    assert 0.1 < error < 1
+    assert cli("predict", result.folder, "new.png").stdout.splitlines() == [
+        "image,prediction,low,high",
+        ",".join(["new.png", *(str(round(value, 2)) for value in expected)]),
+    ]
 
 
 def test_predict_names_what_is_wrong(faces):

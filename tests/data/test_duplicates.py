@@ -1,8 +1,10 @@
 """The search for near-identical images."""
 
 import numpy as np
+import torch
 
 from fbpbench.data import duplicates
+from fbpbench.data.neighbours import close_pairs
 
 
 def test_near_images_are_found_across_tiles():
@@ -16,3 +18,13 @@ def test_near_images_are_found_across_tiles():
     assert [(int(a), int(b)) for a, b in found] == pairs
     seen = duplicates.among(signatures[:1200], signatures[1200:])
     assert np.flatnonzero(seen).tolist() == [5, 7]
+
+
+def test_a_large_search_finds_even_the_least_alike_pairs():
+    random = np.random.default_rng(0)
+    signs = random.choice([-1, 1], size=(9001, 256)).astype(np.int8)
+    signs[-200:] = signs[:200]
+    for row in signs[-200:]:
+        row[random.choice(256, duplicates.NEAR_BITS, replace=False)] *= -1
+    found = close_pairs(torch.from_numpy(signs), 256 - 2 * duplicates.NEAR_BITS)
+    assert found == [(n, 8801 + n) for n in range(200)]

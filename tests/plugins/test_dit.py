@@ -14,7 +14,7 @@ from fbpbench.runner.command_context import CommandContext
 from fbpbench.training.model_files import load_checkpoint
 from fbpbench_dit.diffusion import add_noise, alpha_bars, denoise
 from fbpbench_dit.model import Block, DiT, Shape, patchify, unpatchify
-from fbpbench_dit.pretraining import Denoising
+from fbpbench_dit.pretraining import Denoising, random_windows
 from support import (
     TINY_DIT,
     as_flags,
@@ -100,14 +100,39 @@ def test_the_paper_model_takes_a_step(corpus):
 def test_a_variant_sets_the_shape_unless_overridden():
     settings = {"backbone.variant": "XL", "backbone.depth": 3}
     assert choose_one("backbone", "dit", "small", settings).plugin.shape == Shape(
-        32, 4, 3, 1152, 16
+        64, 4, 3, 1152, 16
     )
 
 
-def test_a_resumed_command_ends_with_the_same_weights(corpus, monkeypatch):
-    cli(*PRETRAIN, "--corpus", corpus, "--out=unbroken")
+def test_a_window_is_a_square_that_keeps_its_place_in_the_image():
+    places = random_windows(200, 2, 4, torch.device("cpu"))
+    assert set(places[:, 0].tolist()) == {0, 1, 2, 4, 5, 6, 8, 9, 10}
+    assert (places - places[:, :1]).unique(dim=0).tolist() == [[0, 1, 4, 5]]
+    model, image, t = DiT(Shape(16, 4, 1, 8, 2)), torch.randn(1, 3, 16, 16), torch.tensor([5])
+    tokens = model.begin(image[..., 4:12, 8:], t, torch.tensor([[6, 7, 10, 11]]))[0]
+    assert tokens.allclose(model.begin(image, t)[0][:, [6, 7, 10, 11]], atol=1e-6)
+
+
+def test_the_small_read_out_ignores_the_border_and_is_the_same_for_a_mirror_image():
+    module = choose_one("backbone", "dit", "small", {}).plugin.build().module
+    image = torch.randn(1, 3, 64, 64)
+    framed, marked = torch.zeros_like(image), image.clone()
+    framed[..., 8:56, 8:56], marked[..., 8, 55] = image[..., 8:56, 8:56], 9
+    features = module(image)
+    assert features.shape == (1, 512 * 6 * 3)
+    assert module(framed).equal(features)
+    assert module(image.flip(3)).equal(features)
+    assert not module(marked).allclose(features)
+
+
+@pytest.mark.parametrize("settings", [{}, {"backbone.window": 2, "backbone.optimiser": "muon"}])
+def test_a_resumed_command_ends_with_the_same_weights(settings, corpus, monkeypatch):
+    if settings and not hasattr(torch.optim, "Muon"):
+        pytest.skip("this torch has no Muon")
+    command = *PRETRAIN, *as_flags(settings), "--corpus", corpus
+    cli(*command, "--out=unbroken")
     taken = interrupt_third_step(Denoising, monkeypatch)
-    command = *PRETRAIN, "--corpus", corpus, "--out=model"
+    command += ("--out=model",)
     cli(*command, fails=True)
     assert "other options" in cli(*command, "--set=backbone.lr=0.1", fails=True).stderr
     resume = Path("model/resume.safetensors")

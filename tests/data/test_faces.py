@@ -1,0 +1,71 @@
+"""Finding, aligning and comparing faces."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from fbpbench.data.faces.aligned import SIDE, aligned
+from fbpbench.data.faces.copies import copied_faces
+from fbpbench.data.faces.detection import detect
+from fbpbench.data.faces.geometry import TEMPLATE, Square
+from fbpbench.data.images import Pinned, decode
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import content_digest
+from portraits import on_canvas, portrait
+from support import picture
+
+
+def saved(**images):
+    for name, image in images.items():
+        image.save(f"{name}.png")
+    return {n: Pinned(Path(f"{n}.png"), content_digest(Path(f"{n}.png"))) for n in images}
+
+
+@pytest.mark.parametrize("side", [20, 200])
+def test_a_square_puts_the_landmarks_on_the_template(side):
+    square = Square.around(150 + 40j + (120 + 90j) * TEMPLATE)
+    assert (square.corner, square.edge) == pytest.approx((150 + 40j, 120 + 90j))
+    image, eye = Image.new("L", (400, 300)), square.corner + square.edge * TEMPLATE[0]
+    x, y = round(eye.real), round(eye.imag)
+    image.paste(255, (x - 8, y - 8, x + 8, y + 8))
+    weights = np.asarray(square.cut(image, side), float)
+    centre = [np.average(axis + 0.5, weights=weights) / side for axis in np.indices(weights.shape)]
+    assert centre == pytest.approx([0.44, 0.36], abs=0.01)
+
+
+def test_faces_are_counted_and_the_largest_is_taken():
+    face = portrait(0)
+    two = on_canvas(face, (240, 128), (112, 0))
+    two.paste(face.resize((96, 96)))
+    files = saved(one=face, two=two, noise=picture(0, 200), thin=Image.new("RGB", (900, 2)))
+    found = detect(list(files.values()), Cache.default())
+    assert [each.count for each in found] == [1, 2, 0, 0]
+    assert abs(found[1].landmarks - 112 - found[0].landmarks).max() < 1.5
+
+
+def test_a_face_aligns_alike_however_it_was_framed(cold):
+    cold()
+    face = portrait(0)
+    far = on_canvas(face, (1100, 700), (800, 90))
+    files = saved(plain=face, far=far, turned=face.rotate(12, 3), noise=picture(0))
+    *faces, noise = aligned(list(files.values()), Cache.default())
+    assert noise == files["noise"]
+    inner = [np.asarray(decode(face).crop((64, 80, 192, 208))).ravel() for face in faces]
+    assert np.corrcoef(inner).min() > 0.97
+    faces[0].file.write_bytes(b"damaged")
+    assert decode(aligned([files["plain"]], Cache.default())[0]).size == (SIDE, SIDE)
+
+
+def test_copies_are_found_and_other_faces_stay_apart():
+    files = saved(
+        **{name: portrait(seed) for seed, name in enumerate("abcd")},
+        mirrored=ImageOps.mirror(portrait(0)),
+        cropped=portrait(1).crop((13, 0, 128, 115)),
+        turned=portrait(2).rotate(5, 3),
+        noise=picture(0),
+        static=picture(1),
+    )
+    expected = [("a", "mirrored"), ("b", "cropped"), ("c", "turned")]
+    assert copied_faces(files, Cache.default()) == expected

@@ -1,0 +1,175 @@
+"""`--faces`, and what follows from a run's framing."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from PIL import Image, ImageOps
+
+import fbpbench
+from fbpbench import api
+from fbpbench.api import UserError
+from fbpbench.data.faces.aligned import SIDE
+from fbpbench.data.images import decode
+from fbpbench_datasets.folder.dataset import Folder
+from portraits import on_canvas, portrait, portrait_dataset
+from runs import on
+from support import TINY_DIT, as_flags, cli, cli_json, picture, tiny
+
+PRETRAIN = "dit", "pretrain", "--sheets=0", "--device=cpu", *as_flags(TINY_DIT)
+
+
+@pytest.fixture(scope="module")
+def people(tmp_path_factory):
+    two = on_canvas(portrait(90), (240, 128), (112, 0))
+    two.paste(portrait(91).resize((96, 96)))
+    more = [("none.png", picture(0)), ("two.png", two)]
+    return portrait_dataset(tmp_path_factory.mktemp("people") / "people", more=more)
+
+
+def test_only_the_dit_aligns_unasked_and_drawings_stay_whole(people):
+    def faces(*flags):
+        return cli_json("run", "--dry-run", *flags)["config"].get("faces")
+
+    data = "--dataset=folder", "--data-dir", people
+    assert [faces(*data), faces(*data, "--faces=whole")] == ["aligned", None]
+    assert faces(*data, "--backbone=pixels") is faces("--faces=aligned") is None
+    assert "--tune full" in cli("run", *data, "--faces=both", "--tune=full", fails=True).stderr
+    assert "'aligned'?" in cli("run", "--faces=align", fails=True).stderr
+
+
+def test_each_framing_tests_every_image_in_one_table_and_predicts_the_same_again(people, cold):
+    results = [on(people, faces=faces) for faces in ("whole", "aligned", "both")]
+    assert len({result.predictions["prediction"].sum() for result in results}) == 3
+    assert len({result.table for result in results}) == 1
+    methods = {"pixels + ridge", "pixels + ridge, aligned", "pixels + ridge, both views"}
+    assert set(fbpbench.table("results")["method"]) == methods
+    cold()
+    for result in results[1:]:
+        assert result.record["data"]["faces"] == {"none": ["none.png"], "several": ["two.png"]}
+        assert fbpbench.verify(result, people).n_predictions == 32
+        stored = result.predictions.query("fold == 1")
+        again = fbpbench.predict(result, people / stored["image"], fold=1, as_is=True)
+        assert list(again["prediction"]) == pytest.approx(list(stored["prediction"]), abs=1e-4)
+
+
+def test_evaluate_follows_the_framing_and_drops_no_image(people, tmp_path):
+    other = portrait_dataset(tmp_path / "other", 10, 200, [("none.png", picture(1))])
+    result = on(people, faces="aligned")
+    tested = fbpbench.evaluate(result, "folder", other).saved.predictions
+    scored = fbpbench.predict(result, other / tested["image"], as_is=True)
+    assert len(tested) == 11
+    assert list(tested["prediction"]) == pytest.approx(list(scored["prediction"]), abs=1e-4)
+
+
+@dataclass(frozen=True)
+class Borrowing(api.Augmenter):
+    """Adds a photo of its own and one of another dataset, and records the sizes that it sees."""
+
+    def plan(self, part, context):
+        return api.Plan(2)
+
+    def augment(self, part, seed, context):
+        given = context.auxiliary("folder", Path("other")).samples
+        lists = [s.image for s in given], context.corpus(Path("other"))
+        sizes = [[context.image(image).shape[1] for image in images] for images in lists]
+        context.record({"sizes": sizes})
+        return [given[0], api.Sample("own", Path("own.png"), 3)]
+
+
+def test_other_data_are_aligned_and_lose_mirrored_copies_of_the_evaluated_images(people, tmp_path):
+    mirrored = ImageOps.mirror(decode(people / "005.png"))
+    portrait_dataset(tmp_path / "other", 3, 200, [("copy.png", mirrored)])
+    predictions = []
+    for own in (portrait(300), on_canvas(portrait(300), (400, 400), (0, 0))):
+        own.save("own.png")
+        result = on(people, faces="aligned", augmenter=Borrowing(), out=f"out{own.width}")
+        predictions.append(list(result.predictions["prediction"]))
+    assert result.splits[0]["augmenter"]["sizes"] == [[SIDE] * 3] * 2
+    assert result.splits[0]["n_synthetic"] == 2
+    assert predictions[0] == pytest.approx(predictions[1], abs=0.15)
+
+
+def test_a_checkpoint_brings_its_framing_and_remembers_the_original_images(people, tmp_path):
+    corpus = portrait_dataset(tmp_path / "corpus", 8, 200)
+    cli(*PRETRAIN, "--corpus", corpus, "--out=aligned")
+    cli(*PRETRAIN, "--corpus", corpus, "--out=whole", "--faces=whole")
+    for name in ("aligned", "whole"):
+        assert on(people, backbone="dit", set={"backbone.checkpoint": name}).faces == name
+    cli(*PRETRAIN, "--corpus", people, "--out=leaky")
+    with pytest.raises(UserError, match="32 of the test images"):
+        on(people, backbone="dit", set={"backbone.checkpoint": "leaky"})
+
+
+@pytest.fixture
+def with_copies(tmp_path):
+    copies = [(f"copy{n}.png", ImageOps.mirror(portrait(n)).rotate(5, 3)) for n in range(6)]
+    return portrait_dataset(tmp_path / "copied", 20, more=copies)
+
+
+def parted(result):
+    folds = result.predictions.set_index("image")["fold"]
+    return sum(folds[f"{n:03}.png"] != folds[f"copy{n}.png"] for n in range(6))
+
+
+def test_generated_splits_keep_copies_together_and_earlier_splits_still_verify(
+    with_copies, monkeypatch
+):
+    assert parted(on(with_copies)) == 0
+    load = fbpbench.runner.prepare.load_dataset
+    with monkeypatch.context() as patch:
+        earlier = lambda *given: load(*given, compare_faces=False)  # noqa: E731
+        patch.setattr("fbpbench.runner.prepare.load_dataset", earlier)
+        result = on(with_copies)
+    assert parted(result) > 0
+    assert "faces_compared" not in result.record["data"]
+    assert fbpbench.verify(result, with_copies).n_predictions == 26
+
+
+@dataclass(frozen=True)
+class Listed(Folder):
+    face_place = api.FacePlace((0.8, 0.9, 1), (0.4, 0.5, 0.6), (0.4, 0.5, 0.6))
+
+    def load(self, path, wanted, files):
+        copies = [(f"copy{n}.png", f"{n:03}.png") for n in range(9)]  # three are not there
+        return replace(super().load(path, wanted, files), copies=copies)
+
+
+def test_a_dataset_that_lists_its_copies_needs_no_detection(with_copies, cold):
+    cache = cold()
+    assert parted(tiny(dataset=Listed(), data_dir=with_copies)) == 0
+    assert not list(cache.glob("*/faces/*"))
+
+
+@pytest.mark.parametrize("faces", ["whole", "aligned"])
+def test_predict_scores_only_faces_and_crops_a_small_one(faces, people):
+    run, face = on(people, faces=faces).folder, decode(people / "011.png")
+    face.save("near.png")
+    on_canvas(face, (900, 600), (650, 50)).save("far.png")
+    Image.new("RGB", (300, 300), "white").save("blank.png")
+    picture(5, 300).save("noise.png")
+    names = ["near.png", "far.png", "blank.png", "noise.png"]
+    outcome = cli("predict", run, *names, "--out=scores.csv")
+    assert "no face: 2" in outcome.stderr
+    assert Path("scores.csv").read_text().endswith("blank.png,,,\nnoise.png,,,\n")
+    near, far, *_ = pd.read_csv("scores.csv")["prediction"]
+    assert far == pytest.approx(near, abs=0.25)
+    assert fbpbench.predict(run, "blank.png")["prediction"].isna().all()
+    assert fbpbench.predict(run, names, as_is=True)["prediction"].notna().all()
+
+
+def test_a_result_of_an_earlier_small_preset_verifies_but_a_hidden_departure_does_not(
+    faces, monkeypatch
+):
+    from fbpbench_dit.backbone import Dit
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Dit, "presets", Dit.former_presets[0])
+        result = on(faces, backbone="dit", preset="small", faces="whole", protocol="8:2")
+    fbpbench.verify(result, faces)
+    record = result.record | {"departures": result.record["departures"][1:]}
+    (result.folder / "result.json").write_text(json.dumps(record))
+    with pytest.raises(UserError, match="departures"):
+        fbpbench.verify(result.folder, faces)
