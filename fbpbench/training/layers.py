@@ -32,13 +32,16 @@ def arrange(
         return Layers()
     fixed: set[int] = set()
     shares: dict[int, float] = {}
-    for name, encoder in members:
+    needed = max(options.unfreeze or 0, bool(options.lora), options.layer_decay < 1)
+    # In a join, a backbone without weights has nothing to train.
+    weighty = [member for member in members if any(True for _ in member[1].module.parameters())]
+    for name, encoder in weighty or members:
         depths = _depths(encoder, name)
         count = max(depths.values(), default=0)
-        if not count or (options.unfreeze or 0) > count:
+        if count < needed:
             raise UserError(
-                f"The backbone {name!r} has {count} blocks, which is too few for these values of "
-                "train.unfreeze, train.lora and train.layer_decay."
+                f"The backbone {name!r} has {count} blocks, and these values of train.unfreeze, "
+                f"train.lora and train.layer_decay need {int(needed)}."
             )
         first = 0 if options.unfreeze is None else count - options.unfreeze + 1
         fixed |= _freeze(encoder.module, depths, count + 1 if options.lora else first)

@@ -53,6 +53,12 @@ def test_only_the_last_blocks_train_and_only_they_are_saved(faces, cold):
     assert_predicts_as_tested(result, faces)  # so the frozen norms' statistics did not move
 
 
+def test_joined_backbones_each_keep_their_own_frozen_part(faces):
+    result = tuned(faces, backbone=[small_network(), "pixels"], unfreeze=0)
+    assert not saved(result)
+    assert_predicts_as_tested(result, faces)
+
+
 def test_each_block_learns_at_a_share_of_the_next_ones_rate():
     encoder, options = small_network(), {"layer_decay": 0.5, "backbone_lr": 8, "lr": 1}
     network = Network(encoder.module, None, torch.nn.Linear(8, 1), arranged(encoder, **options))
