@@ -29,7 +29,8 @@ _GAN_GAPS = (
     "The classifier's momentum, weight decay and cosine schedule are our own.",
 )
 _SMALL_GAN = (
-    "A small GAN's samples stand in for reconstructions of LSAFBD's faces.",
+    "The GAN is small, and is not trained by the paper's recipe.",
+    "Its samples stand in for reconstructions of LSAFBD's faces.",
     "The backbone is frozen under an MLP, and reads 112 px.",
 )
 _LSAFBD_TRAINING_COUNTS = (758, 918, 3077, 2174, 1066)  # 80% of its published classes
