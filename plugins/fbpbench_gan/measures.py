@@ -15,6 +15,7 @@ from fbpbench_gan.networks import Generator
 
 _SIDE, _CELLS, _DIRECTIONS = 64, 16, 8
 _REAL, _DRAWN, _BATCH = 400, 200, 32  # the first two are limits for each group
+_MOST_REAL = 4000  # in all, since the judge's memory grows with its square
 
 
 def describe(pixels: Tensor) -> Tensor:
@@ -71,7 +72,8 @@ class Judge:
     def __init__(self, pixels: Pixels, labels: Sequence[int]) -> None:
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
         groups = torch.tensor(labels)[order]
-        rows = torch.cat([order[groups == group][:_REAL] for group in groups.unique()])
+        each = max(1, min(_REAL, _MOST_REAL // len(groups.unique())))
+        rows = torch.cat([order[groups == group][:each] for group in groups.unique()])
         self.groups = torch.tensor(labels)[rows]
         self.real = torch.cat([describe(pixels[some]).flatten(1) for some in rows.split(_BATCH)])
         self.ridge = _Ridge(self.real, self.groups.float())

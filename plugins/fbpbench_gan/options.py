@@ -81,7 +81,9 @@ class GanOptions(Plugin):
     latent: int = option(128, "The size of z and w.", least=1)
     mapping_depth: int = option(2, "Layers from z to w, unless guided.", least=1)
     class_gain: float = option(
-        0.2, "The class's weight beside z. At 1, a small GAN draws one face for each.", least=0
+        0.2,
+        "The class's weight beside z, unless guided. At 1, a small GAN draws one face for each.",
+        least=0,
     )
     kimg: float = option(16, "Thousands of real images shown in training.", least=0.001)
     batch_size: int = option(16, "Images in a step.", least=2)

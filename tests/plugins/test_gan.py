@@ -137,6 +137,21 @@ def test_each_image_stops_by_itself_whatever_shares_its_batch(painter):
         assert alone.steps == together[index].steps
 
 
+def test_the_projectors_adam_is_torchs_at_each_rows_own_step(painter):
+    project, gradients = Projector(painter, torch.flatten, 50, 0, 2), torch.randn(4, 2, 8 + 656)
+    states = torch.zeros(2, 3, 8 + 656)  # w, then five noise maps
+    for step, gradient in enumerate(gradients):
+        states[1] *= step != 2  # another image takes this row
+        project._descend(states, gradient, [step + 1, step % 2 + 1])
+    for row, own in ((0, gradients[:, 0, :8]), (1, gradients[2:, 1, :8])):
+        w = torch.zeros(8)
+        adam = torch.optim.Adam([w])
+        for step, gradient in enumerate(own, 1):
+            adam.param_groups[0]["lr"], w.grad = project._rate(step), gradient
+            adam.step()
+        assert states[row, 0, :8].allclose(w, atol=1e-6)
+
+
 def test_only_white_noise_escapes_the_noise_penalty():
     white, flat = autocorrelation(torch.stack([torch.randn(1, 32, 32), torch.ones(1, 32, 32)]))
     assert white < 0.01

@@ -14,7 +14,7 @@ from torchvision.models import vgg
 from torchvision.transforms.functional import pil_to_tensor
 
 import fbpbench
-from fbpbench.api import UserError
+from fbpbench.api import UserError, saved_faces
 from fbpbench.config.plugins import choose_one
 from fbpbench.storage import tensors
 from fbpbench.training.model_files import load_checkpoint
@@ -23,6 +23,7 @@ from fbpbench_gan.projector import Projector
 from fbpbench_gan.training import Adversarial
 from fbpbench_gan.upscaling import Resizer
 from layouts import lsafbd
+from portraits import on_canvas, portrait, portrait_dataset
 from support import (
     ROOT,
     TINY_GAN,
@@ -231,6 +232,31 @@ def test_sheets_of_samples_and_reconstructions(others):
         assert sheet.size == (62, 12)
     Path("vgg.safetensors").write_text("not weights")
     assert "Cannot load VGG16" in cli(*project, fails=True).stderr
+
+
+def test_training_aligns_real_faces_and_projection_frames_as_the_training_did(tmp_path, by_pixels):
+    people = portrait_dataset(tmp_path / "people", 20)
+    train = "gan", "train", "--dataset=folder", "--data-dir", people, "--kid=none"
+    cli(*train, *as_flags(TINY_GAN), "--out=model")
+    cli(*QUIET, "--out=drawings")
+    assert [saved_faces(Path(name)) for name in ("model", "drawings")] == ["aligned", "whole"]
+    on_canvas(portrait(50), (300, 300), (150, 20)).save("far.png")
+
+    def white_share(*flags):
+        cli("gan", "project", "model", "far.png", "--set=augmenter.project_steps=1", *flags)
+        with Image.open("reconstructions.png") as sheet:
+            return (pil_to_tensor(sheet)[:, 2:10, 2:10] > 240).float().mean()
+
+    assert white_share() < 0.2 < 0.6 < white_share("--faces=whole")
+
+
+def test_the_pixels_weight_adds_their_error_to_the_distance(others, by_pixels):
+    def distance(weight):
+        settings = {"augmenter.project_steps": 1, "augmenter.project_pixels": weight}
+        return omega(set=others | settings).splits[0]["augmenter"]["median_distance"]
+
+    # Here the other term is the sum over 3 × 8 × 8 values, so this weight about doubles it.
+    assert 1.5 < distance(192) / distance(0) < 3
 
 
 @pytest.mark.weights
