@@ -4,20 +4,26 @@ import csv
 
 import numpy as np
 from matplotlib.cbook import get_sample_data
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy.ndimage import map_coordinates, zoom
+
+from support import picture
 
 SIDE = 128
 
 
 def portrait(seed):
-    """Each seed bends the face in its own way, so that no two are copies."""
+    """Each seed bends the face in its own way and gives it another background, so
+    that no two are copies."""
     with get_sample_data("grace_hopper.jpg") as file:
         head = Image.open(file).crop((110, 60, 410, 360)).resize((SIDE, SIDE))
     bend = zoom(np.random.RandomState(seed).normal(0, 1.8, (2, 10, 10)), (1, SIDE / 10, SIDE / 10))
     places = np.indices((SIDE, SIDE)) + bend
     bands = [map_coordinates(np.asarray(band), places, mode="nearest") for band in head.split()]
-    return Image.fromarray(np.stack(bands, 2).clip(0, 254))
+    face = Image.fromarray(np.stack(bands, 2))
+    oval = Image.new("L", face.size)
+    ImageDraw.Draw(oval).ellipse((20, 8, 108, 124), 255)
+    return Image.composite(face, picture(1000 + seed, SIDE), oval)
 
 
 def on_canvas(image, size, corner):

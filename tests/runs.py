@@ -8,8 +8,8 @@ from support import tiny
 EDGES = {"dataset.class_edges": "2.5,3.5", "dataset.class_names": "low,=mid,high"}
 
 
-def on(faces, **options):
-    return tiny(dataset="folder", data_dir=faces, **options)
+def on(folder, **options):
+    return tiny(dataset="folder", data_dir=folder, **options)
 
 
 def predicted(run, images, **options):

@@ -85,7 +85,8 @@ def test_other_data_are_aligned_and_lose_mirrored_copies_of_the_evaluated_images
     predictions = []
     for own in (portrait(300), on_canvas(portrait(300), (400, 400), (0, 0))):
         own.save("own.png")
-        result = on(people, faces="aligned", augmenter=Borrowing(), out=f"out{own.width}")
+        options = {"augmenter": Borrowing(), "set": {"dataset.score_range": "1,5"}}
+        result = on(people, faces="aligned", out=f"out{own.width}", **options)
         predictions.append(list(result.predictions["prediction"]))
     assert result.splits[0]["augmenter"]["sizes"] == [[SIDE] * 3] * 2
     assert result.splits[0]["n_synthetic"] == 2
