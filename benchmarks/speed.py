@@ -122,7 +122,7 @@ def training(scratch: Path) -> Iterator[Line]:
     files = scut_images()[:640]
     for what, ours, theirs in (
         ("--tune full, ResNet-18 at 64 px", suite.tuning(files), bare.tuning(len(files))),
-        ("DiT pre-training, preset small", suite.denoising(files), bare.denoising()),
+        ("DiT pre-training, mini at 32 px", suite.denoising(files), bare.denoising()),
     ):
         rates = [(rate(ours), rate(theirs)) for _ in range(6)][1:]  # in turn; the first warms up
         own, other = (statistics.median(side) for side in zip(*rates, strict=True))
