@@ -11,17 +11,19 @@ _NO_MEMORY = "can't allocate memory", "not enough memory", "out of memory"  # as
 
 
 @contextmanager
-def blaming(who: str) -> Iterator[None]:
-    """Name the plugin whose code raises. Its author needs the traceback, so that is kept."""
+def blaming(who: str, memory_option: str = "") -> Iterator[None]:
+    """Name the plugin whose code raises. Its author needs the traceback, so that is kept.
+    `memory_option` is the one to lower if memory runs out."""
     try:
         yield
     except (UserError, OSError):
         raise
     except Exception as error:
         if isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY):
+            lower = memory_option or "the options that set its size"
             raise UserError(
-                f"{who} needs more memory than this machine has. Lower the options that set its "
-                f"size, or its batch size. ({' '.join(str(error).split())[:200]})"
+                f"{who} needs more memory than this machine has. Lower {lower}. "
+                f"({' '.join(str(error).split())[:200]})"
             ) from error
         trace = "".join(traceback.format_exception(error)).rstrip()
         raise PluginError(f"{who} failed: {type(error).__name__}: {error}\n\n{trace}") from error

@@ -13,7 +13,8 @@ def own_environment(tmp_path_factory):
         patch.setenv("FBPBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("FBPBENCH_DATA", raising=False)
         patch.delenv("FBPBENCH_DISABLE", raising=False)
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")  # only a CPU repeats itself exactly
+        if "TEST_DEVICE" not in os.environ:  # which tests/devices sets
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")  # only a CPU repeats itself exactly
         yield
 
 

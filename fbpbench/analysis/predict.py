@@ -123,7 +123,9 @@ def predict_with_each(
     """Each chosen model's scores (N,), or its numbers for the dataset's classes (N, classes)."""
     images = [Path(str(file.file)) for file in files]
     digests = {image: file.digest for image, file in zip(images, files, strict=True)}
-    hardware = Hardware.choose(device, splits[0]["hardware"]["precision"])
+    exact = result.config["train"].get("precision") == "fp32"
+    hardware = Hardware.choose(device, "fp32" if exact else "auto")
+    progress.note(str(hardware))
     methods: dict[str, Method] = {}  # a tuned result has one for each cell that it took
     outputs = []
     with progress.bar("Models", len(splits)) as advance:

@@ -55,6 +55,7 @@ from fbpbench.api.plugin import (
     hookimpl,
     option,
 )
+from fbpbench.api.pooling import grid_means
 from fbpbench.api.scaling import feature_scaling, standardise
 from fbpbench.api.training import (
     Context,
@@ -124,6 +125,7 @@ __all__ = [
     "UserError",
     "Workshop",
     "feature_scaling",
+    "grid_means",
     "hookimpl",
     "option",
     "require_fit",

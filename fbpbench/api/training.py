@@ -50,6 +50,8 @@ class Job:
     seed: int
     start: Callable[[Context], Trainer]
     labels: Sequence[int] = ()
+    memory_option: str = ""
+    """The option to lower if memory runs out, such as `augmenter.batch_size`."""
 
 
 class Pixels(Protocol):
@@ -81,8 +83,12 @@ class Context(Protocol):
     def team(self) -> Accelerator | None:
         """The processes of a command that `accelerate launch` started. Never set in a run."""
 
-    def autocast(self) -> AbstractContextManager[object]:
-        """Mixed precision, where this hardware gains from it."""
+    def autocast(self, scaled: bool = False) -> AbstractContextManager[object]:
+        """Mixed precision, where this hardware gains from it. It is fp16 only with `scaled`, which
+        promises that the gradients go through `gradient_scaler`."""
+
+    def gradient_scaler(self) -> torch.GradScaler:
+        """A new scaler, which does nothing unless the precision is fp16."""
 
     def note(self, message: str) -> None: ...
 

@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that help is instant."""
 
+import io
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,13 @@ from fbpbench.errors import unknown
 
 class _Commands(click.Group):
     """Adds the plugins' commands, and turns a user's mistake into one message."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # Windows would write a file or a pipe in a code page, which lacks most characters.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*arguments, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)

@@ -11,8 +11,8 @@ from fbpbench.api import Preset, Tune, UserError, option
 class TrainOptions:
     """The one `train` option that applies to every run."""
 
-    precision: Literal["auto", "fp32", "bf16"] = option(
-        "auto", "The precision of backbones and generators. auto is bf16 where it is native."
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = option(
+        "auto", "The precision of backbones and generators. auto is the native 16-bit one, or fp32."
     )
 
 

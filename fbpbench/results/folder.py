@@ -29,6 +29,7 @@ from fbpbench.storage.files import (
     checksums,
     content_digest,
     digest,
+    move,
     read_json,
     write_bytes,
     write_json,
@@ -78,7 +79,7 @@ def make_current(run: Path, version: Path) -> None:
     """Move a whole version to the top. What was there goes under `superseded`."""
     if version != run:
         (run / _OUTGOING).mkdir(parents=True, exist_ok=True)
-        version.rename(run / _INCOMING)
+        move(version, run / _INCOMING)
         _complete_swap(run)
 
 
@@ -121,21 +122,21 @@ def _complete_swap(run: Path) -> None:
     if not incoming.exists():
         return
     if outgoing.exists():
-        _move(run, outgoing, RESULT, PREDICTIONS, REPORT, MODELS)
+        _move_each(run, outgoing, RESULT, PREDICTIONS, REPORT, MODELS)
         if any(outgoing.iterdir()):
             home = run / SUPERSEDED / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"
             home.parent.mkdir(exist_ok=True)
-            outgoing.rename(home)
+            move(outgoing, home)
             progress.note(f"The earlier result is kept in {home}.")
         else:
             outgoing.rmdir()
-    _move(incoming, run, MODELS, REPORT, PREDICTIONS, RESULT)
+    _move_each(incoming, run, MODELS, REPORT, PREDICTIONS, RESULT)
     shutil.rmtree(incoming)  # only the training checkpoints of finished splits can be left
     with suppress(OSError):  # it holds other half-done versions
         (run / UNFINISHED).rmdir()
 
 
-def _move(source: Path, target: Path, *names: str) -> None:
+def _move_each(source: Path, target: Path, *names: str) -> None:
     for name in names:
         with suppress(FileNotFoundError):
-            (source / name).rename(target / name)
+            move(source / name, target / name)

@@ -97,6 +97,7 @@ class CommandContext(RunContext):
                 load_checkpoint(folder)
                 progress.note(f"{folder} already holds this model.")
             else:
+                progress.note(str(self.hardware))
                 write_json(folder / _NOTE, note)
                 self._keep(job, folder, *self.jobs.carry_out(job, self, checkpoint, lead, watch))
                 checkpoint.unlink(missing_ok=True)

@@ -49,6 +49,7 @@ def execute(experiment: Experiment, stamp: Stamp) -> Result:
                 f"Resuming: {total - len(left)} of {total} splits are taken from earlier work."
             )
         if left:
+            progress.note(str(experiment.context.hardware))
             _warm_up(experiment)  # first, so that it does not count in the splits' pace
         with progress.bar("Splits", total, total - len(left)) as advance:
             for fold, seed in left:

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import sys
 import threading
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "__pycache__")
+_PAUSES = (0.05, 0.2, 0.75, 2, 5) if sys.platform == "win32" else ()
 _IN_ZIP = threading.Lock()
 
 
@@ -71,12 +74,23 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         yield temporary
-        temporary.replace(path)
+        move(temporary, path)
     except OSError as error:
         error.filename = str(path)
         raise
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    """One rename. Windows refuses it while a virus scanner or a viewer has the file open, which is
+    usually for a moment, so there it is tried for some seconds."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

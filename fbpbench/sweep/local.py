@@ -38,7 +38,8 @@ class Processes:
             while waiting and idle:
                 (number, call), slot = waiting.pop(0), idle.pop(0)
                 running[self._pool(slot).submit(_on_own_gpu, slot, work, *call)] = number, slot
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            # On Windows, Ctrl-C cannot interrupt a wait that has no limit.
+            for future in wait(running, 0.5, FIRST_COMPLETED).done:
                 number, slot = running.pop(future)
                 idle.append(slot)
                 if isinstance(future.exception(), BrokenProcessPool):

@@ -1,7 +1,7 @@
 """What the harness lends to augmenters, backbones and trainers: `api.Context`."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -50,8 +50,12 @@ class RunContext:
     def device(self) -> torch.device:
         return self.hardware.device
 
-    def autocast(self) -> AbstractContextManager[object]:
-        return self.hardware.autocast()
+    def autocast(self, scaled: bool = False) -> AbstractContextManager[object]:
+        safe = scaled or self.hardware.precision != "fp16"
+        return self.hardware.autocast() if safe else nullcontext()
+
+    def gradient_scaler(self) -> torch.GradScaler:
+        return self.hardware.gradient_scaler()
 
     def note(self, message: str) -> None:
         if message not in self._noted:

@@ -11,6 +11,7 @@ from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.config.train_options import FinetuneOptions
 from fbpbench.data.images import normalise
 from fbpbench.errors import blaming
+from fbpbench.training.hardware import layout_on
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Crops:
 
     def _input(self, pixels: Tensor) -> Tensor:
         batch = normalise(pixels, self.encoder.preprocess)
-        return batch.contiguous(memory_format=self.encoder.layout)
+        return batch.contiguous(memory_format=layout_on(self.device, self.encoder.layout))
 
 
 def transformed(

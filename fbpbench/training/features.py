@@ -20,7 +20,7 @@ from fbpbench.storage.provenance.stamp import alike
 from fbpbench.storage.shards import Rows, Shards
 from fbpbench.training import inputs
 from fbpbench.training.context import RunContext
-from fbpbench.training.hardware import Hardware
+from fbpbench.training.hardware import Hardware, layout_on
 from fbpbench.training.jobs import KeyedJob
 from fbpbench.training.outputs import checked
 from fbpbench.training.probe import Identity, identify
@@ -35,7 +35,8 @@ class Extractor:
     def __init__(self, encoder: Encoder, name: str, folder: Path, context: RunContext) -> None:
         self.encoder, self.name, self.context = encoder, name, context
         self.identity = identify(encoder, name)
-        context.hardware.place(encoder.module, encoder.layout)
+        with blaming(f"The backbone {name!r}"):
+            context.hardware.place(encoder.module, encoder.layout)
         self._store = Shards(_subfolder(folder, encoder, self.identity))
 
     def __call__(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> Tensor:
@@ -69,13 +70,13 @@ class Extractor:
         # Kernels round differently at each batch size. With one size, an image's features do not
         # depend on which other images happened to be missing from the cache.
         who = f"The backbone {self.name!r}"
-        with blaming(who):
+        with blaming(who, "backbone.size"):
             full = pixels[torch.arange(BATCH) % len(pixels)].to(self.context.device)
             batch = images.normalise(full, self.encoder.preprocess)
-            batch = batch.contiguous(memory_format=self.encoder.layout)
+            batch = batch.contiguous(memory_format=layout_on(batch.device, self.encoder.layout))
             repeated = list(islice(cycle(samples), BATCH))
             beside = inputs.beside(self.encoder.inputs, repeated, self.context.device)
-            with self.context.autocast():
+            with self.context.hardware.autocast():
                 output = self.encoder.module(batch, **beside)
         return checked(output, (BATCH, None), who)[: len(pixels)]
 

@@ -136,7 +136,7 @@ class Finetuned(Method):
             pairs = zip(encoders, members, strict=True)
             starts = [deepcopy(kept_backbone(e, identify(e, b.name))) for e, b in pairs]
         arranged = self._arrange(encoders, starts, seed)
-        with blaming(self._both):
+        with blaming(self._both, "train.batch_size"):
             learner = self._learner(arranged, data, rows, seed)
             curve = take_steps(
                 learner,

@@ -12,9 +12,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from fbpbench.api import UserError
-from fbpbench.errors import unknown
 from fbpbench.storage.files import digest
+from fbpbench.training.devices import find_device, native_precision
+
+_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def layout_on(device: torch.device, wanted: torch.memory_format) -> torch.memory_format:
+    """On MPS, up to torch 2.13, channels-last gives batch normalisation wrong gradients."""
+    return torch.contiguous_format if device.type == "mps" else wanted
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,12 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str, precision: str) -> "Hardware":
-        chosen = _device(device)
-        if precision == "auto":
-            precision = "bf16" if _has_bf16(chosen) else "fp32"
-        return cls(chosen, precision)
+        chosen = find_device(device)
+        return cls(chosen, native_precision(chosen) if precision == "auto" else precision)
+
+    def __str__(self) -> str:
+        record = self.record()
+        return f"Device: {self.device} ({record['name']}), in {self.precision}."
 
     @property
     def key(self) -> tuple[str, str]:
@@ -39,13 +47,17 @@ class Hardware:
     ) -> nn.Module:
         """Move a backbone to the device, with its convolutions in the given memory layout."""
         flat = all(parameter.dim() <= 4 for parameter in module.parameters())
-        layout = layout if flat else torch.preserve_format
+        layout = layout_on(self.device, layout) if flat else torch.preserve_format
         return module.to(self.device, memory_format=layout)  # type: ignore[call-overload,no-any-return]
 
     def autocast(self) -> AbstractContextManager[object]:
         if self.precision == "fp32":
             return nullcontext()
-        return torch.autocast(self.device.type, torch.bfloat16)
+        return torch.autocast(self.device.type, _TYPES[self.precision])
+
+    def gradient_scaler(self) -> torch.GradScaler:
+        """In fp16 small gradients round to zero, so the loss is scaled up. Otherwise it is idle."""
+        return torch.GradScaler(self.device.type, enabled=self.precision == "fp16")
 
     @contextmanager
     def seeded(self, *stage: Any) -> Iterator[None]:
@@ -72,23 +84,3 @@ class Hardware:
             "cores": os.cpu_count(),
             "threads": torch.get_num_threads(),
         }
-
-
-def _device(name: str) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    present = ["cuda"] * bool(gpus) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    present += [f"cuda:{index}" for index in range(gpus)]
-    if name == "auto":
-        name = present[0]
-    if name not in present:
-        if name.partition(":")[0] in ("cuda", "mps"):
-            raise UserError(f"torch finds no device {name!r} here, only: {', '.join(present)}.")
-        raise unknown("device", name, ["auto", "cpu", "cuda", "mps"])
-    return torch.device("cuda:0" if name == "cuda" else name)
-
-
-def _has_bf16(device: torch.device) -> bool:
-    """Whether bfloat16 runs natively. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

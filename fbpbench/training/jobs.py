@@ -73,7 +73,7 @@ class Jobs:
         watch: Callable[[Trainer, int], None] = lambda trainer, done: None,
     ) -> tuple[tensors.State, Report]:
         began = time.monotonic()
-        with blaming(f"The training of the {job.name}"):
+        with blaming(f"The training of the {job.name}", job.memory_option):
             with self.hardware.seeded(job.name, job.seed):
                 trainer = job.start(context)
             curve = take_steps(

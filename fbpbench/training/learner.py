@@ -61,6 +61,7 @@ class Learner(LongSteps):
         self.labels = labels
         self._on_device = labels.map(lambda tensor: tensor.to(hardware.device))
         self.optimiser = optimiser_for(network, options)
+        self.scaler = hardware.gradient_scaler()
         self.candidate = deepcopy(network) if options.average else network
         self.product = deepcopy(network)
         self.best = BestEpoch(options.patience if len(rows.validation) else None)
@@ -134,10 +135,12 @@ class Learner(LongSteps):
     def _descend(self, rows: Tensor, epoch: Epoch) -> None:
         terms = checked_terms(self.head.terms(self._batch(self.network, rows, epoch)))
         self.optimiser.zero_grad()
-        terms["loss"].backward()
+        self.scaler.scale(terms["loss"]).backward()
         if self.options.max_norm:
+            self.scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.network.parameters(), self.options.max_norm)
-        self.optimiser.step()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
         for name, term in terms.items():
             self._sums[name] = term.detach() + self._sums.get(name, 0.0)
 

@@ -20,6 +20,10 @@ def joining(device: str) -> Iterator[tuple[Accelerator | None, str]]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield None, device
         return
+    if torch.cuda.is_available() and os.environ.get("OMP_NUM_THREADS") == "1":
+        # The launchers set that by themselves, and one thread would take hours to decode a corpus.
+        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        torch.set_num_threads(max(1, (os.cpu_count() or 1) // neighbours))
     from accelerate import Accelerator, InitProcessGroupKwargs
 
     # One machine may take hours longer than another to read a large corpus for the first time.

@@ -160,7 +160,8 @@ class Dit(Backbone):
         settings = {
             key: value for key, value in settings.items() if (key, value) not in _UNSAID.items()
         }
-        return Job("DiT", 1, settings, images, self.steps, self.seed, start)
+        memory = "backbone.batch_size, or raise backbone.accumulate"
+        return Job("DiT", 1, settings, images, self.steps, self.seed, start, memory_option=memory)
 
     @property
     def shape(self) -> Shape:

@@ -10,7 +10,7 @@ from fbpbench.api import Faces, OpenWorkshop, Preset, Trainer
 _EXISTING = click.Path(exists=True, path_type=Path)
 _device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
 _precision = click.option(
-    "--precision", type=click.Choice(["auto", "fp32", "bf16"]), default="auto"
+    "--precision", type=click.Choice(["auto", "fp32", "bf16", "fp16"]), default="auto"
 )
 
 

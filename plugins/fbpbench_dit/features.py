@@ -6,8 +6,8 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d
 
+from fbpbench.api import grid_means
 from fbpbench_dit.model import Block, DiT
 
 Layer = Literal["tokens", "mlp"]
@@ -56,5 +56,5 @@ class Features(nn.Module):
             if number in read.blocks:
                 values = activations if read.layer == "mlp" else h
                 maps = values.float().mT.unflatten(2, (side, side))
-                found.append(adaptive_avg_pool2d(maps, min(read.grid, side)))
+                found.append(grid_means(maps, min(read.grid, side)))
         return found

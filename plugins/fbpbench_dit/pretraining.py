@@ -44,7 +44,8 @@ def random_windows(count: int, window: int, grid: int, device: torch.device) -> 
     """For each image, the numbers (window²,) of the patches in a random square of the grid."""
     steps = torch.arange(window, device=device)
     top, left = torch.randint(grid - window + 1, (2, count, 1, 1), device=device)
-    return ((top + steps[:, None]) * grid + left + steps).flatten(1)
+    places: Tensor = (top + steps[:, None]) * grid + left + steps
+    return places.flatten(1)
 
 
 def _optimisers(model: DiT, name: Optimiser) -> dict[str, torch.optim.Optimizer]:
@@ -77,6 +78,7 @@ class Denoising(Trainer):
         self.average = deepcopy(model).requires_grad_(False)
         self.model = team.prepare_model(model) if team else model
         self.optimisers = _optimisers(model, schedule.optimiser)
+        self.scaler = context.gradient_scaler()
         self.levels = schedule.levels.to(context.device)
         self.pixels = context.pixels(images, shape.size, "bicubic")
         order, count = torch.randperm(len(images)), min(_HELD_OUT, len(images) // 20)
@@ -90,7 +92,8 @@ class Denoising(Trainer):
         values = {"loss": self._backward()}
         for optimiser in self.optimisers.values():
             optimiser.param_groups[0]["lr"] = self.schedule.lr * warmed
-            optimiser.step()
+            self.scaler.step(optimiser)
+        self.scaler.update()
         means, weights = list(self.average.parameters()), list(self.model.parameters())
         get_ema_multi_avg_fn(average_decay(index))(means, weights, None)
         left, interval = self.schedule.steps - 1 - index, -(-self.schedule.steps // _CHECKS)
@@ -109,7 +112,8 @@ class Denoising(Trainer):
         places = random_windows(count, window, shape.grid, device) if window < shape.grid else None
 
         rank, processes = (team.process_index, team.num_processes) if team else (0, 1)
-        pieces = torch.arange(count).tensor_split(processes)[rank].tensor_split(self.accumulate)
+        shares = torch.arange(count).tensor_split(processes)[rank].tensor_split(self.accumulate)
+        pieces = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]  # no copy to a GPU
         total = torch.zeros((), device=device)
         for piece in pieces:
             images = self._images(rows[piece])
@@ -117,8 +121,8 @@ class Denoising(Trainer):
             own = None if places is None else places[piece]
             with team.no_sync(self.model) if team and piece is not pieces[-1] else nullcontext():
                 loss = self._loss(self.model, images, t[piece], noise[piece], own)
-                share = loss * len(piece) / count
-                (share * processes).backward()  # the processes' gradients are averaged
+                share = loss * len(images) / count
+                self.scaler.scale(share * processes).backward()  # the processes' are averaged
             total += share.detach()
         return float(team.reduce(total, "sum") if team else total)
 
@@ -149,6 +153,6 @@ class Denoising(Trainer):
         if places is not None:
             patch = self.average.shape.patch
             images = unpatchify(patchify(images, patch).take_along_dim(places[..., None], 1), patch)
-        with self.context.autocast():
+        with self.context.autocast(scaled=True):
             predicted = model(add_noise(images, self.levels[t], noise), t, places)
         return mse_loss(predicted.float(), noise)

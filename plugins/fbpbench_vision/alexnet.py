@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 
 import timm
-from torch import nn
+from torch import Tensor, nn
 from torchvision import models
 
-from fbpbench.api import Encoder, Preprocess, option
+from fbpbench.api import Encoder, Preprocess, grid_means, option
 from fbpbench_vision.published import MAX_SIZE, Published, require
+
+
+class _Pool(nn.Module):
+    """torchvision's own pooling fails on MPS at most input sizes."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return grid_means(maps, 6)
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class AlexNet(Published):
             model = models.alexnet(weights=published if self.downloads else None)
             if self.weights:
                 model.load_state_dict(timm.models.load_state_dict(str(self.weights)))
-        model.classifier[-1] = nn.Identity()
+        model.avgpool, model.classifier[-1] = _Pool(), nn.Identity()
         data = published.transforms()
         preprocess = Preprocess(self.size, tuple(data.mean), tuple(data.std), "bilinear")
         module = self.read_out(model, 0, lambda model, images, count: ())

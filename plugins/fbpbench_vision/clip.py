@@ -11,7 +11,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fbpbench.api import Encoder, Preprocess, UserError, option
-from fbpbench_vision.published import Published, require, require_agreement
+from fbpbench_vision.published import (
+    HUB,
+    Published,
+    asking_hub,
+    own_size,
+    require,
+    require_agreement,
+)
+from fbpbench_vision.readout import timm_tokens
 
 _TAG = "open_clip's name for the weights, which also sets the activation and normalisation."
 
@@ -23,12 +31,15 @@ class OpenClip(Published):
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """A local file is treated as the model's published weights are, if they all agree."""
-        if not given.get("weights") or given.get("tag"):
-            return {}
         model = given.get("model", cls.model)
+        size = own_size(given, _usual_size(model))
+        if model.startswith(HUB):
+            return size | {"tag": ""}
+        if not given.get("weights") or given.get("tag"):
+            return size
         tags = open_clip.list_pretrained_tags_by_model(model)
         require_agreement(model, {tag: _treatment(model, tag) for tag in tags}, "backbone.tag=TAG")
-        return {} if cls.tag in tags else {"tag": next(iter(tags), "")}
+        return size if cls.tag in tags else size | {"tag": next(iter(tags), "")}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,13 +48,17 @@ class OpenClip(Published):
                 "Name the open_clip model, as in "
                 "--set backbone.model=ViT-B-16-quickgelu --set backbone.tag=openai."
             )
+        if self.model.startswith(HUB):
+            if self.tag or self.weights:
+                raise UserError(f"{self.model} brings its weights: leave out the tag and the file.")
+            return
         require("open_clip model", self.model, open_clip.list_models())
         if self.downloads or self.tag:
             require("backbone.tag", self.tag, open_clip.list_pretrained_tags_by_model(self.model))
 
     def build(self) -> Encoder:
         published = open_clip.get_pretrained_cfg(self.model, self.tag) if self.tag else {}
-        source = str(self.weights or self.tag) if self.pretrained else None
+        source = (str(self.weights or self.tag) or None) if self.pretrained else None
         logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # it logs what it then raises
         usual_size = _usual_size(self.model)
         with self.loading(usual_size), _NoRandomStart() if self.pretrained else nullcontext():
@@ -54,17 +69,21 @@ class OpenClip(Published):
                 # Weights that were trained with QuickGELU give worse features without it.
                 force_quick_gelu=published.get("quick_gelu", False),
                 pretrained_text=False,
+                load_weights=self.pretrained,
                 require_pretrained=self.pretrained,
             )
         data = {**model.visual.preprocess_cfg, **published}
         preprocess = Preprocess(self.size, data["mean"], data["std"], data["interpolation"])
-        corpus = (
-            "OpenAI's web images" if self.tag == "openai" else f"open_clip's {self.tag} weights"
-        )
+        corpus = f"open_clip's {self.tag or self.model} weights"
+        if self.tag == "openai":
+            corpus = "OpenAI's web images"
         tower = model.visual
         self.require_fit(tower, usual_size)
-        plain = isinstance(tower, open_clip.transformer.VisionTransformer)
-        module = self.read_out(tower, len(tower.transformer.resblocks) if plain else 0, _tokens)
+        if isinstance(tower, open_clip.transformer.VisionTransformer):
+            tower.output_tokens = False  # CoCa's would also return its tokens
+            module = self.read_out(tower, len(tower.transformer.resblocks), _tokens)
+        else:
+            module = self.read_timm(tower, getattr(tower, "trunk", None), _trunk_tokens)
         return Encoder(module, preprocess, self.trained_on(corpus), self.downloads)
 
 
@@ -74,7 +93,9 @@ def _treatment(model: str, tag: str) -> tuple[object, ...]:
 
 
 def _usual_size(model: str) -> int:
-    size = open_clip.get_model_config(model).get("vision_cfg", {}).get("image_size", 224)
+    with asking_hub(model):
+        config = open_clip.get_model_config(model) or {}
+    size = config.get("vision_cfg", {}).get("image_size", 224)
     return size if isinstance(size, int) else int(size[0])
 
 
@@ -94,6 +115,10 @@ def _tokens(tower: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor
         images, count, intermediates_only=True, output_fmt="NLC", output_extra_tokens=True
     )
     return list(zip(found["image_intermediates"], found["image_intermediates_prefix"], strict=True))
+
+
+def _trunk_tokens(tower: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+    return timm_tokens(tower.trunk, images, count)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -15,6 +15,15 @@ from fbpbench.api import Backbone, Encoder, Presets, UserError, option
 from fbpbench_vision.readout import Blocks, FlipAverage, Pooling, Tokens
 
 MAX_SIZE = 2048  # twice the largest input of any published model
+_OF_A_VIT = "blocks", "cls_token", "num_prefix_tokens", "forward_intermediates"
+HUB = "hf-hub:"
+_NOT_ALLOWED = "Check the name. A gated model needs its terms accepted, and HF_TOKEN set."
+_ANSWERS = {
+    401: _NOT_ALLOWED,
+    403: _NOT_ALLOWED,
+    404: "It has no such model, or none for this library.",
+    429: "It has had too many requests. Wait some minutes, or set HF_TOKEN.",
+}
 _POOLING: tuple[Pooling, ...] = ("cls", "mean")
 
 
@@ -48,6 +57,13 @@ class Published(Backbone, ABC):
             raise UserError(f"backbone.blocks is {self.blocks}, but {self.model} {has}.")
         module = Blocks(model, tokens, self.blocks, self.pooling) if self.blocks else model
         return FlipAverage(module) if self.flip else module
+
+    def read_timm(self, model: nn.Module, trunk: Any, tokens: Tokens) -> nn.Module:
+        """`trunk` is the timm model that `tokens` reads, which may lie inside `model`."""
+        is_vit = all(hasattr(trunk, name) for name in _OF_A_VIT)
+        if is_vit and self.blocks and "cls" in self.pooling and trunk.cls_token is None:
+            raise UserError(f"{self.model} has no class token: set backbone.pooling=mean.")
+        return self.read_out(model, len(trunk.blocks) if is_vit else 0, tokens)
 
     def require_fit(self, model: nn.Module, usual_size: int) -> None:
         """Neither library records every size that a model takes, so try the one asked for."""
@@ -88,13 +104,41 @@ class Published(Backbone, ABC):
             if not self.downloads:
                 source = f" from {self.weights}" if self.weights else ""
                 raise UserError(f"Cannot build {self.model}{source}: {cause}") from error
-            raise UserError(
-                f"Cannot get the weights of {self.model}: {cause}\n"
-                "If they cannot be downloaded here, give a file with --set backbone.weights=PATH."
-            ) from error
+            raise download_failure(self.model, error) from error
 
 
-def _cause(error: Exception) -> str:
+def download_failure(model: str, error: BaseException) -> UserError:
+    """The libraries wrap the hub's answer in errors of their own, which all read alike."""
+    causes = [error]
+    while (earlier := causes[-1].__cause__ or causes[-1].__context__) and earlier not in causes:
+        causes.append(earlier)
+    codes = (getattr(getattr(cause, "response", None), "status_code", None) for cause in causes)
+    if code := next(filter(None, codes), None):
+        reason = f"Hugging Face answered {code}. {_ANSWERS.get(code, 'Try again later.')}"
+    elif any(type(cause).__name__ == "LocalEntryNotFoundError" for cause in causes):
+        reason = "Hugging Face cannot be reached. Check the network, any proxy, and HF_HUB_OFFLINE."
+    else:
+        reason = _cause(error)
+    return UserError(
+        f"Cannot get the weights of {model}: {reason}\n"
+        "If they cannot be downloaded here, give a file with --set backbone.weights=PATH."
+    )
+
+
+@contextmanager
+def asking_hub(model: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise download_failure(model, error) from error
+
+
+def own_size(given: Mapping[str, Any], usual_size: int) -> dict[str, int]:
+    """A model that the user names reads the size that it was made for."""
+    return {"size": usual_size} if "model" in given and usual_size != Published.size else {}
+
+
+def _cause(error: BaseException) -> str:
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d
+
+from fbpbench.api import grid_means
 
 Pooling = Literal["cls", "mean", "grid"]
 Tokens = Callable[[nn.Module, Tensor, int], Sequence[tuple[Tensor, Tensor]]]
@@ -39,6 +40,13 @@ class FlipAverage(nn.Module):
         return features if self.training else (features + self.model(images.flip(3))) / 2
 
 
+def timm_tokens(model: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+    found = model.forward_intermediates(
+        images, count, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
+    )
+    return found if model.num_prefix_tokens else [(patches, patches[:, :0]) for patches in found]
+
+
 def _pool(patches: Tensor, prefix: Tensor, way: Pooling) -> Tensor:
     """patches (B, N, D) and prefix (B, tokens, D), the class token first."""
     if way == "cls":
@@ -46,4 +54,4 @@ def _pool(patches: Tensor, prefix: Tensor, way: Pooling) -> Tensor:
     if way == "mean":
         return patches.float().mean(1)
     maps = patches.float().mT.unflatten(2, (math.isqrt(patches.shape[1]), -1))
-    return adaptive_avg_pool2d(maps, 2).flatten(1)
+    return grid_means(maps, 2).flatten(1)

@@ -5,12 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import timm
-from torch import Tensor
 
 from fbpbench.api import Encoder, Preprocess, UserError, option
-from fbpbench_vision.published import Published, require, require_agreement
+from fbpbench_vision.published import (
+    HUB,
+    Published,
+    asking_hub,
+    own_size,
+    require,
+    require_agreement,
+)
+from fbpbench_vision.readout import timm_tokens
 
-_HELP = "timm's name for the model, with its weights' tag after a dot."
+_HELP = "timm's name for the model, with its weights' tag after a dot; or hf-hub:OWNER/NAME."
 _CORPORA = {  # by the tag of the weights
     "a1_in1k": "ImageNet-1k",
     "a1h_in1k": "ImageNet-1k",
@@ -31,30 +38,33 @@ class Timm(Published):
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         model = given.get("model", cls.model)
+        on_hub = model.startswith(HUB)
         published = timm.list_pretrained(f"{model.partition('.')[0]}.*")
-        if given.get("weights") and "." not in model:
+        if given.get("weights") and "." not in model and not on_hub:
             tags = {name.partition(".")[2]: _treatment(name) for name in published}
             require_agreement(model, tags, f"backbone.model={model}.TAG")
-        known = model in published or (published and "." not in model)
-        if known and given.get("pretrained", True) and _lacks_quick_gelu(model):
-            return {"quick_gelu": True}
-        return {}
+        if not (on_hub or model in published or (published and "." not in model)):
+            return {}
+        config = _config(model)
+        quick = given.get("pretrained", True) and _needs_quick_gelu(config)
+        return own_size(given, _usual_size(config)) | {"quick_gelu": quick}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.model:
             raise UserError("Name the timm model, as in --set backbone.model=convnext_tiny.")
-        require("timm model", self.model, timm.list_models() + timm.list_models(include_tags=True))
+        if not self.model.startswith(HUB):
+            names = timm.list_models() + timm.list_models(include_tags=True)
+            require("timm model", self.model, names)
 
     def build(self) -> Encoder:
-        found = timm.get_pretrained_cfg(self.model)
-        config: dict[str, Any] = found.to_dict() if found else {}
+        config = _config(self.model)
         arguments: dict[str, Any] = (
             {"img_size": self.size} if config.get("fixed_input_size") else {}
         )
         if self.quick_gelu:
             arguments["act_layer"] = "quick_gelu"
-        usual_size = config.get("input_size", (3, 224, 224))[-1]
+        usual_size = _usual_size(config)
         with self.loading(usual_size):
             if self.weights:
                 state = timm.models.load_state_dict(str(self.weights))
@@ -69,29 +79,36 @@ class Timm(Published):
         preprocess = Preprocess(self.size, data["mean"], data["std"], data["interpolation"])
         tag = config.get("tag") or "default"
         trained_on = self.trained_on(_CORPORA.get(tag, f"timm's {tag} weights"))
-        plain = isinstance(module, timm.models.VisionTransformer)
-        if plain and self.blocks and "cls" in self.pooling and module.cls_token is None:
-            raise UserError(f"{self.model} has no class token: set backbone.pooling=mean.")
-        module = self.read_out(module, len(module.blocks) if plain else 0, _tokens)
+        module = self.read_timm(module, module, timm_tokens)
         return Encoder(module, preprocess, trained_on, self.downloads)
 
 
-def _lacks_quick_gelu(model: str) -> bool:
+def _config(model: str) -> dict[str, Any]:
+    """What timm records about the model's published weights."""
+    if model.startswith(HUB):
+        with asking_hub(model):
+            config, architecture, _ = timm.models.load_model_config_from_hf(model.removeprefix(HUB))
+        # The hub's copy lacks timm's notes on the same weights.
+        name = f"{architecture}.{config.get('tag')}"
+        known = _config(name) if name in timm.list_pretrained(f"{architecture}.*") else {}
+        return {**known, **config, "architecture": architecture}
+    found = timm.get_pretrained_cfg(model)
+    return {**(found.to_dict() if found else {}), "architecture": model}
+
+
+def _usual_size(config: Mapping[str, Any]) -> int:
+    return int(config.get("input_size", [224])[-1])
+
+
+def _needs_quick_gelu(config: Mapping[str, Any]) -> bool:
     """timm builds some CLIP models with GELU, and only notes that their weights need QuickGELU."""
-    notes = timm.get_pretrained_cfg(model).notes or ()
-    return "quickgelu" not in model and "natively QuickGELU" in str(notes)
+    name, notes = config["architecture"], config.get("notes")
+    return "quickgelu" not in name and "natively QuickGELU" in str(notes)
 
 
 def _treatment(model: str) -> tuple[object, ...]:
-    published = timm.get_pretrained_cfg(model)
-    return _lacks_quick_gelu(model), tuple(published.mean), tuple(published.std)
-
-
-def _tokens(model: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
-    found = model.forward_intermediates(
-        images, count, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
-    )
-    return found if model.num_prefix_tokens else [(patches, patches[:, :0]) for patches in found]
+    config = _config(model)
+    return _needs_quick_gelu(config), tuple(config["mean"]), tuple(config["std"])
 
 
 @dataclass(frozen=True)

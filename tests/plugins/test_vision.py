@@ -1,10 +1,14 @@
 """Backbones from timm and open_clip."""
 
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
+import open_clip
 import pytest
 import timm
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.torch import save_file
 
 from fbpbench.api import UserError
@@ -61,8 +65,6 @@ def test_with_published_weights(name, width, red):
 
 @pytest.mark.weights
 def test_clip_has_exactly_the_published_weights():
-    import open_clip
-
     expected = open_clip.create_model("ViT-B-32-quickgelu", "openai").visual.eval()
     images = torch.randn(1, 3, 224, 224)
     assert built("clip", {"backbone.size": 224}).module.eval()(images).equal(expected(images))
@@ -113,6 +115,62 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
     monkeypatch.setattr("timm.models._hub.hf_hub_download", unreachable)
     with pytest.raises(UserError, match=r"backbone\.weights=PATH"):
         built("mobilevit", {})
+
+
+@pytest.mark.parametrize(
+    ("status", "words"), [(403, "403.*HF_TOKEN"), (429, "too many"), (None, "cannot be reached")]
+)
+def test_a_failed_download_says_why(status, words, monkeypatch):
+    def failing(*arguments, **options):
+        cause = OSError("refused")
+        cause.response = status and SimpleNamespace(status_code=status)
+        raise LocalEntryNotFoundError("Check your connection.") from cause
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", failing)
+    monkeypatch.setattr("open_clip.pretrained.hf_hub_download", failing)
+    hub = {"backbone.model": "hf-hub:owner/name"}
+    for name, settings in (("mobilevit", {}), ("timm", hub), ("open-clip", hub)):
+        with pytest.raises(UserError, match=words):
+            built(name, settings)
+
+
+@pytest.mark.weights
+def test_a_name_on_the_hub_gives_the_same_model():
+    images = torch.randn(1, 3, 64, 64)
+    on_hub = built("timm", {"backbone.model": "hf-hub:timm/resnet18.a1_in1k"})
+    assert on_hub.module.eval()(images).equal(built("resnet18", {}).module.eval()(images))
+
+
+def test_a_named_model_reads_its_own_size():
+    assert chosen("timm", model="inception_v3").size == 299
+    assert chosen("clip", model="ViT-L-14-336-quickgelu").size == 336
+    assert chosen("timm", model="inception_v3", size=128).size == 128
+    assert chosen("dinov2").size == 64
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "options", "width"),
+    [
+        ("timm", "eva02_tiny_patch14_224", {"blocks": 2, "size": 28}, 4 * 192),
+        ("timm", "vit_small_patch16_dinov3", {"blocks": 1}, 2 * 384),
+        ("open-clip", "tiny-siglip", {"blocks": 2, "pooling": "mean"}, 2 * 64),
+        ("open-clip", "tiny-coca", {}, 16),
+    ],
+)
+def test_other_families_of_transformer(name, model, options, width):
+    text = {"width": 16, "heads": 2, "layers": 1, "vocab_size": 10, "context_length": 4}
+    trunk = {"timm_model_name": "test_vit", "timm_pool": "avg", "timm_proj": "linear"}
+    coca = {"layers": 1, "width": 64, "patch_size": 16, "output_tokens": True}
+    configs = {
+        "tiny-siglip": {"vision_cfg": trunk},
+        "tiny-coca": {"vision_cfg": coca, "multimodal_cfg": text, "custom_text": True},
+    }
+    if model in configs:
+        config = {"embed_dim": 16, "text_cfg": text, **configs[model]}
+        Path(f"{model}.json").write_text(json.dumps(config))
+        open_clip.add_model_config(Path(f"{model}.json").absolute())
+    plugin = chosen(name, model=model, pretrained=False, **{"size": 32} | options)
+    assert plugin.build().module(torch.zeros(2, 3, plugin.size, plugin.size)).shape == (2, width)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +232,11 @@ def test_timm_builds_quick_gelu_for_weights_that_need_it_and_old_runs_keep_gelu(
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("timm", RANDOM | {"backbone.model": "inception_v3"}, "64 px.*\n.*backbone.size=299"),
+        (
+            "timm",
+            RANDOM | {"backbone.model": "inception_v3", "backbone.size": 64},
+            "64 px.*\n.*backbone.size=299",
+        ),
         ("open-clip", OPEN_CLIP | {"backbone.size": 16}, "backbone.size=224"),
         ("resnet18", {"backbone.size": 20000}, "at most 2048"),
         ("alexnet", {"backbone.size": 20000}, "at most 2048"),

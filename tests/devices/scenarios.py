@@ -1,0 +1,133 @@
+"""What must work on an accelerator. `test_accelerators.py` runs this file with pytest, in a process
+of its own: on the pretend device, and on a real one where there is one."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+import fbpbench
+from fbpbench.api import UserError
+from fbpbench.config.plugins import choose_one
+from fbpbench.runner.command_context import CommandContext
+from fbpbench_gan.groups import by_class
+from fbpbench_heads.neural import Linear
+from support import TINY_DIT, TINY_GAN, as_flags, cli, tiny
+
+PRETENDING = os.environ["TEST_DEVICE"] == "pretend"
+if PRETENDING:
+    from pretend import log, pretending
+
+FEW = {"dataset.n_samples": 30}
+RANDOM = {"backbone.pretrained": False, "backbone.size": 32}
+VIT = RANDOM | {"backbone.model": "test_vit"}
+RESNET = RANDOM | {"backbone.model": "test_resnet"}
+ONCE = {"train.epochs": 1}
+SMALL_DIT = {"backbone.window": 2, "backbone.layer": "mlp", "backbone.mirror": True}
+GUIDED = {"augmenter.guided": True, "augmenter.patch": 2, "augmenter.size": 16}
+PROJECTED = {"augmenter.auxiliary": "folder", "augmenter.auxiliary_dir": "faces"}
+PROJECTED |= {"augmenter.project_steps": 2}
+FITTED = "ridge", "kernel", "svr", "constant"  # each at its own size, so that none is cached
+HEADS = "mlp", "ldl", "squared", "combo", "histogram", "dual", "comparator", "robust"
+RUNS = [
+    *({"head": head, "set": {"backbone.size": size}} for size, head in enumerate(FITTED, 4)),
+    *({"head": head, "set": ONCE} for head in HEADS),
+    {"head": "rank", "set": ONCE | {"head.same": "hair"}},
+    {"head": "mlp", "task": "classification"},
+    {"backbone": "dit", "set": SMALL_DIT | {"backbone.grid": 3}},
+    {
+        "backbone": "timm",
+        "set": VIT | {"backbone.size": 48, "backbone.blocks": 1, "backbone.pooling": "grid"},
+    },
+    {"backbone": "open-clip", "set": RANDOM | {"backbone.model": "ViT-S-32-alt"}},
+    {"backbone": "alexnet", "set": {"backbone.pretrained": False}},
+    {
+        "backbone": "timm",
+        "head": "linear",
+        "tune": "full",
+        "augmenter": "mixup+jitter+randaugment",
+        "set": RESNET | ONCE,
+    },
+    {
+        "backbone": "timm",
+        "head": "linear",
+        "tune": "full",
+        "set": VIT | ONCE | {"train.unfreeze": 1},
+    },
+    {
+        "backbone": "adaptive",
+        "head": "linear",
+        "tune": "full",
+        "set": RESNET | ONCE | {"backbone.attributes": "hair:long:short"},
+    },
+    {"augmenter": "gan"},
+    {"augmenter": "omega", "set": GUIDED | PROJECTED},
+]
+
+
+@pytest.fixture(autouse=True)
+def on_the_device():
+    with pretending() if PRETENDING else nullcontext():
+        yield
+    if PRETENDING:
+        operations, doubles = log.operations, dict(log.float64)
+        log.__init__()
+        assert operations
+        assert not doubles
+
+
+def run(**options):
+    return tiny(protocol="8:2", device="auto", **options | {"set": FEW | options.get("set", {})})
+
+
+@pytest.mark.parametrize("options", RUNS, ids=str)
+def test_a_run_and_its_models(options, faces):
+    result = run(**options)
+    assert result.splits[0]["hardware"]["device"] != "cpu"
+    if options.get("backbone") == "adaptive":  # it cannot score a bare image
+        return
+    there, here = (fbpbench.predict(result, faces / "000.png", device=d) for d in ("auto", "cpu"))
+    assert list(there["prediction"]) == pytest.approx(list(here["prediction"]), abs=0.1)
+
+
+def test_the_commands(faces):
+    cli("dit", "pretrain", "--preset=demo", "--corpus", faces, "--out=dit", *as_flags(TINY_DIT))
+    cli("dit", "sample", "dit", "--count=1", "--steps=2")
+    settings = as_flags(TINY_GAN | GUIDED | FEW)
+    cli("gan", "train", "--dataset=demo", "--out=gan", "--kid=none", *settings)
+    cli("gan", "sample", "gan", "--count=1")
+    cli("gan", "project", "gan", faces / "000.png", "--set=augmenter.project_steps=2")
+    cli("evaluate", run().folder, "--dataset=folder", "--data-dir", faces)
+
+
+@dataclass(frozen=True)
+class Forgetful(Linear):
+    def loss(self, outputs, labels):
+        return ((outputs - labels.target) * torch.ones(len(outputs))).square().mean()
+
+
+def test_a_tensor_that_was_left_on_the_cpu_fails():
+    with pytest.raises(UserError, match="same device"):
+        run(head=Forgetful())
+
+
+@pytest.mark.skipif(not PRETENDING, reason="only the pretend device counts")
+@pytest.mark.parametrize("model", ["dit", "gan", "guided"])
+def test_a_training_step_waits_at_most_five_times(model):
+    context = CommandContext("auto", "auto")
+    part = context.training_part(1, set=FEW)
+    if model == "dit":
+        plugin = choose_one("backbone", "dit", "demo", TINY_DIT | SMALL_DIT).plugin
+        job = plugin.job([sample.image for sample in part.samples])
+    else:
+        settings = TINY_GAN | (GUIDED if model == "guided" else {})
+        job = choose_one("augmenter", "omega", "demo", settings).plugin.job(
+            by_class(part.samples, part.scale)
+        )
+    trainer = job.start(context)
+    for index in range(3):
+        log.waits.clear()
+        trainer.step(index)
+        assert 0 < log.waits.total() <= 5, log.waits
