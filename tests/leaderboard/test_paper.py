@@ -105,8 +105,8 @@ def test_an_imported_row_keeps_its_mark_and_an_ensemble_names_its_runs(runs):
 
 
 def test_one_split_gives_a_mark_and_says_what_the_test_leaves_out():
-    text = table("reference:4c9c2f4c", "--baseline=reference:536a3150").stdout
-    assert "**0.8064**<sup>a+</sup>" in text
+    text = table("reference:3af168e3", "--baseline=reference:d2eb69fd").stdout
+    assert "**0.7177** ± 0.0071<sup>a+</sup>" in text
     assert "jackknife" in text
     assert "the luck of its training is not covered" in text
 
