@@ -108,7 +108,12 @@ def test_one_split_gives_a_mark_and_says_what_the_test_leaves_out():
     text = table("reference:3af168e3", "--baseline=reference:d2eb69fd").stdout
     assert "**0.7177** ± 0.0071<sup>a+</sup>" in text
     assert "jackknife" in text
-    assert "the luck of its training is not covered" in text
+    caveat = "the luck of its training is not covered"
+    assert caveat not in text
+    tuned, frozen = fbpbench.load("reference:3af168e3"), fbpbench.load("reference:d2eb69fd")
+    del tuned.record["splits"][1:]
+    tuned.record["config"]["seeds"] = 1
+    assert caveat in fbpbench.table([tuned, frozen], baseline=frozen, format="markdown")
 
 
 def test_published_rows_keep_their_digits_and_are_never_bold(runs):
