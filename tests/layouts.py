@@ -1,8 +1,10 @@
 """Made-up data in the layouts of the published datasets."""
 
+import struct
 import zipfile
 
 import openpyxl
+import torch
 
 from support import pictures
 
@@ -45,6 +47,16 @@ def scut(parent, old_names=False):
             book.active.append([rater, name, rating, None])
     book.save(root / "All_Ratings.xlsx")
     return root
+
+
+def with_landmarks(folder):
+    random = torch.Generator().manual_seed(0)
+    (home := next(folder.rglob("Images")).with_name("facial landmark")).mkdir()
+    for number, image in enumerate(sorted(folder.rglob("*.jpg"))):
+        points = (300 * torch.rand(172, generator=random)).tolist()
+        content = struct.pack("<i172f", 86, *points) if number else bytes(4)
+        (home / f"{image.stem}.pts").write_bytes(content)
+    return folder
 
 
 MEBEAUTY_NAMES = [

@@ -30,7 +30,7 @@ class AdaptiveConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         assert self.z is not None
         fixed = self.v if self.conv.weight is None else self.v + self.conv.weight
-        varying = self.conv._conv_forward(x, self.u, None)
+        varying: Tensor = self.conv._conv_forward(x, self.u, None)
         output: Tensor = self.conv._conv_forward(x, fixed, self.conv.bias)
         return output + self.z.to(varying) * varying
 

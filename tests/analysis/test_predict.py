@@ -7,6 +7,7 @@ from statistics import fmean
 
 import pytest
 
+from fbpbench.storage.csvtext import unguarded
 from fbpbench.training import model_files
 from runs import EDGES, on, predicted
 from support import cli, picture, tiny
@@ -38,7 +39,7 @@ def test_predict_repeats_a_splits_predictions_without_the_cache(method, faces, c
         (expected[0], *alone.values()),
         *((row, found[row["image"]]) for row in expected),
     ]:
-        assert value == row["prediction"] or float(value) == pytest.approx(
+        assert value == unguarded(row["prediction"]) or float(value) == pytest.approx(
             float(row["prediction"]), abs=1e-5
         )
 

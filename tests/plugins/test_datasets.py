@@ -15,6 +15,7 @@ from fbpbench.data.load import load_dataset
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
 from fbpbench_datasets import mebeauty, scut
+from fbpbench_datasets.ids import name_hash
 from fbpbench_datasets.lists import split_hash
 from support import cli, cli_json, own_dataset, picture, predictions, tiny
 
@@ -128,7 +129,7 @@ def test_only_the_gaps_of_mebeautys_own_release_are_let_through(tmp_path, monkey
     (root / "original_images" / name).unlink()
     with pytest.raises(UserError, match=rf"train_2022.txt row 3: {name}"):
         tiny(dataset="mebeauty", data_dir=root)
-    monkeypatch.setattr(mebeauty, "_KNOWN_MISSING", mebeauty._hash(name))
+    monkeypatch.setattr(mebeauty, "_KNOWN_MISSING", name_hash(name))
     (skipped,) = tiny(dataset="mebeauty", data_dir=root).record["data"]["skipped"]
     assert (skipped["image"], skipped["known"]) == (name, True)
 

@@ -1,7 +1,6 @@
 """The named methods: their recipes, the options that override them, and their rows."""
 
 import math
-import struct
 from pathlib import Path
 
 import pytest
@@ -27,19 +26,9 @@ METHODS = {o.entry.name: o.load() for o in discover().offers if o.kind == "metho
 ON_DEMO = {"protocol": "8:2", "seeds": 1, "device": "cpu"}
 
 
-def with_landmarks(folder):
-    random = torch.Generator().manual_seed(0)
-    (home := next(folder.rglob("Images")).with_name("facial landmark")).mkdir()
-    for number, image in enumerate(sorted(folder.rglob("*.jpg"))):
-        points = (300 * torch.rand(172, generator=random)).tolist()
-        content = struct.pack("<i172f", 86, *points) if number else bytes(4)
-        (home / f"{image.stem}.pts").write_bytes(content)
-    return folder
-
-
 @pytest.fixture(scope="module")
 def scut(tmp_path_factory):
-    return with_landmarks(layouts.scut(tmp_path_factory.mktemp("scut") / "data"))
+    return layouts.with_landmarks(layouts.scut(tmp_path_factory.mktemp("scut") / "data"))
 
 
 def shortened(name, folder):
@@ -149,7 +138,7 @@ def test_a_page_sets_a_method_beside_its_published_figure(scut):
 
 
 def test_other_landmarks_make_another_run_and_damaged_ones_are_refused(tmp_path):
-    folder = with_landmarks(layouts.scut(tmp_path / "data"))
+    folder = layouts.with_landmarks(layouts.scut(tmp_path / "data"))
     request = Request(method="scut-geometric", dataset="scut-fbp5500", data_dir=folder)
     before, (_, first, second, *_) = prepare(resolve(request)).id, sorted(folder.rglob("*.pts"))
     first.write_bytes(second.read_bytes())

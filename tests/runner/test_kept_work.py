@@ -7,6 +7,7 @@ import pytest
 
 import guests
 from fbpbench.results.read import read_result
+from fbpbench.storage import files
 from support import cli, picture, predictions, tiny
 
 
@@ -56,7 +57,7 @@ def test_a_result_stays_until_its_replacement_is_whole_and_comes_back_after_an_u
 
 
 def test_a_kill_at_any_step_of_the_swap_loses_neither_result(site, monkeypatch):
-    options, records, rename = {"head": "own", "protocol": "8:2"}, {}, Path.rename
+    options, records, rename = {"head": "own", "protocol": "8:2"}, {}, files.move
     for shift in ("0.0", "1.0"):
         edit(site, shift)
         records[shift] = tiny(**options).record
@@ -71,7 +72,7 @@ def test_a_kill_at_any_step_of_the_swap_loses_neither_result(site, monkeypatch):
 
         edit(site, "0.0")
         with monkeypatch.context() as patch:
-            patch.setattr(Path, "rename", failing)
+            patch.setattr("fbpbench.results.folder.move", failing)
             with pytest.raises(KeyboardInterrupt):
                 tiny(**options)
         for shift, record in records.items():

@@ -166,7 +166,7 @@ def test_only_the_code_that_a_run_uses_outdates_it(copy_of_the_project):
     assert copy_of_the_project(
         {
             "fbpbench/leaderboard/latex.py": ("booktabs and", "booktabs, and"),
-            "fbpbench/training/finetune.py": ("size / 7", "size / 6"),
+            "fbpbench/training/crops.py": ("size / 7", "size / 6"),
             "fbpbench/training/learner.py": ("# forgets the", "# It forgets the"),
             "fbpbench_heads/ridge.py": ("logspace(-2", "logspace(-3"),
             "fbpbench_heads/neural.py": ("nn.ReLU()", "nn.GELU()"),  # mlp, which shares the file
@@ -214,7 +214,7 @@ def test_a_dit_is_trained_again_for_its_training_code_and_not_for_its_read_out(
     install_a_copy(site, fbpbench_dit, "backbone", "copy2", "backbone import Dit")
     method = {"backbone": "copy2", "protocol": "8:2", "set": TINY_DIT}
     edits = (
-        ("features.py", "h.float().mT", "h.float().square().mT", 1),
+        ("features.py", "values.float().mT", "values.float().square().mT", 1),
         ("backbone.py", "(self.depth + 1) // 2", "self.depth", 1),
         ("pretraining.py", "(), noise)", "(), images)", 2),
         ("model.py", "nn.GELU()", "nn.Tanh()", 3),

@@ -14,6 +14,7 @@ import torch
 
 from fbpbench.api import UserError
 from fbpbench.data.corpus import read_corpus
+from fbpbench.data.guard import Guard
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.shards import Shards
 from fbpbench_heads.ridge import Ridge
@@ -120,5 +121,5 @@ def test_threads_never_read_one_zip_at_once(tmp_path, cold, monkeypatch):
     cold()
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
     monkeypatch.setattr(zipfile.ZipFile, "open", opening)
-    assert len(read_corpus(Path(archive), (), Cache.default()).images) == 40
+    assert len(read_corpus(Path(archive), Guard(), Cache.default()).images) == 40
     assert max(most) == 1
