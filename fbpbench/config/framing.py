@@ -17,21 +17,24 @@ def choose_faces(
         return "whole"
     generator = augmenter.saved_weights()
     checkpoints = [path for backbone in backbones if (path := backbone.saved_weights())]
-    recorded = [saved_faces(path) for path in (generator, *checkpoints) if path]
-    usual = {backbone.usual_faces for backbone in backbones}
-    faces = request.faces or (
-        recorded[0] if recorded else usual.pop() if len(usual) == 1 else "whole"
-    )
+    recorded = {path: saved_faces(path) for path in (generator, *checkpoints) if path}
+    faces = request.faces or next(iter(recorded.values()), None) or _usual(backbones)
     if faces == "both" and request.tune == "full":
         raise UserError(
             "--faces both joins a frozen backbone's features of the two views. With --tune full, "
             "give --faces whole or --faces aligned."
         )
-    if generator and (saved_faces(generator) == "aligned") != (faces == "aligned"):
+    if generator and (recorded[generator] == "aligned") != (faces == "aligned"):
         raise UserError(
-            f"{generator} was trained with --faces {saved_faces(generator)}, so its images would "
+            f"{generator} was trained with --faces {recorded[generator]}, so its images would "
             f"not look like this run's. Leave out --faces, or train it for --faces {faces}."
         )
-    for path in (path for path in checkpoints if saved_faces(path) != faces):
-        progress.note(f"{path} was trained with --faces {saved_faces(path)}, not {faces}.")
+    for path in (path for path in checkpoints if recorded[path] != faces):
+        progress.note(f"{path} was trained with --faces {recorded[path]}, not {faces}.")
     return faces
+
+
+def _usual(backbones: Sequence[Backbone]) -> Faces:
+    """Joined backbones that disagree get whole images."""
+    usual = {backbone.usual_faces for backbone in backbones}
+    return usual.pop() if len(usual) == 1 else "whole"
