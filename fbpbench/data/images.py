@@ -67,7 +67,8 @@ def decode(source: ImageFile | Pinned) -> Image.Image:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image = ImageOps.exif_transpose(file)
+            ImageOps.exif_transpose(file, in_place=True)
+            image: Image.Image = file
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         reason = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels"
         raise UnreadableImage(path, reason) from error
@@ -85,7 +86,7 @@ def decode(source: ImageFile | Pinned) -> Image.Image:
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def batches(
@@ -102,10 +103,9 @@ def batches(
 
 
 def normalise(pixels: Tensor, preprocess: Preprocess) -> Tensor:
-    from torchvision.transforms.functional import normalize  # slow to import
-
-    scaled: Tensor = normalize(pixels / 255, preprocess.mean, preprocess.std, inplace=True)
-    return scaled
+    scaled = pixels / 255
+    mean, std = (scaled.new_tensor(v).view(-1, 1, 1) for v in (preprocess.mean, preprocess.std))
+    return scaled.sub_(mean).div_(std)
 
 
 def chunks(items: Sequence[A], size: int) -> list[Sequence[A]]:

@@ -26,6 +26,7 @@ from fbpbench.training.outputs import checked
 from fbpbench.training.probe import Identity, identify
 
 BATCH = 32
+_CPU_BATCH, _LARGE = 8, 200  # a few large images stay in the processor's cache, which is faster
 
 
 class Extractor:
@@ -37,6 +38,8 @@ class Extractor:
         self.identity = identify(encoder, name)
         with blaming(f"The backbone {name!r}"):
             context.hardware.place(encoder.module, encoder.layout)
+        few = context.device.type == "cpu" and encoder.preprocess.size >= _LARGE
+        self.batch = _CPU_BATCH if few else BATCH
         self._store = Shards(_subfolder(folder, encoder, self.identity))
 
     def __call__(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> Tensor:
@@ -55,14 +58,15 @@ class Extractor:
         places = {key: place for place, key in enumerate(keys)}
 
         def compute(missing: Sequence[str]) -> Iterator[Rows]:
-            groups = images.chunks(missing, BATCH)
+            groups = images.chunks(missing, self.batch)
             files = ([pinned[places[key]] for key in group] for group in groups)
             batches = images.batches(files, preprocess.size, preprocess.interpolation)
             for group, pixels in zip(groups, batches, strict=True):
                 own = [samples[places[key]] for key in group] if wanted.names else []
                 yield group, self._forward(pixels, own)
 
-        self._store.fill(places, compute, "Extracting features")
+        with self.context.hardware.autocast():  # within one block, the weights are cast only once
+            self._store.fill(places, compute, "Extracting features")
         return keys
 
     @torch.no_grad()
@@ -71,14 +75,13 @@ class Extractor:
         # depend on which other images happened to be missing from the cache.
         who = f"The backbone {self.name!r}"
         with blaming(who, "backbone.size"):
-            full = pixels[torch.arange(BATCH) % len(pixels)].to(self.context.device)
+            full = pixels[torch.arange(self.batch) % len(pixels)].to(self.context.device)
             batch = images.normalise(full, self.encoder.preprocess)
             batch = batch.contiguous(memory_format=layout_on(batch.device, self.encoder.layout))
-            repeated = list(islice(cycle(samples), BATCH))
+            repeated = list(islice(cycle(samples), self.batch))
             beside = inputs.beside(self.encoder.inputs, repeated, self.context.device)
-            with self.context.hardware.autocast():
-                output = self.encoder.module(batch, **beside)
-        return checked(output, (BATCH, None), who)[: len(pixels)]
+            output = self.encoder.module(batch, **beside)
+        return checked(output, (self.batch, None), who)[: len(pixels)]
 
 
 def feature_folder(

@@ -19,7 +19,7 @@ from fbpbench_vision.published import (
     require,
     require_agreement,
 )
-from fbpbench_vision.readout import timm_tokens
+from fbpbench_vision.readout import Read, timm_tokens
 
 _TAG = "open_clip's name for the weights, which also sets the activation and normalisation."
 
@@ -110,15 +110,15 @@ class _NoRandomStart(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _tokens(tower: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
-    found = tower.forward_intermediates(
-        images, count, intermediates_only=True, output_fmt="NLC", output_extra_tokens=True
-    )
-    return list(zip(found["image_intermediates"], found["image_intermediates_prefix"], strict=True))
+def _tokens(tower: Any, images: Tensor, count: int) -> Read:
+    found = tower.forward_intermediates(images, count, output_fmt="NLC", output_extra_tokens=True)
+    blocks = zip(found["image_intermediates"], found["image_intermediates_prefix"], strict=True)
+    return list(blocks), found["image_features"]
 
 
-def _trunk_tokens(tower: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
-    return timm_tokens(tower.trunk, images, count)
+def _trunk_tokens(tower: Any, images: Tensor, count: int) -> Read:
+    blocks, output = timm_tokens(tower.trunk, images, count)
+    return blocks, tower.head(output)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,9 @@ class Published(Backbone, ABC):
     size: int = option(224, "The side of the input, in pixels.", least=16, most=MAX_SIZE)
     blocks: int = option(0, "Read a transformer's last N blocks; 0 is the model's output.", least=0)
     pooling: tuple[Pooling, ...] = option(
-        _POOLING, "What to take from each block: cls (class token), mean, or grid (2 × 2 means)."
+        _POOLING,
+        "What to take from each block: cls (class token), mean, or grid (2 × 2 means). "
+        "output adds the model's own output.",
     )
     flip: bool = option(False, "Average the features of each image and its mirror.")
 

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 
 from fbpbench.api import grid_means
 
-Pooling = Literal["cls", "mean", "grid"]
-Tokens = Callable[[nn.Module, Tensor, int], Sequence[tuple[Tensor, Tensor]]]
-"""For a model, images and a count of last blocks: each block's patch and prefix tokens."""
+Pooling = Literal["cls", "mean", "grid", "output"]
+Read = tuple[Sequence[tuple[Tensor, Tensor]], Tensor]
+"""Each block's patch and prefix tokens, and the model's own output."""
+Tokens = Callable[[nn.Module, Tensor, int], Read]
+"""It takes a model, images and a count of last blocks."""
 
 
 class Blocks(nn.Module):
@@ -24,8 +26,9 @@ class Blocks(nn.Module):
         self.model, self.tokens, self.count, self.pooling = model, tokens, count, pooling
 
     def forward(self, images: Tensor) -> Tensor:
-        blocks = self.tokens(self.model, images, self.count)
-        return torch.cat([_pool(*block, way) for block in blocks for way in self.pooling], 1)
+        blocks, output = self.tokens(self.model, images, self.count)
+        pooled = [_pool(*block, way) for block in blocks for way in self.pooling if way != "output"]
+        return torch.cat([*pooled, output.float()] if "output" in self.pooling else pooled, 1)
 
 
 class FlipAverage(nn.Module):
@@ -40,11 +43,12 @@ class FlipAverage(nn.Module):
         return features if self.training else (features + self.model(images.flip(3))) / 2
 
 
-def timm_tokens(model: Any, images: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
-    found = model.forward_intermediates(
-        images, count, return_prefix_tokens=True, output_fmt="NLC", intermediates_only=True
+def timm_tokens(model: Any, images: Tensor, count: int) -> Read:
+    last, found = model.forward_intermediates(
+        images, count, return_prefix_tokens=True, output_fmt="NLC"
     )
-    return found if model.num_prefix_tokens else [(patches, patches[:, :0]) for patches in found]
+    blocks = found if model.num_prefix_tokens else [(patches, patches[:, :0]) for patches in found]
+    return blocks, model.forward_head(last)
 
 
 def _pool(patches: Tensor, prefix: Tensor, way: Pooling) -> Tensor:

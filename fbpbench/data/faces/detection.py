@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from fbpbench.data import images
@@ -67,6 +67,8 @@ def _row(networks: Any, file: Pinned) -> Tensor:
     """The number of faces, the image's width and height, then five xs and five ys."""
     image = images.decode(file)
     count, landmarks = _search(networks, image)
+    if count and abs(_box(landmarks).edge) > min(image.size):
+        landmarks = _with_margin(networks, image, landmarks)
     for _ in range(2 if count else 0):
         landmarks = _refined(networks, image, landmarks)
     return torch.tensor([count, *image.size, *landmarks.real, *landmarks.imag], dtype=torch.float64)
@@ -86,11 +88,24 @@ def _search(networks: Any, image: Image.Image) -> tuple[int, Points]:
     return 0, np.zeros(5, complex)
 
 
+def _box(landmarks: Points) -> Square:
+    """Where MTCNN's own box lies around a face."""
+    return Square.around(landmarks).part(0.12 + 0.15j, 0.76)
+
+
+def _with_margin(networks: Any, image: Image.Image, landmarks: Points) -> Points:
+    """MTCNN stretches a box that reaches beyond the image, which spreads the landmarks of a face
+    that fills its photo. With a margin around the photo, the box fits."""
+    margin = min(image.size) // 3
+    count, again = _search(networks, ImageOps.expand(image, margin, "gray"))
+    return again - margin * (1 + 1j) if count else landmarks
+
+
 @torch.no_grad()
 def _refined(networks: Any, image: Image.Image, landmarks: Points) -> Points:
     """MTCNN's last network looks again at the upright face and at its mirror image. The landmarks
     then hardly depend on how the photo was cropped, turned or mirrored."""
-    box = Square.around(landmarks).part(0.12 + 0.15j, 0.76)  # as MTCNN's own boxes lie
+    box = _box(landmarks)
     pixels = (torch.from_numpy(np.array(box.cut(image, 48))).permute(2, 0, 1) - 127.5) / 128
     plain, mirrored = networks.onet(torch.stack([pixels, pixels.flip(2)]))[1].view(2, 2, 5).numpy()
     xs = (plain[0] + 1 - mirrored[0, _MIRRORED]) / 2
