@@ -13,7 +13,7 @@ from fbpbench.analysis.ground_truth import GroundTruth
 from fbpbench.api import Extra
 from fbpbench.config.request import PathArgument, check_name
 from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.record import by_image, data_in_id, data_record, raters_record
+from fbpbench.data.record import by_image, copied_tests, data_in_id, data_record, raters_record
 from fbpbench.data.splits import training_part
 from fbpbench.results import folder
 from fbpbench.results.bootstrap import TestPart, bootstrap
@@ -154,6 +154,7 @@ def _record(derived: Derived, truth: GroundTruth) -> Record:
         metrics=scorer.pooled(answers, tests) if pooled else summarise(splits),
         pooled=pooled,
         blocks=scorer.blocks(answers, tests[0], deal_blocks(dataset, truth.splits, scorer.task)),
+        without_copies=scorer.without_copies(answers, tests, copied_tests(dataset, truth.splits)),
         validation=summarise_validation(splits),
         data=TypeAdapter(DataRecord).validate_python(data),
         backbone=derived.backbone,

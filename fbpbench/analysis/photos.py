@@ -27,7 +27,8 @@ def photos_to_score(result: Result, photos: Mapping[Path, Pinned]) -> dict[Path,
     faces = {path: face for path, face in faces.items() if face.count}
     crops = {}
     if any(result.maker_of(split).faces != "aligned" for split in result.splits):
-        crops = {path: crop for path, face in faces.items() if (crop := crop_to_match(face, usual))}
+        squares = ((path, crop_to_match(photos[path], face, usual)) for path, face in faces.items())
+        crops = {path: square for path, square in squares if square}
     if crops:
         progress.note(
             f"Images with a small or off-centre face: {len(crops):,}. They are cropped as the "

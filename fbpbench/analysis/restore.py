@@ -53,8 +53,8 @@ def _members(
     result: Result, kind: str, prefix: Callable[[Sequence[str], str], str], paths: Paths
 ) -> list[ConfiguredPlugin[Any]]:
     members = _found(result, kind)
-    names = [member.name for member in members]
-    return [_with_recorded_options(m, result, paths, prefix(names, m.name)) for m in members]
+    names = [member.called for member in members]
+    return [_with_recorded_options(m, result, paths, prefix(names, m.called)) for m in members]
 
 
 def _found(result: Result, kind: str) -> list[FoundPlugin]:
@@ -72,7 +72,7 @@ def _found(result: Result, kind: str) -> list[FoundPlugin]:
             f"{error}\nIf the run was given a Python object as its {kind}, give that object "
             f"again, in Python: fbpbench.load(RUN, {kind}=...)."
         ) from error
-    if (names := "+".join(member.name for member in found)) != name:
+    if (names := "+".join(member.written for member in found)) != name:
         raise UserError(f"This run's {kind} is {name}, not {names}.")
     return found
 
@@ -91,6 +91,9 @@ def _with_recorded_options(
             value = options.Remembered(paths.get(f"{found.kind}.{key}", value["file"]))
         if key != "name":
             given[key.removeprefix(prefix)] = value
+    record = {"name": found.name} | {
+        k.removeprefix(prefix): v for k, v in record.items() if k != "name"
+    }
     if found.instance is None:
         plugin = found.cls(**options.parse(found.cls, found.kind, given))
         return ConfiguredPlugin(found, plugin, record)

@@ -17,7 +17,7 @@ from fbpbench.config.registry import PLUGIN_KINDS, discover
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.config.resolve import train_options_for
 from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.record import data_in_id, data_record, raters_record
+from fbpbench.data.record import copied_tests, data_in_id, data_record, raters_record
 from fbpbench.data.splits import training_part
 from fbpbench.errors import indented_list
 from fbpbench.results.ids import run_id
@@ -135,6 +135,9 @@ def _derived(
         found["metrics"] = scorer.pooled(answers, tests)
     if "intervals" in result.record:
         found["intervals"] = bootstrap_intervals(truth, scorer, answers[0, 1])
+    if "without_copies" in result.record:
+        copied = copied_tests(truth.dataset, truth.splits)
+        found["without_copies"] = scorer.without_copies(answers, tests, copied)
     if "blocks" in result.record:
         dealt = deal_blocks(truth.dataset, truth.splits, scorer.task)
         found["blocks"] = scorer.blocks(answers, tests[0], dealt)
@@ -206,9 +209,7 @@ def _departures(result: Result) -> Iterator[list[str]]:
     found = []
     for prefix, each in owners:
         kind, editions = each.found.kind, (each.plugin.presets, *each.plugin.former_presets)
-        recipe = from_recipe(
-            each.found.cls, kind, method.options(kind, each.name) if method else {}
-        )
+        recipe = from_recipe(each.found.cls, kind, method.options(each.found) if method else {})
         usual = ({**one.get(preset, {}), **recipe} for one in editions)
         lists = (options.departures(each.plugin, values) for values in usual)
         own = [] if recipe else each.departures

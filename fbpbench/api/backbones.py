@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from fbpbench.api.plugin import Faces, Plugin
+from fbpbench.api.plugin import Faces, Plugin, option
 from fbpbench.api.training import Context, Interpolation, Job
 
 if TYPE_CHECKING:
@@ -66,6 +66,11 @@ class Encoder:
 class Backbone(Plugin, ABC):
     usual_faces: ClassVar[Faces] = "whole"
     """What `--faces` is if the user does not give it."""
+
+    _: KW_ONLY
+    framing: Faces = option(
+        "both", "Under --faces both, whole or aligned reads only that view.", added=True
+    )
 
     @abstractmethod
     def build(self) -> Encoder:

@@ -30,6 +30,8 @@ class Labels:
     """Copies of one image, and one person's images, share a number."""
     class_shares: Tensor | None = None
     """In a batch of mixed images, each row's share of each class (N, classes)."""
+    widths: tuple[int, ...] = ()
+    """How many of the frozen features each joined backbone and view gave, for `feature_scaling`."""
 
     def __len__(self) -> int:
         return len(self.synthetic)

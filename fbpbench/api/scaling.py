@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING
@@ -14,17 +14,27 @@ if TYPE_CHECKING:
 _BLOCK = 512  # rows at a time: a float64 copy of all the features would triple the memory
 
 
-def feature_scaling(features: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
-    """The `mean`, `std` and `reach` of training features (N, D), for `standardise`."""
+def feature_scaling(
+    features: Tensor, dtype: torch.dtype, widths: Sequence[int] = ()
+) -> dict[str, Tensor]:
+    """The `mean`, `std` and `reach` of training features (N, D), for `standardise`.
+
+    Given the `widths` of a join's members, each feature also gets a `weight`. Every member then
+    has the same total variance, so a wide one does not drown a narrow one.
+    """
     count, blocks = len(features), features.split(_BLOCK)
     mean = reduce(add, (block.to(dtype).sum(0) for block in blocks)) / count
     squares = reduce(add, ((block.double() - mean).square().sum(0) for block in blocks))
     std = (squares / count).sqrt().to(dtype)
-    return {
+    scaling = {
         "mean": mean,
         "std": std.where(std > 1e-6 * std.max(), 1),  # a constant feature is not scaled
         "reach": std.new_tensor(count).sqrt(),
     }
+    if len(set(widths)) > 1:
+        sizes = std.new_tensor(widths)
+        scaling["weight"] = (sizes.mean() / sizes).sqrt().repeat_interleave(sizes.long())
+    return scaling
 
 
 def standardise(features: Tensor, scaling: Mapping[str, Tensor]) -> Tensor:
@@ -35,4 +45,5 @@ def standardise(features: Tensor, scaling: Mapping[str, Tensor]) -> Tensor:
     √N for N training images. That changes none of those, since none can lie further out.
     """
     scaled = (features - scaling["mean"]).div_(scaling["std"])
-    return scaled.clamp_(-scaling["reach"], scaling["reach"])
+    scaled.clamp_(-scaling["reach"], scaling["reach"])
+    return scaled.mul_(scaling["weight"]) if "weight" in scaling else scaled

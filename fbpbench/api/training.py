@@ -33,6 +33,10 @@ class Trainer(ABC):
     def step(self, index: int) -> Mapping[str, float]:
         """Take one step, drawing from torch's global generator. Return values for the curves."""
 
+    def read_ahead(self) -> None:  # noqa: B027
+        """Called a step early, with the random numbers of the coming step. Draw that step's rows
+        and give them to `Pixels.read_ahead`, so that a GPU need not wait for the disk."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -55,11 +59,15 @@ class Job:
 
 
 class Pixels(Protocol):
-    """Resized images, kept on disk. Row numbers give uint8 (N, 3, size, size) on the CPU."""
+    """Resized images, kept on disk. Row numbers give uint8 (N, 3, size, size) on the CPU. For an
+    NVIDIA card the memory is pinned, so `to(device, non_blocking=True)` does not wait."""
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: Tensor) -> Tensor: ...
+
+    def read_ahead(self, rows: Tensor) -> None:
+        """Start to read rows that will soon be asked for."""
 
 
 Notes = Mapping[str, float]

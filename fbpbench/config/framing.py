@@ -19,6 +19,9 @@ def choose_faces(
     checkpoints = [path for backbone in backbones if (path := backbone.saved_weights())]
     recorded = {path: saved_faces(path) for path in (generator, *checkpoints) if path}
     faces = request.faces or next(iter(recorded.values()), None) or _usual(backbones)
+    for only in {backbone.framing for backbone in backbones} - {"both", faces}:
+        if faces != "both":
+            raise UserError(f"A backbone has framing={only}, which needs --faces both or {only}.")
     if faces == "both" and request.tune == "full":
         raise UserError(
             "--faces both joins a frozen backbone's features of the two views. With --tune full, "
@@ -35,6 +38,8 @@ def choose_faces(
 
 
 def _usual(backbones: Sequence[Backbone]) -> Faces:
-    """Joined backbones that disagree get whole images."""
+    """Joined backbones that disagree get whole images, unless one has a `framing`."""
+    if (own := {backbone.framing for backbone in backbones}) != {"both"}:
+        return own.pop() if len(own) == 1 else "both"
     usual = {backbone.usual_faces for backbone in backbones}
     return usual.pop() if len(usual) == 1 else "whole"

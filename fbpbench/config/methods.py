@@ -6,8 +6,10 @@ from typing import Any
 
 from fbpbench import api
 from fbpbench.api import UserError
+from fbpbench.config.plugins import FoundPlugin
 from fbpbench.config.registry import Registry
 from fbpbench.config.request import Default, Request, by_kind
+from fbpbench.joins import joined_names
 
 _PLUGINS = ("backbone", "augmenter", "head")
 
@@ -26,12 +28,13 @@ class ChosenMethod:
             values["protocol"] = request.protocol or self.recipe.protocol
         return replace(request, **values)
 
-    def options(self, kind: str, name: str) -> dict[str, Any]:
+    def options(self, found: FoundPlugin) -> dict[str, Any]:
         """The recipe's options for a plugin. It has none for one that the user put in."""
+        kind, name = found.kind, found.called
         if kind == "dataset":
             return self._settings["dataset"]
         names = self._names(kind)
-        if name not in names:
+        if (found.label, found.name) not in self._members(kind):
             return {}
         shared = self._settings[kind] if kind == "backbone" or name == names[0] else {}
         return shared | ({} if kind == "head" else self._settings[name])
@@ -45,7 +48,9 @@ class ChosenMethod:
     ) -> list[str]:
         """The departures beyond single options. `names` has the run's plugins by kind, and `faces`
         is None for a dataset that cannot be aligned."""
-        found = [f"{kind}.name" for kind in _PLUGINS if names[kind] != "+".join(self._names(kind))]
+        found = [
+            f"{kind}.name" for kind in _PLUGINS if joined_names(names[kind]) != self._members(kind)
+        ]
         if tune != self.recipe.tune:
             found.append("tune")
         if faces not in (None, self.recipe.faces):
@@ -53,7 +58,10 @@ class ChosenMethod:
         return found
 
     def _names(self, kind: str) -> list[str]:
-        return [name.strip() for name in getattr(self.recipe, kind).split("+")]
+        return [label or name for label, name in self._members(kind)]
+
+    def _members(self, kind: str) -> list[tuple[str, str]]:
+        return joined_names(getattr(self.recipe, kind))
 
     @property
     def _settings(self) -> dict[str, dict[str, Any]]:

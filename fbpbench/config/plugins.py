@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Generic, TypeVar
 
 from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.config import objects, options
-from fbpbench.config.registry import Registry, discover
+from fbpbench.config.registry import PLUGIN_KINDS, Registry, discover
 from fbpbench.config.request import Settings, of_one_kind
+from fbpbench.joins import joined_names
 
 CONTRACTS: Mapping[str, tuple[type, ...]] = {
     "dataset": (api.Dataset,),
@@ -33,6 +34,16 @@ class FoundPlugin:
     """The package that offers it, and its version. This is empty for a class of the user's own."""
     instance: api.Plugin | None = None
     """The object that the user gave, if any. A preset does not change its options."""
+    label: str = ""
+    """What a join calls it, as `large` in `large=clip+clip`."""
+
+    @property
+    def written(self) -> str:
+        return f"{self.label}={self.name}" if self.label else self.name
+
+    @property
+    def called(self) -> str:
+        return self.label or self.name
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,7 @@ class ConfiguredPlugin(Generic[P]):
 
     @property
     def name(self) -> str:
-        return self.found.name
+        return self.found.called
 
     @property
     def title(self) -> str:
@@ -66,7 +77,7 @@ class Joined(Generic[P]):
 
     @property
     def name(self) -> str:
-        return "+".join(member.name for member in self.members)
+        return "+".join(member.found.written for member in self.members)
 
     @property
     def record(self) -> dict[str, Any]:
@@ -133,16 +144,28 @@ def find_plugin(kind: str, given: object, registry: Registry) -> FoundPlugin:
 
 
 def find_joined(kind: str, given: object, registry: Registry) -> list[FoundPlugin]:
-    """`given` is one plugin, a list of them, or names joined as in `clip+dinov2`."""
-    members = given if isinstance(given, list | tuple) and given else [given]
-    found = [
-        find_plugin(kind, part, registry)
-        for member in members
-        for part in (map(str.strip, member.split("+")) if isinstance(member, str) else [member])
-    ]
-    if len({member.name for member in found}) < len(found):
-        article = "an" if kind == "augmenter" else "a"
-        raise UserError(f"--{kind} {'+'.join(m.name for m in found)} names {article} {kind} twice.")
+    """`given` is one plugin, a list of them, a dictionary of them by label, or names joined as in
+    `large=clip+dinov2`."""
+    labelled: list[tuple[str, object]] = []
+    for member in given if isinstance(given, list | tuple) and given else [given]:
+        if isinstance(member, dict) and member:
+            labelled += member.items()
+        else:
+            labelled += joined_names(member) if isinstance(member, str) else [("", member)]
+    found = [replace(find_plugin(kind, part, registry), label=label) for label, part in labelled]
+    written = f"--{kind} {'+'.join(member.written for member in found)}"
+    for label in (member.label for member in found if member.label):
+        if kind != "backbone" or len(found) == 1:
+            raise UserError(f"{written} has a label, which only joined backbones can have.")
+        if not str(label).isidentifier() or label in (*PLUGIN_KINDS, "train"):
+            raise UserError(f"{label!r} cannot be a label. Use a word such as 'large'.")
+    if len({member.called for member in found}) < len(found):
+        if kind == "augmenter":
+            raise UserError(f"{written} names an augmenter twice.")
+        raise UserError(
+            f"{written} names a backbone twice. Give each a label of its own for --set to use, "
+            f"as in first={found[0].name}+second={found[0].name}."
+        )
     return found
 
 

@@ -92,20 +92,20 @@ def resolve(request: Request) -> Config:
     backbones = find_joined("backbone", request.backbone, registry)
     augmenters = find_joined("augmenter", request.augmenter, registry)
     _require_chain(augmenters, request.tune)
-    given = by_kind(request.set, [plugin.name for plugin in (*backbones, *augmenters)])
+    given = by_kind(request.set, [plugin.called for plugin in (*backbones, *augmenters)])
 
     def configured(
         found: FoundPlugin, own: Mapping[str, Any], named: bool = False
     ) -> ConfiguredPlugin[Any]:
-        recipe = method.options(found.kind, found.name) if method else None
-        return configure(found, preset, own, found.name if named else None, recipe)
+        recipe = method.options(found) if method else None
+        return configure(found, preset, own, found.called if named else None, recipe)
 
     head = configured(find_plugin("head", request.head, registry), given["head"])
     members = [
-        configured(b, given["backbone"] | given[b.name], len(backbones) > 1) for b in backbones
+        configured(b, given["backbone"] | given[b.called], len(backbones) > 1) for b in backbones
     ]
     data = configured(dataset, objects.implied_options(request.dataset) | given["dataset"])
-    given |= {backbone.name: {} for backbone in backbones}  # an augmenter may share a name
+    given |= {backbone.called: {} for backbone in backbones}  # an augmenter may share a name
     first, *others = augmenters
     chain = [configured(first, given["augmenter"] | given[first.name])]
     chain += [configured(other, given[other.name], True) for other in others]

@@ -104,7 +104,10 @@ def batches(
 
 def normalise(pixels: Tensor, preprocess: Preprocess) -> Tensor:
     scaled = pixels / 255
-    mean, std = (scaled.new_tensor(v).view(-1, 1, 1) for v in (preprocess.mean, preprocess.std))
+    mean, std = (
+        torch.tensor(values).view(-1, 1, 1).to(scaled, non_blocking=True)
+        for values in (preprocess.mean, preprocess.std)
+    )
     return scaled.sub_(mean).div_(std)
 
 

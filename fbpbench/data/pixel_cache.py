@@ -1,8 +1,9 @@
 """Resized images on disk, so that training decodes each once and memory stays flat."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
 
+import torch
 from torch import Tensor
 
 from fbpbench.api import Interpolation
@@ -13,23 +14,40 @@ from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.shards import Rows, Shards
 
+_AHEAD = 2  # the present batch and the next
 
-@dataclass(frozen=True)
+
 class CachedPixels:
-    """An `api.Pixels`."""
+    """An `api.Pixels`, for use on a device."""
 
-    store: Shards
-    keys: Sequence[str]
+    def __init__(self, store: Shards, keys: Sequence[str], device: torch.device) -> None:
+        self.store, self.keys, self.device = store, keys, device
+        self._reader = ThreadPoolExecutor(1)
+        self._coming: dict[tuple[int, ...], Future[Tensor]] = {}
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        return self.store.rows([self.keys[row] for row in rows.tolist()]).permute(0, 3, 1, 2)
+        wanted = tuple(rows.tolist())
+        begun = self._coming.pop(wanted, None)
+        return begun.result() if begun else self._read(wanted)
+
+    def read_ahead(self, rows: Tensor) -> None:
+        wanted = tuple(rows.tolist())
+        self._coming[wanted] = self._reader.submit(self._read, wanted)
+        self._coming = dict(list(self._coming.items())[-_AHEAD:])
+
+    def _read(self, rows: Sequence[int]) -> Tensor:
+        pixels = self.store.rows([self.keys[row] for row in rows])
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):  # a new thread would use the first card
+                pixels = pixels.pin_memory()
+        return pixels.permute(0, 3, 1, 2)
 
 
 def cached_pixels(
-    files: Sequence[Pinned], size: int, method: Interpolation, cache: Cache
+    files: Sequence[Pinned], size: int, method: Interpolation, cache: Cache, device: torch.device
 ) -> CachedPixels:
     """Every split and every model that asks for this size shares the rows."""
     store = Shards(cache.path("pixels", digest(size, method, code_digest(images.batches))))
@@ -41,4 +59,4 @@ def cached_pixels(
         return zip(groups, (batch.permute(0, 2, 3, 1) for batch in batches), strict=True)
 
     store.fill(by_key, resize, "Resizing images")
-    return CachedPixels(store, [file.digest for file in files])
+    return CachedPixels(store, [file.digest for file in files], device)

@@ -47,6 +47,15 @@ def raters_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any] | No
     return asdict(found) if found else None
 
 
+def copied_tests(dataset: LoadedDataset, splits: Splits) -> set[str]:
+    """The test images that have a copy in their training part. A generated split has none."""
+    found: set[str] = set()
+    for split in splits.splits:
+        trained = {dataset.groups[sample.id] for sample in split.train}
+        found.update(sample.id for sample in split.test if dataset.groups[sample.id] in trained)
+    return found
+
+
 def data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:
     """The images, their labels and the split, as a run's id hashes them."""
     samples = [

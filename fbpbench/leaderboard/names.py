@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from fbpbench.joins import joined_names
 from fbpbench.results.result import Result
 from fbpbench.results.summary import manner, marks, option_text, preset, with_origin
 
@@ -26,6 +27,7 @@ _SPELLINGS = {word.lower(): word for word in _WORDS} | {"open-clip": "OpenCLIP"}
 _VIT = re.compile(r"vit[_-](tiny|small|base|large|huge|[tsblh])[_-](?:patch)?(\d+)", re.IGNORECASE)
 # These names say nothing that the option `model` does not, unlike "CLIP", which is a way to train.
 _ONLY_A_NETWORK = re.compile(r"timm|resnet\d+|resnext|(mobile)?vit")
+_SIGLIP = re.compile(r"-SigLIP(\d?)")
 _DEPTH = re.compile(r"(resnet|resnext)(\d+)(?:_32x4d)?")
 
 
@@ -43,8 +45,10 @@ def short_name(result: Result) -> str:
 def networks(result: Result) -> str:
     """The run's backbones, as a paper would write them."""
     backbone = result.options("backbone")
-    parts = backbone["name"].split("+")
-    return " and ".join(_backbone(p, backbone, f"{p}." if parts[1:] else "") for p in parts)
+    parts = joined_names(backbone["name"])
+    return " and ".join(
+        _backbone(name, backbone, f"{label or name}." if parts[1:] else "") for label, name in parts
+    )
 
 
 def distinct_names(results: Sequence[Result], names: Sequence[str]) -> list[str]:
@@ -115,6 +119,8 @@ def _backbone(plugin: str, options: Mapping[str, object], prefix: str) -> str:
     text, model = _spelt(plugin), options.get(f"{prefix}model")
     if isinstance(model, str):
         network = _network(model)
+        if siglip := _SIGLIP.search(model):
+            text = f"SigLIP {siglip[1]}".strip()
         says_it_all = _ONLY_A_NETWORK.fullmatch(plugin) or model.lower().startswith(plugin)
         text = network if says_it_all else f"{text} {network}"
     return f"{text} from scratch" if options.get(f"{prefix}pretrained") is False else text

@@ -71,7 +71,7 @@ def preamble(board: Board) -> str:
 
 def tables(board: Board) -> list[Table]:
     found = [ranking(board), _planned(board), _against_best(board), _details(board)]
-    found.append(_distributions(board))
+    found += [_without_copies(board), _distributions(board)]
     return [table for table in found if table.rows]
 
 
@@ -243,6 +243,22 @@ def _details(board: Board) -> Table:
         headers += ["ER", "EP"]
         note += " ER and EP are the expansion ratio and the training part's new size."
     return Table("Details", [*headers, "Seeds", "Run"], rows, note)
+
+
+def _without_copies(board: Board) -> Table:
+    headings, rows = board.best.headings, []
+    for row in board.rows:
+        if clean := row.result.record.get("without_copies"):
+            pairs = (
+                (row.result.metrics[name]["mean"], clean["metrics"][name]) for name in headings
+            )
+            cells = [" / ".join(map(figure, pair)) for pair in pairs]
+            rows.append([_name(row), f"{clean['n_left_out']:,}", *cells])
+    note = (
+        "This split puts some photos on both sides. Each cell has the score on all test images, "
+        "and then without those that have a copy in training. Older rows did not record that."
+    )
+    return Table("With and without copies", ["Row", "Left out", *headings.values()], rows, note)
 
 
 def _distributions(board: Board) -> Table:

@@ -193,6 +193,13 @@ class Blocks(TypedDict):
     """Each metric that is defined, with each block left out in turn, averaged over the seeds."""
 
 
+class WithoutCopies(TypedDict):
+    n_left_out: PositiveInt
+    """How many test images have a copy in their training part."""
+    metrics: Metrics
+    """The mean over the splits, without those images."""
+
+
 class Record(TypedDict):
     schema: Literal[1]
     id: str
@@ -210,6 +217,8 @@ class Record(TypedDict):
     the folds' predictions together."""
     blocks: NotRequired[Blocks | None]
     """None over folds, and where the test part is too small."""
+    without_copies: NotRequired[WithoutCopies | None]
+    """None if so few test images have a copy in training that it could reveal their labels."""
     intervals: NotRequired[dict[str, Interval]]
     """In a test on another dataset, each metric's 95% interval over the test images."""
     validation: Summary | None

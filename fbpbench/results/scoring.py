@@ -4,7 +4,7 @@ A result is published beside its predictions. The error of a few images would th
 labels away, so no statistic of fewer than `MIN_IMAGES` test images is stored.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,16 @@ import numpy as np
 from fbpbench.api import Sample, Scale, Task
 from fbpbench.results.means import summarise
 from fbpbench.results.metrics import Array, weighted
-from fbpbench.results.schema import METRICS, Answer, Blocks, ConfigRecord, Metrics, Scores, Summary
+from fbpbench.results.schema import (
+    METRICS,
+    Answer,
+    Blocks,
+    ConfigRecord,
+    Metrics,
+    Scores,
+    Summary,
+    WithoutCopies,
+)
 from fbpbench.storage.files import digest
 
 MIN_IMAGES = 10
@@ -114,6 +123,25 @@ class Scorer:
             if np.isfinite(values).all():
                 left_out[name] = values.round(7).tolist()
         return Blocks(deal=digest(dealt)[:16], left_out=left_out)
+
+    def without_copies(
+        self,
+        answers: Mapping[tuple[int, int], Sequence[Answer]],
+        tests: Sequence[Sequence[Sample]],
+        copied: Collection[str],
+    ) -> WithoutCopies | None:
+        """The metrics without the `copied` test images. Only the mean over the folds is given,
+        since one fold may have very few of those."""
+        kept = [[row for row, s in enumerate(test) if s.id not in copied] for test in tests]
+        if min(len(copied), *map(len, kept)) < MIN_IMAGES:
+            return None
+        splits = []
+        for (seed, fold), found in answers.items():
+            rows, test = kept[fold - 1], tests[fold - 1]
+            metrics = self.metrics([found[row] for row in rows], [test[row] for row in rows])
+            splits.append({"seed": seed, "fold": fold, "metrics": metrics})
+        means = {name: spread["mean"] for name, spread in summarise(splits).items()}
+        return WithoutCopies(n_left_out=len(copied), metrics=means)
 
     def _measure(self, predicted: Array, rated: Array) -> Metrics:
         equal = np.full((1, len(rated)), 1 / len(rated))

@@ -139,6 +139,12 @@ def notes(result: Result) -> list[str]:
         found.append(f"± is the standard deviation over {unit(result.splits)}s.")
     if result.ceiling is not None:
         found.append(f"Rater noise caps PCC at about {result.ceiling:.3f}.")
+    if clean := result.record.get("without_copies"):
+        means = (f"{word} {figure(clean['metrics'][m])}" for m, word in result.headings.items())
+        found.append(
+            f"Without the {clean['n_left_out']:,} test images that have a copy in training: "
+            f"{', '.join(means)}."
+        )
     if faces := result.record["data"].get("faces"):
         found.append(
             f"Images with no face, used whole: {len(faces['none']):,}. "

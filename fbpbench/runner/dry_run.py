@@ -54,7 +54,9 @@ def _backbone_stages(experiment: Experiment, fold: Fold) -> list[Stage]:
         if job := fold.pretraining.get(backbone.name):
             listed.append(_training(experiment, fold, job))
         if config.request.tune == "frozen" and (job or number == 1):
-            keys = experiment.view_digests
+            framing = experiment.context.framing
+            files = framing.every_view(experiment.images, backbone.plugin.framing)
+            keys = [framing.pin(file).digest for file in files]
             cached = count_cached(feature_folder(backbone, job, experiment.context), keys)
             size, status = f"{len(keys):,} images", _status(cached, len(keys), "cached")
             stage = f"features of {backbone.name}"

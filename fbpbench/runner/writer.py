@@ -13,7 +13,7 @@ from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.config.methods import ChosenMethod
 from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.record import by_image, data_record, raters_record
+from fbpbench.data.record import by_image, copied_tests, data_record, raters_record
 from fbpbench.results import folder
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.predictions import write_predictions, write_validation
@@ -128,6 +128,9 @@ class RunWriter:
             metrics=experiment.scorer.pooled(answers, tests) if pooled else summarise(splits),
             pooled=pooled,
             blocks=experiment.scorer.blocks(answers, tests[0], dealt),
+            without_copies=experiment.scorer.without_copies(
+                answers, tests, copied_tests(dataset, experiment.splits)
+            ),
             validation=summarise_validation(splits),
             data=self._data_record(),
             backbone=notes[0, len(tests)]["backbone"],

@@ -69,7 +69,7 @@ class RunContext:
         return torch.from_numpy(np.array(decode(self.pin(file)))).permute(2, 0, 1)
 
     def pixels(self, images: Sequence[ImageFile], size: int, method: Interpolation) -> Pixels:
-        return cached_pixels(list(map(self.pin, images)), size, method, self.cache)
+        return cached_pixels(list(map(self.pin, images)), size, method, self.cache, self.device)
 
     def corpus(self, path: Path) -> Sequence[ImageFile]:
         corpus = self.external.corpus(path)

@@ -29,19 +29,20 @@ class Crops:
 
     def plain(self, pixels: Tensor) -> Tensor:
         """The network's input for validating and testing."""
-        return self._input(self._centre(pixels).to(self.device))
+        return self._input(self._centre(pixels.to(self.device, non_blocking=True)))
 
     def varied(self, pixels: Tensor, labels: Labels) -> tuple[Tensor, Labels]:
         """The network's input for training. Each image has its own crop and flip."""
         from torchvision import transforms  # slow to import
 
+        pixels = pixels.to(self.device, non_blocking=True)
         steps = [transforms.RandomHorizontalFlip()] if self.options.flip else []
         if self.options.crop == "random":
             steps.insert(0, transforms.RandomCrop(self.encoder.preprocess.size))
         else:
             pixels = self._centre(pixels)
         vary = transforms.Compose(steps)
-        crops = torch.stack([vary(image) for image in pixels]).to(self.device)
+        crops = torch.stack([vary(image) for image in pixels])
         if not self.augmenters:
             return self._input(crops), labels
         images = crops / 255

@@ -89,7 +89,8 @@ def feature_folder(
 ) -> Path:
     """It stands for the backbone's options and code, its pre-training, and the hardware."""
     code = code_digest(type(backbone.plugin)), code_digest(Extractor, Hardware)
-    key = digest(backbone.record, code, job and job.key, context.hardware.key)
+    record = {name: value for name, value in backbone.record.items() if name != "framing"}
+    key = digest(record, code, job and job.key, context.hardware.key)
     return context.cache.path("features", key)
 
 

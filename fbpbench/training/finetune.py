@@ -199,7 +199,9 @@ class Finetuned(Method):
             return Given(crops.plain(pixels[batch]), own, more)
 
         halves = _halves(rows.validation, labels.groups)
-        return Learner(network, head, inputs, labels, rows, self.options, hardware, halves)
+        return Learner(
+            network, head, inputs, labels, rows, self.options, hardware, halves, pixels.read_ahead
+        )
 
     def _network(self, arranged: _Arranged, n_samples: int, scale: Scale) -> Network:
         encoder = arranged.encoder

@@ -39,12 +39,14 @@ class Framing:
         framed = self.images([sample.image for sample in samples])
         return [replace(s, image=image) for s, image in zip(samples, framed, strict=True)]
 
-    def views(self, framed: Sequence[F]) -> list[Sequence[F | Path]]:
-        """What a backbone reads for files that `images` gave."""
-        return [framed, self._faces_of(framed)] if self.faces == "both" else [framed]
+    def views(self, framed: Sequence[F], only: Faces = "both") -> list[Sequence[F | Path]]:
+        """What a backbone reads for files that `images` gave. `only` is its option `framing`."""
+        if self.faces != "both" or only == "whole":
+            return [framed]
+        return [framed, self._faces_of(framed)] if only == "both" else [self._faces_of(framed)]
 
-    def every_view(self, framed: Sequence[F]) -> list[F | Path]:
-        return [file for view in self.views(framed) for file in view]
+    def every_view(self, framed: Sequence[F], only: Faces = "both") -> list[F | Path]:
+        return [file for view in self.views(framed, only) for file in view]
 
     def source(self, file: ImageFile) -> ImageFile:
         """The image that an aligned face was cut from. Any other file is its own source."""

@@ -1,7 +1,7 @@
 """`--tune frozen`: the backbone only gives features, and the head is fitted to them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -46,7 +46,9 @@ class Frozen(Method):
             if backbone.name in jobs or backbone.name in self._latest:
                 extractor = self._extractor(backbone, jobs.get(backbone.name))
                 if not extractor.encoder.inputs.names:
-                    extractor.extract(self.context.framing.every_view(images))
+                    extractor.extract(
+                        self.context.framing.every_view(images, backbone.plugin.framing)
+                    )
 
     def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Outcome:
         """The head is fitted twice in the same way: without the validation images, so as to
@@ -55,20 +57,24 @@ class Frozen(Method):
         trial, whole, scale = data.trial, data.whole, data.whole.labels.scale
         rows = torch.arange(len(whole.samples))
 
-        def features(source: TrainingSet, chosen: Tensor) -> Tensor:
+        def parts(source: TrainingSet, chosen: Tensor) -> list[Tensor]:
             samples = [source.samples[row] for row in chosen.tolist()]
-            return self._features(extractors, [sample.image for sample in samples], samples)
+            return self._parts(extractors, [sample.image for sample in samples], samples)
+
+        def features(source: TrainingSet, chosen: Tensor) -> Tensor:
+            return _side_by_side(parts(source, chosen))
 
         needed = [*whole.samples, *trial.samples]
-        for view in self.context.framing.views([sample.image for sample in needed]):
-            for extractor in extractors:
-                extractor.extract(view, needed)
-        fewer = trial.labels.map(lambda tensor: tensor[trial.inner.fit])
+        for extractor, view in self._views(extractors, [sample.image for sample in needed]):
+            extractor.extract(view, needed)
+        widths = tuple(part.shape[1] for part in parts(whole, rows[:1]))
+        fewer = replace(trial.labels.map(lambda tensor: tensor[trial.inner.fit]), widths=widths)
         fit, _ = self._fitter.fit(features(trial, trial.inner.fit), fewer, trial.nested, seed)
         held_out = features(trial, trial.inner.validation)
         validation = self._fitter.predict(fit, held_out, self.task, scale)
 
-        fit, curve = self._fitter.fit(features(whole, rows), whole.labels, whole.inner, seed)
+        labels = replace(whole.labels, widths=widths)
+        fit, curve = self._fitter.fit(features(whole, rows), labels, whole.inner, seed)
         few = features(whole, rows[:2])
         example = Example(few, self._fitter.predict(fit, few.clone(), self.task, scale))
         model = Model(
@@ -78,7 +84,7 @@ class Frozen(Method):
         return Outcome(model, whole, rows, curve, validation, backbone)
 
     def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
-        features = self._features(self._restored(model), images, samples)
+        features = _side_by_side(self._parts(self._restored(model), images, samples))
         return self._fitter.apply(model.fit, features, self.task, model.scale)
 
     def require_unchanged(self, model: Model) -> None:
@@ -94,12 +100,19 @@ class Frozen(Method):
     def _fitter(self) -> HeadFitter:
         return HeadFitter(self.head, self.options, self.context.hardware)
 
-    def _features(
+    def _parts(
         self, extractors: Sequence[Extractor], images: Sequence[Path], samples: Sequence[Sample]
-    ) -> Tensor:
-        views = self.context.framing.views(images)
-        parts = [extract(view, samples) for extract in extractors for view in views]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+    ) -> list[Tensor]:
+        return [extract(view, samples) for extract, view in self._views(extractors, images)]
+
+    def _views(
+        self, extractors: Sequence[Extractor], images: Sequence[Path]
+    ) -> list[tuple[Extractor, Sequence[Path]]]:
+        return [
+            (extractor, view)
+            for backbone, extractor in zip(self.backbones.members, extractors, strict=True)
+            for view in self.context.framing.views(images, backbone.plugin.framing)
+        ]
 
     def _extractor(self, backbone: ConfiguredPlugin[Backbone], job: KeyedJob | None) -> Extractor:
         before, extractor = self._latest.get(backbone.name, (None, None))
@@ -122,3 +135,7 @@ class Frozen(Method):
                 self._latest[backbone.name] = None, latest
             extractors.append(latest)
         return extractors
+
+
+def _side_by_side(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fbpbench.api import Fit, FittedHead, Head, InnerSplit, Labels, Scale, Task, TrainableHead
+from fbpbench.api import (
+    Fit,
+    FittedHead,
+    Head,
+    InnerSplit,
+    Labels,
+    Scale,
+    Task,
+    TrainableHead,
+    feature_scaling,
+)
 from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.config.train_options import LoopOptions, TrainOptions
 from fbpbench.errors import blaming
@@ -48,9 +58,11 @@ class HeadFitter:
                 shares, values = head.distribution(fit, features), head.predict(fit, features)
                 return checked_prediction(values, shares, len(features), task, scale, who)
             assert isinstance(head, TrainableHead)
-            scaler = FixedScaler(features) if "scaler.mean" in fit.arrays else nn.Identity()
+            saved = ((name.partition("."), value) for name, value in fit.arrays.items())
+            scaling = {name: value for (part, _, name), value in saved if part == "scaler"}
+            scaler = FixedScaler(scaling) if scaling else nn.Identity()
             network = Network(nn.Identity(), scaler, head.module(features.shape[1], task, scale))
-            network.restore(fit)  # replaces the scaler's values too
+            network.restore(fit)
             return from_outputs(head, network.eval().on_features(features), task, scale, who)
 
     def _train(
@@ -67,7 +79,9 @@ class HeadFitter:
         with hardware.seeded("head", seed):
             module = head.module(features.shape[1], labels.task, labels.scale)
             head.prepare(module, labels.map(lambda tensor: tensor[rows.fit]))
-        scaler = FixedScaler(features[rows.fit]) if options.scale_inputs else nn.Identity()
+        scaler: nn.Module = nn.Identity()
+        if options.scale_inputs:
+            scaler = FixedScaler(feature_scaling(features[rows.fit], features.dtype, labels.widths))
         network = Network(nn.Identity(), scaler, module)
         learner = Learner(network, head, inputs, labels, rows, options, hardware)
         curve = take_steps(

@@ -1,6 +1,6 @@
 """The training loop of a trainable head, on frozen features or behind a backbone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -41,7 +41,8 @@ class Learner(LongSteps):
     """One step is an epoch. It keeps the weights of the epoch that validates best, or of the last
     epoch if there are no validation rows or no patience.
 
-    Given the validation rows as two `halves`, it also makes `FairPredictions` for them.
+    Given the validation rows as two `halves`, it also makes `FairPredictions` for them. `coming`
+    is told each batch's rows a batch early.
     """
 
     def __init__(
@@ -54,10 +55,11 @@ class Learner(LongSteps):
         options: LoopOptions,
         hardware: Hardware,
         halves: Sequence[Tensor] = (),
+        coming: Callable[[Tensor], None] = lambda rows: None,
     ) -> None:
         self.network = network.to(hardware.device)
         self.head, self.inputs, self.rows, self.halves = head, inputs, rows, halves
-        self.options, self.hardware = options, hardware
+        self.options, self.hardware, self.coming = options, hardware, coming
         self.labels = labels
         self._on_device = labels.map(lambda tensor: tensor.to(hardware.device))
         self.optimiser = optimiser_for(network, options)
@@ -115,6 +117,8 @@ class Learner(LongSteps):
         bar = progress.bar(f"Epoch {epoch.number}", count, self._taken) if slow else None
         with bar or nullcontext(lambda amount: None) as advance:
             for n in range(self._taken, count):
+                if n + 1 < count:
+                    self.coming(batches[n + 1])
                 set_rates(self.optimiser, self.options, epoch.number - 1 + n / count)
                 with self.hardware.seeded(seed, n) if slow else nullcontext():
                     self._descend(batches[n], epoch)
@@ -206,7 +210,8 @@ class Learner(LongSteps):
         )
 
     def _given(self, rows: Tensor, training: bool) -> Given:
-        return self.inputs(rows, self._on_device.map(lambda t: t[rows]), training=training)
+        there = rows.to(self.hardware.device, non_blocking=True)
+        return self.inputs(rows, self._on_device.map(lambda t: t[there]), training=training)
 
     def _of(self, rows: Tensor) -> Labels:
         return self.labels.map(lambda tensor: tensor[rows])

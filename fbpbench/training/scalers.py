@@ -1,17 +1,19 @@
 """The modules that standardise a trainable head's input. `api.standardise` says how."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
-from fbpbench.api import feature_scaling, standardise
+from fbpbench.api import standardise
 
 
 class FixedScaler(nn.Module):
     """For frozen features, whose mean and deviation are known before training."""
 
-    def __init__(self, features: Tensor) -> None:
+    def __init__(self, scaling: Mapping[str, Tensor]) -> None:
         super().__init__()
-        for name, value in feature_scaling(features, features.dtype).items():
+        for name, value in scaling.items():
             self.register_buffer(name, value)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -74,6 +74,7 @@ class Denoising(Trainer):
         if team and schedule.batch_size < team.num_processes * accumulate:
             raise UserError("backbone.batch_size must be at least processes × backbone.accumulate.")
         self.schedule, self.context, self.accumulate = schedule, context, accumulate
+        self.rank, self.processes = (team.process_index, team.num_processes) if team else (0, 1)
         model = DiT(shape).to(context.device)
         self.average = deepcopy(model).requires_grad_(False)
         self.model = team.prepare_model(model) if team else model
@@ -101,9 +102,17 @@ class Denoising(Trainer):
             values["held_out_loss"] = self._held_out_loss()
         return values
 
+    def read_ahead(self) -> None:
+        self.pixels.read_ahead(self._own_rows())
+
+    def _own_rows(self) -> Tensor:
+        """A step's first draw."""
+        rows = self.learnt[torch.randint(len(self.learnt), (self.schedule.batch_size,))]
+        return rows.tensor_split(self.processes)[self.rank]
+
     def _backward(self) -> float:
         count, device, team = self.schedule.batch_size, self.context.device, self.context.team
-        rows = self.learnt[torch.randint(len(self.learnt), (count,))]
+        batches = self._images(self._own_rows()).tensor_split(self.accumulate)
         flips = torch.rand(count, 1, 1, 1, device=device) < 0.5
         t = torch.randint(len(self.levels), (count,), device=device)
         shape = self.average.shape
@@ -111,18 +120,20 @@ class Denoising(Trainer):
         noise = torch.randn(count, 3, *[window * shape.patch] * 2, device=device)
         places = random_windows(count, window, shape.grid, device) if window < shape.grid else None
 
-        rank, processes = (team.process_index, team.num_processes) if team else (0, 1)
-        shares = torch.arange(count).tensor_split(processes)[rank].tensor_split(self.accumulate)
+        shares = (
+            torch.arange(count)
+            .tensor_split(self.processes)[self.rank]
+            .tensor_split(self.accumulate)
+        )
         pieces = [slice(int(share[0]), int(share[-1]) + 1) for share in shares]  # no copy to a GPU
         total = torch.zeros((), device=device)
-        for piece in pieces:
-            images = self._images(rows[piece])
-            images = torch.where(flips[piece], images.flip(3), images)
+        for piece, plain in zip(pieces, batches, strict=True):
+            images = torch.where(flips[piece], plain.flip(3), plain)
             own = None if places is None else places[piece]
             with team.no_sync(self.model) if team and piece is not pieces[-1] else nullcontext():
                 loss = self._loss(self.model, images, t[piece], noise[piece], own)
                 share = loss * len(images) / count
-                self.scaler.scale(share * processes).backward()  # the processes' are averaged
+                self.scaler.scale(share * self.processes).backward()  # the processes' are averaged
             total += share.detach()
         return float(team.reduce(total, "sum") if team else total)
 
@@ -140,7 +151,7 @@ class Denoising(Trainer):
         return total / count
 
     def _images(self, rows: Tensor) -> Tensor:
-        return self.pixels[rows].to(self.context.device) / 127.5 - 1
+        return self.pixels[rows].to(self.context.device, non_blocking=True) / 127.5 - 1
 
     def _loss(
         self,

@@ -128,7 +128,17 @@ class GanOptions(Plugin):
         settings = asdict(shape) | asdict(schedule) | {"seed": self.seed}
         settings = {k: v for k, v in settings.items() if (k, v) not in _UNSAVED.items()}
         settings["groups"] = [group.name for group in groups]
-        return Job("GAN", 1, settings, images, schedule.steps, self.seed, start, labels)
+        return Job(
+            "GAN",
+            1,
+            settings,
+            images,
+            schedule.steps,
+            self.seed,
+            start,
+            labels,
+            memory_option="augmenter.batch_size",
+        )
 
     def shape(self, n_groups: int) -> Shape:
         widths = self.channel_base, self.channel_max, self.latent

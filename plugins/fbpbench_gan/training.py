@@ -79,11 +79,19 @@ class Adversarial(Trainer):
             "d_optimiser": self.d_optimiser,
         }
 
-    def step(self, index: int) -> Mapping[str, float]:
+    def read_ahead(self) -> None:
+        self.pixels.read_ahead(self._own_rows())
+
+    def _own_rows(self) -> Tensor:
+        """A step's first draw. From here on, each process has its own random numbers."""
         if team := self.context.team:
             torch.manual_seed(int(torch.randint(2**62, ())) + team.process_index)
-        rows, device = torch.randint(len(self.pixels), (self.share,)), self.context.device
-        real, classes = self.pixels[rows].to(device) / 127.5 - 1, self.classes[rows].to(device)
+        return torch.randint(len(self.pixels), (self.share,))
+
+    def step(self, index: int) -> Mapping[str, float]:
+        rows, team, device = self._own_rows(), self.context.team, self.context.device
+        real = self.pixels[rows].to(device, non_blocking=True) / 127.5 - 1
+        classes = self.classes[rows].to(device, non_blocking=True)
         *changes, for_r1 = self.ada.draw(4, real)
         losses, real_logits = self.learn(index, real, classes, changes)
         if real_logits is not None and index % _R1_INTERVAL == 0:

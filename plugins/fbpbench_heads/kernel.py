@@ -38,7 +38,7 @@ class Kernel(FittedHead):
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
         exact = len(features) <= self.exact_limit
         centres = features if exact else features[torch.randperm(len(features))[: self.centres]]
-        arrays = feature_scaling(features, torch.float64) | {"centres": centres}
+        arrays = feature_scaling(features, torch.float64, labels.widths) | {"centres": centres}
         problem: Solver = (
             Exact(distances(features, arrays))
             if exact

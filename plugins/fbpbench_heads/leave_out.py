@@ -79,12 +79,13 @@ class LeastSquares:
         shrinks = self.values / (self.values + penalties[:, None])  # (P, R)
         for rows in _by_size(groups):
             u = self.vectors(rows.flatten()).unflatten(0, rows.shape)  # (groups, size, R)
-            errors = []
-            for shrink in shrinks:
-                hat = u * shrink
-                free = torch.eye(rows.shape[1]) - hat @ u.mT - 1 / len(self.y)
-                errors.append(torch.linalg.solve(free, self.y[rows] - hat @ self.along))
-            yield rows.flatten(), torch.stack(errors).flatten(1, 2)
+            if rows.shape[1] == 1:  # nearly every sample, so all the penalties go at once
+                hats = (u[:, 0].square() @ shrinks.T).T[:, :, None, None]
+            else:
+                hats = torch.stack([(u * shrink) @ u.mT for shrink in shrinks])
+            fitted = torch.einsum("gsr,prc->pgsc", u, shrinks[:, :, None] * self.along)
+            free = torch.eye(rows.shape[1], dtype=u.dtype) - hats - 1 / len(self.y)
+            yield rows.flatten(), torch.linalg.solve(free, self.y[rows] - fitted).flatten(1, 2)
 
 
 def kernel_leave_out(kernel: Tensor, y: Tensor, penalty: float, groups: Tensor) -> Tensor:

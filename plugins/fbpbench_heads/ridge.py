@@ -20,7 +20,7 @@ class Ridge(FittedHead):
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
         arrays, targets, penalty = (
-            feature_scaling(features, torch.float64),
+            feature_scaling(features, torch.float64, labels.widths),
             target_columns(labels),
             self.penalty,
         )

@@ -33,7 +33,7 @@ class Svr(FittedHead):
             raise UserError("The head 'svr' predicts scores. For classes, use the head 'kernel'.")
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
-        arrays = feature_scaling(features, torch.float64)
+        arrays = feature_scaling(features, torch.float64, labels.widths)
         spread, mean = torch.std_mean(labels.target.double())
         spread = spread.clamp(min=1e-9)
         model = SVR(gamma=self.gamma / features.shape[1], C=self.cost, epsilon=self.epsilon)

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from fbpbench.api import FacePlace
 from fbpbench.data.faces.aligned import SIDE, aligned
 from fbpbench.data.faces.copies import copied_faces
 from fbpbench.data.faces.detection import detect
 from fbpbench.data.faces.geometry import TEMPLATE, Square
+from fbpbench.data.faces.placement import crop_to_match
 from fbpbench.data.images import Pinned, decode
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
@@ -56,6 +58,26 @@ def test_a_face_aligns_alike_however_it_was_framed(cold):
     assert np.corrcoef(inner).min() > 0.97
     faces[0].file.write_bytes(b"damaged")
     assert decode(aligned([files["plain"]], Cache.default())[0]).size == (SIDE, SIDE)
+
+
+def test_a_face_that_fills_its_photo_keeps_its_size():
+    face = portrait(0).resize((384, 384))
+    (loose,) = detect(list(saved(loose=face).values()), Cache.default())
+    side = abs(loose.square.edge)
+    inner = loose.square.part(0.22 + 0.26j, 0.56)
+    (tight,) = detect(list(saved(tight=inner.cut(face, 400)).values()), Cache.default())
+    assert abs(tight.square.edge) / 400 * abs(inner.edge) == pytest.approx(side, rel=0.1)
+
+
+@pytest.mark.parametrize("colour", ["white", "black"])
+def test_the_crop_of_a_far_face_leaves_out_a_plain_border(colour):
+    canvas = Image.new("RGB", (600, 400), colour)
+    canvas.paste(portrait(0), (400, 30))
+    file = saved(far=canvas)["far"]
+    (face,) = detect([file], Cache.default())
+    wider = FacePlace((0.5, 0.6, 1.5), (0.3, 0.5, 0.7), (0.3, 0.5, 0.7))
+    square = crop_to_match(file, face, wider)
+    assert (square.corner, square.edge) == (400 + 30j, 128)
 
 
 def test_copies_are_found_and_other_faces_stay_apart():

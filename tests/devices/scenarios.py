@@ -3,7 +3,7 @@ of its own: on the pretend device, and on a real one where there is one."""
 
 import os
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -12,6 +12,7 @@ import fbpbench
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
 from fbpbench.runner.command_context import CommandContext
+from fbpbench_datasets.demo import Demo
 from fbpbench_gan.groups import by_class
 from fbpbench_heads.neural import Linear
 from support import TINY_DIT, TINY_GAN, as_flags, cli, tiny
@@ -29,6 +30,18 @@ SMALL_DIT = {"backbone.window": 2, "backbone.layer": "mlp", "backbone.mirror": T
 GUIDED = {"augmenter.guided": True, "augmenter.patch": 2, "augmenter.size": 16}
 PROJECTED = {"augmenter.auxiliary": "folder", "augmenter.auxiliary_dir": "faces"}
 PROJECTED |= {"augmenter.project_steps": 2}
+
+
+@dataclass(frozen=True)
+class Marked(Demo):
+    def load(self, path, wanted, files):
+        data, points = super().load(path, wanted, files), torch.rand(self.n_samples, 86, 2).tolist()
+        marked = zip(data.samples, points, strict=True)
+        return replace(
+            data, samples=[replace(s, landmarks=tuple(map(tuple, p))) for s, p in marked]
+        )
+
+
 FITTED = "ridge", "kernel", "svr", "constant"  # each at its own size, so that none is cached
 HEADS = "mlp", "ldl", "squared", "combo", "histogram", "dual", "comparator", "robust"
 RUNS = [
@@ -56,6 +69,8 @@ RUNS = [
         "tune": "full",
         "set": VIT | ONCE | {"train.unfreeze": 1},
     },
+    {"backbone": "timm", "head": "linear", "tune": "full", "set": VIT | ONCE | {"train.lora": 2}},
+    {"backbone": "geometry", "dataset": Marked()},
     {
         "backbone": "adaptive",
         "head": "linear",
@@ -86,7 +101,7 @@ def run(**options):
 def test_a_run_and_its_models(options, faces):
     result = run(**options)
     assert result.splits[0]["hardware"]["device"] != "cpu"
-    if options.get("backbone") == "adaptive":  # it cannot score a bare image
+    if options.get("backbone") in ("adaptive", "geometry"):  # they cannot score a bare image
         return
     there, here = (fbpbench.predict(result, faces / "000.png", device=d) for d in ("auto", "cpu"))
     assert list(there["prediction"]) == pytest.approx(list(here["prediction"]), abs=0.1)

@@ -85,6 +85,9 @@ def test_blocks_poolings_and_flips(name, settings, width):
     assert two[:, 2 * width :].equal(features(blocks=1))
     cells = features(blocks=1, pooling="grid").unflatten(1, (width, 4))
     assert cells.mean(2).allclose(two[:, 3 * width :], atol=1e-5)
+    assert features(blocks=1, pooling="mean,output").equal(
+        torch.cat([two[:, 3 * width :], features()], 1)
+    )
     assert features(flip=True).allclose((features() + features(images.flip(3))) / 2)
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 import fbpbench
 from fbpbench import api
-from fbpbench.api import InnerSplit, Labels, Preprocess, Scale
+from fbpbench.api import InnerSplit, Labels, Preprocess, Scale, feature_scaling
 from fbpbench.config.train_options import FinetuneOptions
 from fbpbench.training import model_files
 from fbpbench.training.crops import Crops
@@ -139,7 +139,7 @@ def test_training_takes_every_crop_and_its_mirror_and_testing_the_centre():
 def test_a_trained_head_reads_nothing_further_out_than_its_training_could_lie():
     x = torch.zeros(100, 2)
     x[0] = 1e-3
-    fixed, running = FixedScaler(x), RunningScaler(2, len(x))
+    fixed, running = FixedScaler(feature_scaling(x, x.dtype)), RunningScaler(2, len(x))
     for _ in range(100):
         running(x)
     assert fixed(x).allclose((x - x.mean(0)) / x.std(0, correction=0))
