@@ -67,11 +67,11 @@ class Request:
         for what, value, valid in (
             ("task", self.task, get_args(api.Task)),
             ("tune", self.tune, get_args(api.Tune)),
-            ("value for --faces,", self.faces or "whole", get_args(api.Faces)),
-            ("preset", self.preset or "small", get_args(api.Preset)),
-            ("protocol", self.protocol or "5fold", PROTOCOLS),
+            ("value for --faces,", self.faces, get_args(api.Faces)),
+            ("preset", self.preset, get_args(api.Preset)),
+            ("protocol", self.protocol, PROTOCOLS),
         ):
-            if value not in valid:
+            if value is not None and value not in valid:
                 raise unknown(what, value, valid)
         if self.split_file is not None and self.protocol:
             raise UserError("--split-file is a protocol of its own, so leave out --protocol.")

@@ -10,7 +10,7 @@ from torch import Tensor
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, feature_scaling, option, standardise
 from fbpbench_heads.columns import BLOCK, centred, target_columns
 from fbpbench_heads.kernel_solvers import Exact, Nystroem, Solver
-from fbpbench_heads.score_classes import class_lines
+from fbpbench_heads.score_classes import class_lines, class_shares
 
 _GAMMAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _PENALTIES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
@@ -36,44 +36,40 @@ class Kernel(FittedHead):
     centres: int = option(3000, "How many samples the approximation is built on.", least=1)
 
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit:
-        exact = len(features) <= self.exact_limit
-        centres = features if exact else features[torch.randperm(len(features))[: self.centres]]
-        arrays = feature_scaling(features, torch.float64, labels.widths) | {"centres": centres}
-        problem: Solver = (
-            Exact(distances(features, arrays))
-            if exact
-            else Nystroem(
-                distances(features, arrays),
-                distances(centres, arrays),
-                torch.arange(len(features)),
-            )
-        )
-
+        arrays, problem = self.problem(features, labels)
         scores = (
             labels.scores if labels.scale.classes_ordered or labels.task == "regression" else None
         )
         y = target_columns(labels) if scores is None else scores.double()[:, None]
         # Chosen on real samples alone: a synthetic one may resemble the sample that is left out.
         real = ~labels.synthetic
-        best = self._search(problem.rows(real), centred(y[real]), labels.groups[real])
+        best = self.search(problem.rows(real), centred(y[real]), labels.groups[real])
         arrays["weights"], arrays["bias"] = problem.solve(y, best.gamma, best.penalty)
         if labels.task == "classification" and scores is not None:
             unseen = (y[real] - best.errors)[:, 0]  # as spread as the scores of test images are
             arrays["lines"] = class_lines(
                 unseen, labels.target[real], len(labels.scale.class_names)
             )
-        chosen = {"gamma": best.gamma, "penalty": best.penalty, "exact": exact}
+        chosen = {"gamma": best.gamma, "penalty": best.penalty, "exact": isinstance(problem, Exact)}
         return Fit(arrays, chosen | {"learns": "classes" if scores is None else "scores"})
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
         kernel = distances(features, fit.arrays).mul_(-fit.chosen["gamma"]).exp_()
         outputs: Tensor = kernel @ fit.arrays["weights"] + fit.arrays["bias"]
         if "lines" in fit.arrays:
-            slopes, intercepts = fit.arrays["lines"]
-            return torch.softmax(outputs * slopes + intercepts, 1)
+            return class_shares(outputs[:, 0], fit.arrays["lines"])
         return outputs[:, 0] if fit.chosen["learns"] == "scores" else outputs
 
-    def _search(self, problem: Solver, y: Tensor, groups: Tensor) -> _Trial:
+    def problem(self, features: Tensor, labels: Labels) -> tuple[dict[str, Tensor], Solver]:
+        """The scaling and the centres, and the training samples' distances from those."""
+        arrays = feature_scaling(features, torch.float64, labels.widths)
+        if len(features) <= self.exact_limit:
+            return arrays | {"centres": features}, Exact(_among(standardise(features, arrays)))
+        centres = arrays["centres"] = features[torch.randperm(len(features))[: self.centres]]
+        among = _among(standardise(centres, arrays))
+        return arrays, Nystroem(distances(features, arrays), among, torch.arange(len(features)))
+
+    def search(self, problem: Solver, y: Tensor, groups: Tensor) -> _Trial:
         """Moves downhill on the grid of widths and penalties until no neighbour is better."""
         gammas = _GAMMAS if self.gamma is None else (self.gamma,)
         penalties = _PENALTIES if self.penalty is None else (self.penalty,)
@@ -100,10 +96,17 @@ class Kernel(FittedHead):
         return attempt(row, column)
 
 
+def _among(x: Tensor) -> Tensor:
+    """The mean squared difference between each two rows."""
+    gram = torch.from_numpy(x.numpy() @ x.numpy().T)  # NumPy sees the symmetry, and torch does not
+    squares = gram.diagonal().clone()
+    return gram.mul_(-2).add_(squares).add_(squares[:, None]).clamp_(min=0).div_(x.shape[1])
+
+
 def distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     """The mean squared difference (N, M) of standardised features from each centre."""
     centres = standardise(arrays["centres"], arrays)
-    squares, found = centres.square().sum(1), centres.new_empty(len(features), len(centres))
+    squares, found = centres.norm(dim=1).square(), centres.new_empty(len(features), len(centres))
     for block, out in zip(features.split(BLOCK), found.split(BLOCK), strict=True):
         x = standardise(block, arrays)
         torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2, out=out)

@@ -19,6 +19,12 @@ class Exact:
 
     distances: Tensor  # (N, N)
 
+    @property
+    def to_centres(self) -> Tensor:
+        return self.distances
+
+    among_centres = to_centres
+
     def rows(self, kept: Tensor) -> "Exact":
         return self if kept.all() else Exact(self.distances[kept][:, kept])
 

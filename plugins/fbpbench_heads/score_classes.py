@@ -27,3 +27,9 @@ def class_lines(scores: Tensor, classes: Tensor, n_classes: int) -> Tensor:
     optimiser.step(loss)
     slopes, intercepts = lines.detach()
     return torch.stack([slopes / std, intercepts - slopes * mean / std])
+
+
+def class_shares(scores: Tensor, lines: Tensor) -> Tensor:
+    """The probability (N, classes) of each class."""
+    slopes, intercepts = lines
+    return torch.softmax(scores[:, None] * slopes + intercepts, 1)

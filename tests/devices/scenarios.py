@@ -42,7 +42,13 @@ class Marked(Demo):
         )
 
 
-FITTED = "ridge", "kernel", "svr", "constant"  # each at its own size, so that none is cached
+FITTED = (
+    "ridge",
+    "kernel",
+    "blend",
+    "svr",
+    "constant",
+)  # each at its own size, so that none is cached
 HEADS = "mlp", "ldl", "squared", "combo", "histogram", "dual", "comparator", "robust"
 RUNS = [
     *({"head": head, "set": {"backbone.size": size}} for size, head in enumerate(FITTED, 4)),

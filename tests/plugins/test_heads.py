@@ -6,6 +6,8 @@ import torch
 from sklearn import linear_model, metrics
 
 from fbpbench.api import InnerSplit, Labels, Scale
+from fbpbench_heads import vote_networks
+from fbpbench_heads.blend import Blend, _on_levels
 from fbpbench_heads.columns import centred
 from fbpbench_heads.kernel import Kernel
 from fbpbench_heads.leave_out import LeastSquares, kernel_leave_out
@@ -111,3 +113,41 @@ def test_kernel_reads_classes_from_the_score():
     scores = Kernel().predict(fit(Kernel(), x[:300], y[:300]), x[300:])
     assert guesses[scores.argsort()].diff().min() == 0
     assert (guesses == classes[300:]).float().mean() > 0.65
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"networks": 0}, {"kernel_share": 0}, {"exact_limit": 100, "centres": 100}]
+)
+def test_blend_and_each_of_its_parts_learn_a_curve_on_any_scale(options):
+    x, y = problem(400)
+
+    def predicted(head, scores):
+        return head.predict(fit(head, x[:300], scores[:300]), x[300:])
+
+    own = predicted(Blend(**options), y)
+    assert (own - y[300:]).square().mean() < 0.5 * (predicted(Ridge(), y) - y[300:]).square().mean()
+    assert predicted(Blend(**options), 50 + 8 * y).numpy() == pytest.approx(50 + 8 * own, abs=0.2)
+
+
+def test_blends_levels_keep_the_mean_of_a_histogram():
+    scale, shares = Scale(ratings=tuple(range(1, 11))), torch.rand(3, 10).softmax(1)
+    means = shares @ torch.arange(1.0, 11)
+    labels = Labels("regression", scale, means, None, shares, {}, torch.zeros(3), torch.arange(3))
+    scores, votes, levels = _on_levels(labels)
+    assert levels.tolist() == [1, 2.25]
+    assert (votes @ torch.arange(5.0).double()).numpy() == pytest.approx(scores.numpy(), abs=1e-5)
+
+
+def test_the_components_keep_the_distances_of_new_samples():
+    x = problem(60)[0].double()
+    apart = torch.cdist(x, x[:40]).square()
+    placed = vote_networks.placed(apart, vote_networks.principal_axes(apart[:40]))
+    assert placed.shape == (60, 6)
+    assert (torch.pdist(placed) / 6**0.5).numpy() == pytest.approx(torch.pdist(x), abs=1e-3)
+
+
+@pytest.mark.parametrize("constant", ["features", "scores"])
+def test_blend_predicts_the_mean_if_there_is_nothing_to_learn(constant):
+    x, y = problem(40)
+    x, y = (0 * x, y) if constant == "features" else (x, 0 * y + 3)
+    assert Blend().predict(fit(Blend(), x, y), x).numpy() == pytest.approx(float(y.mean()), abs=0.2)

@@ -16,7 +16,7 @@ from fbpbench_heads.ridge import Ridge
 from networks import Attentive, small_network
 from support import own_dataset, picture, predictions, tiny
 
-HEADS = ["mlp", "linear", "ridge", "kernel", "ldl", "constant"]
+HEADS = ["mlp", "linear", "ridge", "kernel", "blend", "ldl", "constant"]
 METHODS = [{"head": head} for head in HEADS]
 METHODS += [{"augmenter": name, "backbone": "dit", "head": "mlp"} for name in ("gan", "omega")]
 METHODS += [{"augmenter": "omega", "backbone": "dit", "head": "mlp", "tune": "full"}]
