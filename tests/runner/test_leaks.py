@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from fbpbench.data import images
+from fbpbench.data.pixel_cache import CachedPixels
 from fbpbench.results.predictions import read_validation
+from fbpbench.storage.files import content_digest
 from fbpbench.storage.tensors import state_digest
 from fbpbench.training.context import RunContext
 from fbpbench.training.model_files import load_model, model_file
@@ -155,15 +157,17 @@ def test_mixing_and_pairing_keep_validation_images_out_of_the_fit(head, tmp_path
     options = WHOLE | {"head": head, "augmenter": "mixup", "protocol": "official", "set": settings}
     before = tiny(dataset="folder", data_dir=folder, **options)
     (held_out,) = read_validation(before.folder).values()
-    pixels = RunContext.pixels
+    read = CachedPixels.__getitem__
 
     def inverting(names):
-        def changed(self, files, *others):
-            stored = pixels(self, files, *others)[torch.arange(len(files))]
-            chosen = torch.tensor([file.name in names for file in files])
+        keys = {content_digest(folder / name) for name in names}
+
+        def changed(self, rows):
+            stored = read(self, rows)
+            chosen = torch.tensor([self.keys[row] in keys for row in rows.tolist()])
             return torch.where(chosen[:, None, None, None], 255 - stored, stored)
 
-        monkeypatch.setattr(RunContext, "pixels", changed)
+        monkeypatch.setattr(CachedPixels, "__getitem__", changed)
         result = tiny(dataset="folder", data_dir=folder, out=f"out{len(names)}", **options)
         return load_model(model_file(result.folder, 1, 0)).fit.arrays
 

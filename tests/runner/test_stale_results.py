@@ -264,7 +264,7 @@ def test_another_precision_makes_another_result_and_never_mixes_splits(site, mon
     guests.fitted_head(site)
 
     def run(bf16):
-        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16, raising=False)
         return {split["hardware"]["precision"] for split in tiny(head="own").splits}
 
     Path("stop").write_text("3")
