@@ -1,4 +1,4 @@
-"""The field's published methods, and the heads and backbones that only they need."""
+"""The named methods, and the heads and backbones that only the published ones need."""
 
 from fbpbench.api import Entry, hookimpl
 
@@ -12,6 +12,8 @@ _HEADS = {
     "comparator": ("Compares a face with references, after UOL and LMOL", "comparator:Comparator"),
 }
 _METHODS = {
+    "clip-siglip": ("The best recipe: frozen CLIP and SigLIP 2, with blend", "frozen:CLIP_SIGLIP"),
+    "clip-fast": ("For a first look: frozen CLIP ViT-B/32, with blend", "frozen:CLIP_FAST"),
     "diff-fbp": ("A frozen DiT, pre-trained on faces, and an MLP", "generative:DIFF_FBP"),
     "fbp-gan-ma": ("MobileViT, with GAN images in the auxiliary set's shares", "generative:GAN_MA"),
     "fbp-gan-mb": ("MobileViT, with GAN images in the dataset's own shares", "generative:GAN_MB"),

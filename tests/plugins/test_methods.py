@@ -35,6 +35,9 @@ def shortened(name, folder):
     """What must change for a test: no download, few pixels and few steps."""
     if name.startswith("scut-geometric"):
         return {}
+    if name.startswith("clip"):
+        small = {"model": "ViT-S-32-alt", "tag": "", "pretrained": False, "size": 32}
+        return {f"backbone.{key}": value for key, value in small.items()} | {"head.epochs": 1}
     if name == "diff-fbp":
         corpus = pictures(folder / "corpus", [f"{n}.png" for n in range(4)], 900)
         dit = {"corpus": corpus, "size": 16, "depth": 1, "steps": 1, "batch_size": 2}
@@ -58,7 +61,7 @@ def test_every_method_takes_a_step_under_paper(name, scut, tmp_path):
     data = augmentation.apply(fold.part, fold.plan, fold.split.test, 0)
     outcome = experiment.method.fit(data, fold.pretraining, 0, tmp_path / "checkpoint")
     assert outcome.model.example.outputs.isfinite().all()
-    assert name.startswith("scut-geometric") or outcome.curve["loss"][0] > 0
+    assert name.startswith(("scut-geometric", "clip")) or outcome.curve["loss"][0] > 0
     assert name.startswith("fbp-gan") == (len(data.whole.samples) > len(fold.part.samples))
 
 

@@ -1,0 +1,27 @@
+"""fbpbench's own recipes. They are the same under every preset."""
+
+from typing import get_args
+
+from fbpbench.api import Method, Preset, Recipe
+
+
+def _own(recipe: Recipe) -> Method:
+    return Method("fbpbench's own recipe", dict.fromkeys(get_args(Preset), recipe))
+
+
+CLIP_SIGLIP = _own(
+    Recipe(
+        "clip+open-clip",
+        "blend",
+        faces="both",
+        set={
+            "backbone.blocks": 6,
+            "clip.model": "ViT-B-16-quickgelu",
+            "open-clip.model": "ViT-B-16-SigLIP2",
+            "open-clip.tag": "webli",
+            "open-clip.pooling": ("mean", "output"),
+            "open-clip.framing": "whole",
+        },
+    )
+)
+CLIP_FAST = _own(Recipe("clip", "blend", set={"backbone.blocks": 6}))
