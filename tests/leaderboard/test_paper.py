@@ -131,7 +131,7 @@ def test_published_rows_keep_their_digits_and_are_never_bold(runs):
 
 
 def test_figures_published_in_per_cent_are_put_on_our_scale():
-    rows = {row["method"]: row for row in sheet("reference:4c9c2f4c", "--published")}
+    rows = {row["method"]: row for row in sheet("reference:a837a475", "--published")}
     assert rows["FBP-GAN-MB (ER 50)"]["accuracy_mean"] == "0.7732"
 
 

@@ -30,8 +30,8 @@ def crop_to_match(file: Pinned, face: Detection, usual: FacePlace) -> Square | N
     """The square in which a small or off-centre face has the usual size and place. None for a face
     that needs no crop.
 
-    A border would change the score, so the square shrinks and moves to stay inside the picture, as
-    far as the dataset's own framing varies.
+    A plain border is no part of the picture. If the face is large enough without the border, the
+    square is that picture.
     """
     size, x, y = _place(face)
     limits = (x, usual.x), (y, usual.y)
@@ -40,7 +40,10 @@ def crop_to_match(file: Pinned, face: Detection, usual: FacePlace) -> Square | N
         return None
     left, top, right, bottom = _picture(decode(file))
     edge, centre = abs(face.square.edge), face.square.centre
-    side = max(min(edge / usual.size[1], max(right - left, bottom - top)), edge / usual.size[2])
+    side = max(right - left, bottom - top, edge / usual.size[2])
+    if side < max(face.width, face.height) and edge / side >= usual.size[0] - _MARGIN:
+        return Square(complex(left + right - side, top + bottom - side) / 2, complex(side))
+    side = edge / usual.size[1]
     x = _start(centre.real, side, usual.x, left, right)
     return Square(complex(x, _start(centre.imag, side, usual.y, top, bottom)), complex(side))
 
@@ -53,7 +56,8 @@ def _picture(image: Image.Image) -> tuple[int, int, int, int]:
 
 
 def _start(centre: float, side: float, shares: Sequence[float], low: int, high: int) -> float:
-    """Along one axis, where the square begins. The picture lies between `low` and `high`."""
+    """Along one axis, where the square begins. It stays between `low` and `high`, as far as the
+    places of the dataset's own faces vary."""
     latest, usual, earliest = (centre - side * share for share in shares)
     inside = sorted([low, usual, high - side])[1]
     return min(max(inside, earliest), latest)
