@@ -74,7 +74,8 @@ class Denoising(Trainer):
         if team and schedule.batch_size < team.num_processes * accumulate:
             raise UserError("backbone.batch_size must be at least processes × backbone.accumulate.")
         self.schedule, self.context, self.accumulate = schedule, context, accumulate
-        self.rank, self.processes = (team.process_index, team.num_processes) if team else (0, 1)
+        self.rank: int = team.process_index if team else 0
+        self.processes: int = team.num_processes if team else 1
         model = DiT(shape).to(context.device)
         self.average = deepcopy(model).requires_grad_(False)
         self.model = team.prepare_model(model) if team else model

@@ -72,8 +72,7 @@ class Blend(Kernel):
             scores = learnt.double().lerp(scores, self.kernel_share)
         if "lines" in arrays:
             return class_shares(scores, arrays["lines"])
-        lowest, step = arrays["levels"]
-        return lowest + step * scores
+        return arrays["levels"][0] + arrays["levels"][1] * scores
 
     def _networks(self, problem: Solver, scores: Tensor, votes: Tensor) -> dict[str, Tensor]:
         axes = vote_networks.principal_axes(problem.among_centres)

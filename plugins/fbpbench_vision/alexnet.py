@@ -32,5 +32,5 @@ class AlexNet(Published):
         model.avgpool, model.classifier[-1] = _Pool(), nn.Identity()
         data = published.transforms()
         preprocess = Preprocess(self.size, tuple(data.mean), tuple(data.std), "bilinear")
-        module = self.read_out(model, 0, lambda model, images, count: ())
+        module = self.read_timm(model, None, timm_tokens)
         return Encoder(module, preprocess, self.trained_on("ImageNet-1k"), self.downloads)
