@@ -8,6 +8,7 @@ from torchvision import models
 
 from fbpbench.api import Encoder, Preprocess, grid_means, option
 from fbpbench_vision.published import MAX_SIZE, Published, require
+from fbpbench_vision.readout import timm_tokens
 
 
 class _Pool(nn.Module):
