@@ -5,12 +5,13 @@ python benchmarks/speed.py [SECTION]...
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -18,13 +19,23 @@ import numpy as np
 from PIL import Image
 
 import bare
+from fbpbench.data.faces.copies import copied_faces
+from fbpbench.data.images import Pinned
 from fbpbench.results.means import summarise
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import content_digest
 
 Line = tuple[str, str]
 
+CLONE, FIRST_RELEASE = Path(__file__).absolute().parents[1], "130026b"
+ON_SCUT = "run", "--dataset=scut-fbp5500", "--head=ridge"
 
-def command(scratch: Path, cache: str, *arguments: object) -> tuple[float, float]:
+
+def command(
+    scratch: Path, cache: str, *arguments: object, source: Path = CLONE
+) -> tuple[float, float]:
     """The seconds and the peak gigabytes of a command, in a process and a folder of its own."""
+    packages = os.pathsep.join(map(str, (source, source / "plugins")))
     # A child's peak starts at its parent's size, so a small process stands between the two.
     measure = "import resource, subprocess, sys, time; began = time.perf_counter()\n"
     measure += "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
@@ -33,7 +44,7 @@ def command(scratch: Path, cache: str, *arguments: object) -> tuple[float, float
     output = subprocess.check_output(
         [sys.executable, "-c", measure, sys.executable, "-m", "fbpbench", *map(str, arguments)],
         cwd=tempfile.mkdtemp(dir=scratch),
-        env=os.environ | {"FBPBENCH_CACHE": str(scratch / cache)},
+        env=os.environ | {"FBPBENCH_CACHE": str(scratch / cache), "PYTHONPATH": packages},
     )
     seconds, peak = map(float, output.split())
     return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
@@ -58,6 +69,14 @@ def generated(folder: Path, count: int) -> Path:
     return folder
 
 
+def find_faces(scratch: Path, cache: str, files: Sequence[Path]) -> str:
+    """A run on a folder looks for copied faces. Here that is done first, and timed apart."""
+    pinned, began = {f.name: Pinned(f, content_digest(f)) for f in files}, time.perf_counter()
+    copied_faces(pinned, Cache(scratch / cache))
+    seconds = time.perf_counter() - began
+    return f"{seconds:.0f} s, or {len(files) / seconds:.0f} images a second"
+
+
 def start(scratch: Path) -> Iterator[Line]:
     for argument in ("--help", "plugins"):
         seconds = statistics.median(command(scratch, "none", argument)[0] for _ in range(5))
@@ -66,7 +85,7 @@ def start(scratch: Path) -> Iterator[Line]:
 
 def leaderboard(scratch: Path) -> Iterator[Line]:
     """Copies of the project's largest result file, each with other scores."""
-    committed = Path(__file__).parents[1].glob("leaderboards/results/*_reg_*/result.json")
+    committed = CLONE.glob("leaderboards/results/*_reg_*/result.json")
     record = json.loads(max(committed, key=lambda path: path.stat().st_size).read_bytes())
     random = np.random.default_rng(0)
     for number in range(1000):
@@ -85,9 +104,7 @@ def leaderboard(scratch: Path) -> Iterator[Line]:
 def frozen(scratch: Path) -> Iterator[Line]:
     """The bare pass is timed in two halves, around the run, so that drift affects both alike."""
     files = scut_images()
-    run = partial(
-        command, scratch, "clip", "run", "--dataset=scut-fbp5500", "--backbone=clip", "--head=ridge"
-    )
+    run = partial(command, scratch, "clip", *ON_SCUT, "--backbone=clip")
     forward = bare.clip_forward(files[: len(files) // 2])
     (cold, peak), (warm, _) = run(), run()
     forward += bare.clip_forward(files[len(files) // 2 :])
@@ -99,6 +116,30 @@ def frozen(scratch: Path) -> Iterator[Line]:
     yield "peak memory of the cold run", f"{peak:.2f} GB"
 
 
+def release(scratch: Path) -> Iterator[Line]:
+    """Today's code and the first release's take three turns each."""
+    first = scratch / FIRST_RELEASE
+    subprocess.run(["git", "archive", "-o", f"{first}.zip", FIRST_RELEASE], cwd=CLONE, check=True)
+    shutil.unpack_archive(f"{first}.zip", first)
+    sources = {"clip": CLONE, "first-clip": first}  # by the name of each one's warm cache
+
+    def seconds(cache: str, backbone: str, source: Path) -> float:
+        return command(scratch, cache, *ON_SCUT, f"--backbone={backbone}", source=source)[0]
+
+    for cache, source in sources.items():
+        seconds(cache, "clip", source)
+    for backbone, state in (("pixels", "cold"), ("clip", "warm")):
+        turns = [
+            [seconds(c if state == "warm" else f"{c}{n}", backbone, s) for c, s in sources.items()]
+            for n in range(3)
+        ]
+        now, before = map(statistics.median, zip(*turns, strict=True))
+        yield (
+            f"{state} {backbone} run, over {FIRST_RELEASE}'s",
+            f"{now:.1f} s / {before:.1f} s = {now / before:.2f}",
+        )
+
+
 def script(scratch: Path) -> Iterator[Line]:
     folder, files = scratch / "tenth", scut_images()[::10]
     folder.mkdir()
@@ -107,6 +148,7 @@ def script(scratch: Path) -> Iterator[Line]:
         (folder / file.name).symlink_to(file.absolute())
     rows = (f"{file.name},{score}" for file, score in zip(files, scores, strict=True))
     (folder / "labels.csv").write_text("\n".join(rows))
+    yield f"finding and comparing {len(files)} faces", find_faces(scratch, "script", files)
     flags = "--dataset=folder", f"--data-dir={folder}", "--backbone=resnet18", "--head=ridge"
     ours, theirs = command(scratch, "script", "run", *flags)[0], bare.per_fold_script(files, scores)
     yield (
@@ -143,9 +185,13 @@ def rate(work: Callable[[], int]) -> float:
 def scaling(scratch: Path) -> Iterator[Line]:
     """`pixels` costs nothing, so the harness is what is measured. It has 768 features."""
     flags = "--dataset=folder", "--backbone=pixels", "--head=ridge"
+    folders = {f"cache{n}": generated(scratch / str(n), n) for n in (5_500, 55_000)}
+    for cache, folder in folders.items():
+        files = list(folder.glob("*.jpg"))
+        yield f"looking for faces in {len(files):,} images", find_faces(scratch, cache, files)
     (short, low), (long, high) = (
-        command(scratch, f"cache{n}", "run", *flags, "--data-dir", generated(scratch / str(n), n))
-        for n in (5_500, 55_000)
+        command(scratch, cache, "run", *flags, "--data-dir", folder)
+        for cache, folder in folders.items()
     )
     yield "55,000 images over 5,500", f"{long:.0f} s / {short:.0f} s = {long / short:.1f}"
     yield "peak memory, 5,500 and 55,000 images", f"{low:.2f} and {high:.2f} GB"
@@ -177,7 +223,8 @@ def corpus(scratch: Path) -> Iterator[Line]:
 
 if __name__ == "__main__":
     sections = {
-        f.__name__: f for f in (start, leaderboard, frozen, script, training, scaling, corpus)
+        f.__name__: f
+        for f in (start, leaderboard, frozen, release, script, training, scaling, corpus)
     }
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or sections:

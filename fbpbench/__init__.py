@@ -7,6 +7,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fbpbench.imports import importing
+
 if TYPE_CHECKING:
     from fbpbench.analysis.compare import compare
     from fbpbench.analysis.cross_dataset import evaluate
@@ -67,7 +69,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'fbpbench' has no attribute {name!r}")
-    return getattr(import_module(f"fbpbench.{_HOMES[name]}"), name)
+    with importing():
+        return getattr(import_module(f"fbpbench.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -80,20 +80,13 @@ def _found(result: Result, kind: str) -> list[FoundPlugin]:
 def _with_recorded_options(
     found: FoundPlugin, result: Result, paths: Paths, prefix: str
 ) -> ConfiguredPlugin[Any]:
-    record = {
-        key: value
-        for key, value in result.options(found.kind).items()
-        if key.startswith(prefix) and "." not in key.removeprefix(prefix)
-    }
-    given = {}
-    for key, value in record.items():
-        if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
-            value = options.Remembered(paths.get(f"{found.kind}.{key}", value["file"]))
-        if key != "name":
-            given[key.removeprefix(prefix)] = value
-    record = {"name": found.name} | {
-        k.removeprefix(prefix): v for k, v in record.items() if k != "name"
-    }
+    record, given = {"name": found.name}, {}
+    for key, value in result.options(found.kind).items():
+        name = key.removeprefix(prefix)
+        if key.startswith(prefix) and "." not in name and key != "name":
+            record[name] = given[name] = value
+            if isinstance(value, dict) and value.keys() == {"file", "sha256"}:
+                given[name] = options.Remembered(paths.get(f"{found.kind}.{key}", value["file"]))
     if found.instance is None:
         plugin = found.cls(**options.parse(found.cls, found.kind, given))
         return ConfiguredPlugin(found, plugin, record)

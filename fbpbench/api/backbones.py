@@ -84,6 +84,11 @@ class Backbone(Plugin, ABC):
         """An encoder to load saved weights into. Override it to skip a download or a file."""
         return self.build()
 
+    def is_predictable(self) -> bool:
+        """True promises that these options and this code build the same downloaded encoder as they
+        did before. A frozen run whose features are all cached then does not build it."""
+        return False
+
     def saved_weights(self) -> Path | None:
         """A model from `Workshop.train_into` to load. One that saw a test image is refused."""
         return None

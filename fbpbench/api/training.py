@@ -34,7 +34,7 @@ class Trainer(ABC):
         """Take one step, drawing from torch's global generator. Return values for the curves."""
 
     def read_ahead(self) -> None:  # noqa: B027
-        """Called a step early, with the random numbers of the coming step. Draw that step's rows
+        """On a GPU, called a step early with the coming step's random numbers. Draw its rows
         and give them to `Pixels.read_ahead`, so that a GPU need not wait for the disk."""
 
 

@@ -19,9 +19,9 @@ def choose_faces(
     checkpoints = [path for backbone in backbones if (path := backbone.saved_weights())]
     recorded = {path: saved_faces(path) for path in (generator, *checkpoints) if path}
     faces = request.faces or next(iter(recorded.values()), None) or _usual(backbones)
-    for only in {backbone.framing for backbone in backbones} - {"both", faces}:
-        if faces != "both":
-            raise UserError(f"A backbone has framing={only}, which needs --faces both or {only}.")
+    only = next((b.framing for b in backbones if b.framing not in ("both", faces)), None)
+    if only and faces != "both":
+        raise UserError(f"A backbone has framing={only}, which needs --faces both or {only}.")
     if faces == "both" and request.tune == "full":
         raise UserError(
             "--faces both joins a frozen backbone's features of the two views. With --tune full, "

@@ -11,6 +11,7 @@ import pluggy
 
 from fbpbench.api import API_VERSION, Entry, UserError, hookspecs
 from fbpbench.errors import indented_list, unknown
+from fbpbench.imports import importing
 
 PLUGIN_KINDS = ("dataset", "backbone", "augmenter", "head")
 KINDS = (*PLUGIN_KINDS, "method", "command")
@@ -25,7 +26,8 @@ class InstalledPlugin:
 
     def load(self) -> Any:
         try:
-            return resolve_name(self.entry.target)
+            with importing():
+                return resolve_name(self.entry.target)
         except (Exception, SystemExit) as error:
             raise UserError(
                 f"The {self.kind} {self.entry.name!r} from {self.package} failed to import: "

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 import imagehash
 import numpy as np
 import torch
-from scipy.cluster.hierarchy import DisjointSet
+from PIL import Image
 from torch import Tensor
 
 from fbpbench.api import ImageFile
@@ -19,6 +19,7 @@ from fbpbench.storage.shards import Rows, Shards
 
 # Of 256 bits. In SCUT-FBP5500, whose faces are all framed alike, two people differ by 40 or more.
 NEAR_BITS = 36
+_SIDE = 16
 _LEAST_PRODUCT = 256 - 2 * NEAR_BITS  # of two hashes as ±1
 
 
@@ -27,16 +28,15 @@ def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes]
 
     A signature is 32 bytes of SHA-256 over the pixels, then 32 bytes of perceptual hash.
     """
-    store = Shards(cache.path("signatures", code_digest(_signature)))
+    store = Shards(cache.path("signatures", code_digest(_signatures)))
     unreadable: dict[str, str] = {}
 
     def compute(keys: Sequence[str]) -> Iterator[Rows]:
-        outcomes = images.ahead(_signature, (images.Pinned(files[key], key) for key in keys))
-        for key, outcome in zip(keys, outcomes, strict=True):
-            if isinstance(outcome, str):
-                unreadable[key] = outcome
-            else:
-                yield [key], outcome[None]
+        pinned = [images.Pinned(files[key], key) for key in keys]
+        for signed, reasons in images.ahead(_signatures, images.chunks(pinned, 16)):
+            unreadable.update(reasons)
+            if signed:
+                yield list(signed), as_rows(list(signed.values()))
 
     store.fill(files, compute, "Checking images")
     readable = [key for key in files if key not in unreadable]
@@ -44,15 +44,25 @@ def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes]
     return dict(zip(readable, signatures, strict=True)), unreadable
 
 
-def _signature(file: images.Pinned) -> Tensor | str:
-    try:
-        image = images.decode(file)
-    except images.UnreadableImage as error:
-        return error.reason
-    pixels = hashlib.sha256(image.tobytes())
-    pixels.update(str(image.size).encode())
-    looks = np.packbits(imagehash.phash(image, hash_size=16).hash).tobytes()
-    return torch.frombuffer(bytearray(pixels.digest() + looks), dtype=torch.uint8)
+def _signatures(files: Sequence[images.Pinned]) -> tuple[dict[str, bytes], dict[str, str]]:
+    """The hashes are finished for all the files at once. Short steps between the long ones would
+    keep the threads waiting for Python's lock."""
+    read, unreadable = {}, {}
+    for file in files:
+        try:
+            image = images.decode(file)
+        except images.UnreadableImage as error:
+            unreadable[file.digest] = error.reason
+            continue
+        pixels = hashlib.sha256(image.tobytes())
+        pixels.update(str(image.size).encode())
+        small = image.convert("L").resize((4 * _SIDE, 4 * _SIDE), Image.Resampling.LANCZOS)
+        read[file.digest] = pixels.digest(), small
+    signed = {
+        key: exact + np.packbits(imagehash.phash(small, _SIDE).hash).tobytes()
+        for key, (exact, small) in read.items()
+    }
+    return signed, unreadable
 
 
 def sharing(values: Mapping[str, Hashable]) -> list[list[str]]:
@@ -92,9 +102,12 @@ def _signs(signatures: Sequence[bytes]) -> Tensor:
 def connect(ids: Iterable[str], links: Iterable[Sequence[str]]) -> dict[str, str]:
     """Groups the ids that links join, directly or through others. Each id maps to the first id
     of its group."""
-    sets = DisjointSet(ids)
+    groups = {name: [name] for name in ids}  # the members of a group share one list
     for first, *others in links:
         for other in others:
-            sets.merge(first, other)
-    firsts = [(min(subset), subset) for subset in sets.subsets()]
-    return {name: first for first, subset in firsts for name in subset}
+            smaller, larger = sorted((groups[first], groups[other]), key=len)
+            if smaller is not larger:
+                larger += smaller
+                groups.update(dict.fromkeys(smaller, larger))
+    distinct = (sorted(group) for name, group in groups.items() if name == group[0])
+    return {name: group[0] for group in distinct for name in group}

@@ -34,6 +34,8 @@ class CachedPixels:
         return begun.result() if begun else self._read(wanted)
 
     def read_ahead(self, rows: Tensor) -> None:
+        if self.device.type == "cpu":  # the reader would take a core from the training
+            return
         wanted = tuple(rows.tolist())
         self._coming[wanted] = self._reader.submit(self._read, wanted)
         self._coming = dict(list(self._coming.items())[-_AHEAD:])

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import rel_entr
 
 from fbpbench.api import Sample, Scale
 from fbpbench.results.metrics import Array
@@ -14,6 +13,8 @@ _FLOOR = 1e-7  # keeps KL finite where a head rules out a rating that someone ga
 
 def distances(predicted: Array, rated: Array) -> Metrics:
     """Each measure between rows (N, K), averaged over the images."""
+    from scipy.special import rel_entr  # slow to import
+
     found = {
         "kl": rel_entr(rated, predicted.clip(_FLOOR)).sum(1),
         "chebyshev": abs(rated - predicted).max(1),

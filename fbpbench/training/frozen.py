@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -117,9 +118,10 @@ class Frozen(Method):
     def _extractor(self, backbone: ConfiguredPlugin[Backbone], job: KeyedJob | None) -> Extractor:
         before, extractor = self._latest.get(backbone.name, (None, None))
         if extractor is None or (before and before.key) != (job and job.key):
-            encoder = build_encoder(backbone, job, 0, self.context)
+            build = partial(build_encoder, backbone, job, 0, self.context)
             folder = feature_folder(backbone, job, self.context)
-            extractor = Extractor(encoder, backbone.name, folder, self.context)
+            predictable = job is None and backbone.plugin.is_predictable()
+            extractor = Extractor(build, backbone.name, folder, self.context, predictable)
             self._latest[backbone.name] = job, extractor
         return extractor
 
@@ -129,9 +131,9 @@ class Frozen(Method):
         for backbone, kept in zip(self.backbones.members, model.frozen, strict=True):
             _, latest = self._latest.get(backbone.name, (None, None))
             if latest is None or weights_file(latest.encoder, latest.identity) != kept.file:
-                encoder = restored_encoder(backbone, kept, self.context)
+                build = partial(restored_encoder, backbone, kept, self.context)
                 folder = feature_folder(backbone, None, self.context)
-                latest = Extractor(encoder, backbone.name, folder, self.context)
+                latest = Extractor(build, backbone.name, folder, self.context)
                 self._latest[backbone.name] = None, latest
             extractors.append(latest)
         return extractors

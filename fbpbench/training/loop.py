@@ -75,8 +75,9 @@ def take_steps(
         trainer.save_if_due = save
     with progress.bar(label, steps, done) as advance:
         while done < steps and not stop():
-            with hardware.seeded(stage, done + 1):
-                trainer.read_ahead()
+            if hardware.device.type != "cpu":
+                with hardware.seeded(stage, done + 1):
+                    trainer.read_ahead()
             with hardware.seeded(stage, done):
                 values = trainer.step(done)
             if done % window == 0:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from statistics import fmean
 from typing import Literal
@@ -145,6 +146,7 @@ def _new_name(name: str) -> str:
     return _NEW_PREFIXES.get(name[:3].lower(), name[:3]) + name[3:]
 
 
+@lru_cache(2**14)  # each name is in a dozen lists
 def _key(name: str) -> str:
     return _new_name(PureWindowsPath(name).stem).upper()
 

@@ -1,12 +1,15 @@
-"""Backbones from open_clip: the image tower's embedding."""
+"""Backbones from open_clip: the image tower's embedding.
+
+open_clip takes seconds to import, so it is imported only where it is needed.
+"""
 
 import logging
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import open_clip
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -22,6 +25,7 @@ from fbpbench_vision.published import (
 from fbpbench_vision.readout import Read, timm_tokens
 
 _TAG = "open_clip's name for the weights, which also sets the activation and normalisation."
+_OPENAI = ("ViT-B-32-quickgelu", "ViT-B-16-quickgelu", "ViT-L-14-quickgelu")  # all of 224 px
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class OpenClip(Published):
             return size | {"tag": ""}
         if not given.get("weights") or given.get("tag"):
             return size
+        import open_clip
+
         tags = open_clip.list_pretrained_tags_by_model(model)
         require_agreement(model, {tag: _treatment(model, tag) for tag in tags}, "backbone.tag=TAG")
         return size if cls.tag in tags else size | {"tag": next(iter(tags), "")}
@@ -52,11 +58,21 @@ class OpenClip(Published):
             if self.tag or self.weights:
                 raise UserError(f"{self.model} brings its weights: leave out the tag and the file.")
             return
+        if self.model in _OPENAI and self.tag == "openai":
+            return
+        import open_clip
+
         require("open_clip model", self.model, open_clip.list_models())
         if self.downloads or self.tag:
             require("backbone.tag", self.tag, open_clip.list_pretrained_tags_by_model(self.model))
 
+    def is_predictable(self) -> bool:
+        """Not for a subclass, or once other code has had the chance to alter open_clip."""
+        return self.downloads and type(self) in (OpenClip, Clip) and "open_clip" not in sys.modules
+
     def build(self) -> Encoder:
+        import open_clip
+
         published = open_clip.get_pretrained_cfg(self.model, self.tag) if self.tag else {}
         source = (str(self.weights or self.tag) or None) if self.pretrained else None
         logging.getLogger("open_clip").setLevel(logging.CRITICAL)  # it logs what it then raises
@@ -88,11 +104,17 @@ class OpenClip(Published):
 
 
 def _treatment(model: str, tag: str) -> tuple[object, ...]:
+    import open_clip
+
     published = open_clip.get_pretrained_cfg(model, tag)
     return bool(published.get("quick_gelu")), published["mean"], published["std"]
 
 
 def _usual_size(model: str) -> int:
+    if model in _OPENAI:
+        return 224
+    import open_clip
+
     with asking_hub(model):
         config = open_clip.get_model_config(model) or {}
     size = config.get("vision_cfg", {}).get("image_size", 224)

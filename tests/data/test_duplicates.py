@@ -1,10 +1,35 @@
 """The search for near-identical images."""
 
+import hashlib
+
+import imagehash
 import numpy as np
 import torch
 
 from fbpbench.data import duplicates
 from fbpbench.data.neighbours import close_pairs
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import content_digest
+from support import picture
+
+
+def test_signatures_stay_those_that_checkpoints_hold(tmp_path):
+    files, expected = {}, {}
+    for seed in range(20):
+        image, file = picture(seed, 30 + 17 * seed), tmp_path / f"{seed}.png"
+        image.save(file)
+        exact = hashlib.sha256(image.tobytes() + str(image.size).encode()).digest()
+        looks = np.packbits(imagehash.phash(image, 16).hash).tobytes()
+        files[content_digest(file)], expected[content_digest(file)] = file, exact + looks
+    (broken := tmp_path / "broken.png").write_text("text")
+    signed, unreadable = duplicates.sign({content_digest(broken): broken} | files, Cache(tmp_path))
+    assert signed == expected
+    assert list(unreadable) == [content_digest(broken)]
+
+
+def test_links_join_groups_through_others():
+    groups = duplicates.connect("gfedcba", ["fe", "dcb", "eb", "cf"])
+    assert groups == {"a": "a", "g": "g"} | dict.fromkeys("bcdef", "b")
 
 
 def test_near_images_are_found_across_tiles():

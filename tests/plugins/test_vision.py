@@ -1,6 +1,8 @@
 """Backbones from timm and open_clip."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +16,8 @@ from safetensors.torch import save_file
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
 from fbpbench.testing import check_plugin
-from fbpbench_vision.clip import OpenClip
+from fbpbench_vision import clip
+from fbpbench_vision.clip import Clip, OpenClip
 from fbpbench_vision.timm_models import Timm
 from support import cli, picture, predictions, tiny
 
@@ -61,6 +64,27 @@ def test_with_published_weights(name, width, red):
     assert not list(result.folder.glob("models/backbone*"))
     assert built(name, {}).module(torch.zeros(2, 3, 64, 64)).shape == (2, width)
     check_plugin("backbone", name, {"backbone.size": 32})
+
+
+@pytest.mark.weights
+def test_a_warm_clip_run_does_not_import_open_clip():
+    script = f"""import sys, fbpbench
+options = dict(backbone="clip", head="ridge", protocol="8:2", set={SMALL})
+result = fbpbench.run(**options, out=sys.argv[1])
+print("open_clip" in sys.modules, result.record["backbone"], result.record["metrics"])"""
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", script, out], text=True).split(" ", 1)
+        for out in ("cold", "warm")
+    )
+    assert (cold[0], warm[0]) == ("True", "False")
+    assert cold[1] == warm[1]
+    assert not Clip().is_predictable()  # this process has imported open_clip
+
+
+def test_the_models_that_need_no_import_are_as_open_clip_has_them():
+    for model in clip._OPENAI:
+        assert open_clip.get_model_config(model)["vision_cfg"]["image_size"] == 224
+        assert "openai" in open_clip.list_pretrained_tags_by_model(model)
 
 
 @pytest.mark.weights

@@ -1,6 +1,7 @@
 """The cache: damage, clearing, and folders that cannot be written to."""
 
 import errno
+import os
 import shutil
 import subprocess
 import time
@@ -12,9 +13,10 @@ import filelock
 import pytest
 import torch
 
-from fbpbench.api import UserError
+from fbpbench.api import Backbone, Encoder, Preprocess, UserError
 from fbpbench.data.corpus import read_corpus
 from fbpbench.data.guard import Guard
+from fbpbench.data.pixel_cache import CachedPixels
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.shards import Shards
 from fbpbench_heads.ridge import Ridge
@@ -55,6 +57,62 @@ def test_every_damaged_cache_file_is_made_again(damage, cold, tmp_path):
             if not (keep_indexes and path.suffix == ".json"):
                 path.write_bytes(damage(path.read_bytes()))
         assert predictions(tiny(out=f"again-{keep_indexes}", **method)) == expected
+
+
+@dataclass(frozen=True)
+class Downloaded(Backbone):
+    """The variable WEIGHTS stands for what a model hub holds."""
+
+    def is_predictable(self):
+        return True
+
+    def build(self):
+        torch.manual_seed(int(os.environ["WEIGHTS"]))
+        module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 5))
+        return Encoder(module, Preprocess(4, (0.1, 0.2, 0.3)), "noise", downloaded=True)
+
+
+def test_a_predictable_backbone_is_built_only_for_missing_features(cold, monkeypatch):
+    cache = cold()
+    monkeypatch.setenv("WEIGHTS", "1")
+    first = tiny(backbone=Downloaded())
+    monkeypatch.delenv("WEIGHTS")  # so that building it would fail
+    again = tiny(backbone=Downloaded(), out="again")
+    assert predictions(again) == predictions(first)
+    assert all(again.record[key] == first.record[key] for key in ("backbone", "stamp"))
+
+    monkeypatch.setenv("WEIGHTS", "1")
+    tiny(backbone=Downloaded(), set={"dataset.n_samples": 65})
+    (note,) = cache.rglob("encoder.safetensors")
+    note.write_bytes(overwritten(note.read_bytes()))
+    assert predictions(tiny(backbone=Downloaded(), out="damaged")) == predictions(first)
+
+
+def test_features_of_a_predictable_backbone_that_changed_are_never_mixed(cold, monkeypatch):
+    larger = {"backbone": Downloaded(), "set": {"dataset.n_samples": 65}}
+    cold()
+    monkeypatch.setenv("WEIGHTS", "1")
+    tiny(backbone=Downloaded())
+    monkeypatch.setenv("WEIGHTS", "2")
+    with pytest.raises(UserError, match="has changed since its features were cached"):
+        tiny(**larger)
+    found = predictions(tiny(**larger))
+    cold()
+    assert found == predictions(tiny(**larger, out="fresh"))
+
+
+def test_a_batch_that_is_read_ahead_waits_in_memory_but_only_for_a_gpu(tmp_path):
+    rows, store = torch.arange(48).view(4, 2, 2, 3), Shards(tmp_path / "rows")
+    store.fill("abcd", lambda keys: [(keys, rows)], "")
+    wanted = torch.tensor([2, 0])
+    on_cpu, away = (CachedPixels(store, "abcd", torch.device(d)) for d in ("cpu", "meta"))
+    for pixels in (on_cpu, away):
+        pixels.read_ahead(wanted)
+        pixels._reader.shutdown()
+    shutil.rmtree(store.folder)
+    assert away[wanted].equal(rows[wanted].permute(0, 3, 1, 2))
+    with pytest.raises(UserError, match="deleted"):
+        on_cpu[wanted]
 
 
 def test_cache_clear_leaves_other_files(cold):

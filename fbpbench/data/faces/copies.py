@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from fbpbench.data import images
@@ -51,6 +50,8 @@ def _patterns(files: Sequence[Pinned], cache: Cache) -> Tensor:
 def _pattern(file: Pinned, face: Detection) -> Tensor:
     """The fine detail between the brows and the mouth, free of lighting and contrast, as a vector
     of a fixed length. Hair and background are left out, since many photos share those."""
+    from scipy.ndimage import gaussian_filter  # slow to import
+
     if not face.count:
         return torch.zeros(_SIDE, _SIDE, dtype=torch.int8)
     grey = images.decode(file).convert("L")
