@@ -1,9 +1,12 @@
-"""Help and the list of plugins are instant."""
+"""Help and the list of plugins are instant, and imports leave Python as they found it."""
 
+import gc
 import subprocess
 import sys
 
 import pytest
+
+from fbpbench.imports import importing
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["plugins"], ["dit", "--help"], ["run", "-h"]])
@@ -15,3 +18,10 @@ main({arguments}, standalone_mode=False)
 assert not {{"torch", "pandas", "numpy"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_garbage_is_collected_again_after_an_import_that_fails():
+    with pytest.raises(ImportError), importing():
+        assert not gc.isenabled()
+        import no_such_module  # noqa: F401
+    assert gc.isenabled()

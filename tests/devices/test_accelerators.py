@@ -12,6 +12,7 @@ import torch
 import fbpbench
 from fbpbench.api import UserError
 from fbpbench.training.hardware import Hardware, layout_on
+from fbpbench.training.team import joining
 from support import cli, picture, tiny
 
 # conftest.py hides the GPUs from the other tests, but only after this module is imported.
@@ -70,6 +71,20 @@ def test_a_torch_without_cuda_beside_a_card_says_so(monkeypatch, capsys):
     monkeypatch.setattr("subprocess.run", lambda *_, **__: SimpleNamespace(stdout=b"GPU 0: RTX"))
     Hardware.choose("auto", "auto")
     assert "built without CUDA" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("threads", "expected"), [("1", [8]), ("3", [])])
+def test_processes_on_gpus_share_the_cores_that_a_launcher_hides(threads, expected, monkeypatch):
+    team, asked = SimpleNamespace(device=torch.device("cuda:1"), end_training=lambda: None), []
+    monkeypatch.setattr("accelerate.Accelerator", lambda **options: team)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "set_num_threads", asked.append)
+    monkeypatch.setattr(os, "cpu_count", lambda: 32)
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    with joining("auto") as (_, device):
+        assert (device, asked) == ("cuda:1", expected)
 
 
 def test_mps_gets_no_channels_last():
