@@ -1,7 +1,7 @@
 """Notes what a backbone was, so that a run whose features are all cached need not build it."""
 
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -33,6 +33,7 @@ def noted_encoder(folder: Path) -> tuple[Encoder, Identity] | None:
         return None
     note = loaded[1]
     module = nn.ParameterList([torch.empty(note["parameters"], device="meta")])
-    preprocess = {k: tuple(v) if isinstance(v, list) else v for k, v in note["preprocess"].items()}
-    encoder = Encoder(module, Preprocess(**preprocess), note["trained_on"], downloaded=True)
+    preprocess = Preprocess(**note["preprocess"])
+    preprocess = replace(preprocess, mean=tuple(preprocess.mean), std=tuple(preprocess.std))
+    encoder = Encoder(module, preprocess, note["trained_on"], downloaded=True)
     return encoder, Identity(**note["identity"])

@@ -21,7 +21,8 @@ assert not {{"torch", "pandas", "numpy"}} & set(sys.modules)
 
 
 def test_garbage_is_collected_again_after_an_import_that_fails():
-    with pytest.raises(ImportError), importing():
+    with importing():
         assert not gc.isenabled()
+    with pytest.raises(ImportError), importing():
         import no_such_module  # noqa: F401
     assert gc.isenabled()
