@@ -13,6 +13,7 @@ _HEADS = {
 }
 _METHODS = {
     "clip-siglip": ("The best recipe: frozen CLIP and SigLIP 2, with blend", "frozen:CLIP_SIGLIP"),
+    "clip-large": ("The best on MEBeauty: it adds CLIP ViT-L/14, with kernel", "frozen:CLIP_LARGE"),
     "clip-fast": ("For a first look: frozen CLIP ViT-B/32, with blend", "frozen:CLIP_FAST"),
     "diff-fbp": ("A frozen DiT, pre-trained on faces, and an MLP", "generative:DIFF_FBP"),
     "fbp-gan-ma": ("MobileViT, with GAN images in the auxiliary set's shares", "generative:GAN_MA"),

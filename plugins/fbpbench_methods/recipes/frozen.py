@@ -9,18 +9,36 @@ def _own(recipe: Recipe) -> Method:
     return Method("fbpbench's own recipe", dict.fromkeys(get_args(Preset), recipe))
 
 
+_SIGLIP = {
+    "open-clip.model": "ViT-B-16-SigLIP2",
+    "open-clip.tag": "webli",
+    "open-clip.pooling": ("mean", "output"),
+    "open-clip.framing": "whole",
+}
+
 CLIP_SIGLIP = _own(
     Recipe(
         "clip+open-clip",
         "blend",
         faces="both",
+        set={"backbone.blocks": 6, "clip.model": "ViT-B-16-quickgelu", **_SIGLIP},
+    )
+)
+CLIP_LARGE = _own(
+    Recipe(
+        "large=clip+base=clip+small=clip+open-clip",
+        "kernel",
+        faces="both",
         set={
-            "backbone.blocks": 6,
-            "clip.model": "ViT-B-16-quickgelu",
-            "open-clip.model": "ViT-B-16-SigLIP2",
-            "open-clip.tag": "webli",
-            "open-clip.pooling": ("mean", "output"),
-            "open-clip.framing": "whole",
+            "large.model": "ViT-L-14-quickgelu",
+            "large.blocks": 6,
+            "base.model": "ViT-B-16-quickgelu",
+            "base.blocks": 3,
+            "small.blocks": 3,
+            "small.flip": True,
+            "small.framing": "whole",
+            "open-clip.blocks": 3,
+            **_SIGLIP,
         },
     )
 )
