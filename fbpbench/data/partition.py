@@ -5,7 +5,7 @@ generated split has the same fingerprint on every machine and in every year.
 """
 
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from fbpbench.api import Sample
@@ -19,14 +19,16 @@ def deal(
     members = defaultdict(list)
     for name in strata:
         members[groups[name]].append(name)
-    held: list[Counter[int]] = [Counter() for _ in range(folds)]
-    dealt = {}
+    held = {stratum: [0] * folds for stratum in set(strata.values())}
+    sizes, dealt = [0] * folds, {}
     for group in sorted(members, key=lambda group: (-len(members[group]), digest(salt, group))):
-        brings = Counter(strata[name] for name in members[group])
-        loads = [(sum(fold[s] * n for s, n in brings.items()), fold.total()) for fold in held]
-        fold = loads.index(min(loads))
-        held[fold].update(brings)
-        dealt.update(dict.fromkeys(members[group], fold + 1))
+        counts = [held[strata[name]] for name in members[group]]
+        alike = map(sum, zip(*counts, strict=True))
+        _, _, fold = min(zip(alike, sizes, range(folds), strict=True))
+        sizes[fold] += len(counts)
+        for name, count in zip(members[group], counts, strict=True):
+            count[fold] += 1
+            dealt[name] = fold + 1
     return dealt
 
 

@@ -36,7 +36,9 @@ class Framing:
         return self._faces_of(files) if self.faces == "aligned" else files
 
     def samples(self, samples: Sequence[Sample]) -> list[Sample]:
-        framed = self.images([sample.image for sample in samples])
+        if self.faces != "aligned":
+            return list(samples)
+        framed = self._faces_of([sample.image for sample in samples])
         return [replace(s, image=image) for s, image in zip(samples, framed, strict=True)]
 
     def views(self, framed: Sequence[F], only: Faces = "both") -> list[Sequence[F | Path]]:

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from fbpbench_heads.columns import BLOCK, centred, total
 
+_STRIPE = 128
+
 Rows = Callable[[Tensor], Tensor]
 """From row numbers to those rows of a float64 matrix, which need never exist whole."""
 
@@ -51,7 +53,9 @@ class LeastSquares:
         gram, cross = mean.new_zeros(len(mean), len(mean)), mean.new_zeros(len(mean), y.shape[1])
         for rows in blocks:
             block = x(rows) - mean
-            gram.addmm_(block.T, block)
+            for start in range(0, len(mean), _STRIPE):  # `spectrum` reads only the lower triangle
+                end = start + _STRIPE
+                gram[start:end, :end].addmm_(block[:, start:end].T, block[:, :end])
             cross.addmm_(block.T, y[rows])
         values, directions = spectrum(gram)
         to_u = directions / values.sqrt()

@@ -31,7 +31,7 @@ def fit(head, x, y, groups=None, synthetic=0, classes=None):
     return head.fit(x, labels, NO_SPLIT, 0)
 
 
-@pytest.mark.parametrize("shape", [(120, 6), (120, 200), (1300, 40)])
+@pytest.mark.parametrize("shape", [(120, 6), (120, 200), (1300, 40), (600, 300)])
 def test_ridge_is_scikit_learns(shape):
     x, y = problem(*shape)
     scaled = ((x - x.mean(0)) / x.std(0, correction=0)).double()
