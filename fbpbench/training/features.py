@@ -28,7 +28,7 @@ from fbpbench.training.unbuilt import note_encoder, noted_encoder
 
 BATCH = 32
 _CPU_BATCH, _LARGE = 8, 200  # a few large images stay in the processor's cache, which is faster
-_TURN_PIXELS = 2**23
+_TURN_PIXELS = 2**23  # how many a CPU decodes at a turn
 
 
 class Extractor:
@@ -44,13 +44,8 @@ class Extractor:
         predictable: bool = False,
     ) -> None:
         """A `predictable` backbone is built only when an image's features are missing."""
-        self.name, self.context = name, context
-        self._build, self._folder, self._predictable, self._built = (
-            build,
-            folder,
-            predictable,
-            False,
-        )
+        self.name, self.context, self._folder = name, context, folder
+        self._build, self._predictable, self._built = build, predictable, False
         noted = noted_encoder(folder) if predictable else None
         self.encoder, self.identity = noted or self._start()
         few = context.device.type == "cpu" and self.encoder.preprocess.size >= _LARGE
