@@ -2,6 +2,7 @@
 of its own: on the pretend device, and on a real one where there is one."""
 
 import os
+import threading
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ import torch
 import fbpbench
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
+from fbpbench.data.pixel_cache import CachedPixels
 from fbpbench.runner.command_context import CommandContext
 from fbpbench_datasets.demo import Demo
 from fbpbench_gan.groups import by_class
@@ -121,6 +123,36 @@ def test_the_commands(faces):
     cli("gan", "sample", "gan", "--count=1")
     cli("gan", "project", "gan", faces / "000.png", "--set=augmenter.project_steps=2")
     cli("evaluate", run().folder, "--dataset=folder", "--data-dir", faces)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"backbone": "dit"},
+        {"augmenter": "gan"},
+        {"head": "linear", "tune": "full", "set": {"train.batch_size": 8, "train.patience": None}},
+    ],
+    ids=str,
+)
+def test_most_batches_are_read_early_and_none_in_vain(options, monkeypatch, cold):
+    cold()
+    early, asked = [], []
+    read, get = CachedPixels._read, CachedPixels.__getitem__
+
+    def reading(self, rows):
+        if threading.current_thread() is not threading.main_thread():
+            early.append(rows)
+        return read(self, rows)
+
+    def getting(self, rows):
+        asked.append(tuple(rows.tolist()))
+        return get(self, rows)
+
+    monkeypatch.setattr(CachedPixels, "_read", reading)
+    monkeypatch.setattr(CachedPixels, "__getitem__", getting)
+    run(**options)
+    assert len(early) >= 3
+    assert set(early[:-1]) <= set(asked)  # the last is for a step that never comes
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def shortened(name, folder):
         return {}
     if name.startswith("clip"):
         small = {"model": "ViT-S-32-alt", "tag": "", "pretrained": False, "size": 32}
-        return {f"backbone.{key}": value for key, value in small.items()} | {"head.epochs": 1}
+        brief = {} if name == "clip-large" else {"head.epochs": 1}
+        return {f"backbone.{key}": value for key, value in small.items()} | brief
     if name == "diff-fbp":
         corpus = pictures(folder / "corpus", [f"{n}.png" for n in range(4)], 900)
         dit = {"corpus": corpus, "size": 16, "depth": 1, "steps": 1, "batch_size": 2}
