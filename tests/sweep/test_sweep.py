@@ -1,11 +1,14 @@
 """Sweeps, in real processes and on a real Dask cluster on 127.0.0.1."""
 
+import _thread
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -113,6 +116,24 @@ def test_a_killed_sweep_loses_no_cell_and_repeats_none(grid):
     statuses = [line.split()[0] for line in cli("sweep", "grid.toml").stdout.splitlines()[2:6]]
     assert statuses == ["skipped", "skipped", "done", "done"]
     assert fits() == ["a", "a", "bb", "bb", "wait", "wait", "wait", "ccc", "ccc"]
+
+
+def slow_cell(options, finished):
+    time.sleep(60)
+    finished.touch()
+
+
+def test_ctrl_c_stops_a_sweep_where_no_signal_ends_a_wait(tmp_path, request):
+    """As on Windows, `interrupt_main` sets a flag that Python sees only once a wait is over."""
+    # Tests that a shell starts in the background would ignore Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    finished = tmp_path / "finished"
+    with closing(local.Processes(1)) as workers:
+        threading.Timer(1, _thread.interrupt_main).start()
+        with pytest.raises(KeyboardInterrupt):
+            next(workers.map(slow_cell, [({"device": "cpu"}, finished)]))
+    assert not finished.exists()
 
 
 def test_jobs_share_the_threads_and_the_training(grid, site, cold, tmp_path, monkeypatch):
