@@ -1,6 +1,6 @@
-"""What version 0.1.0 stored still opens, and gives the same numbers.
+"""What earlier releases stored still opens, and gives the same numbers.
 
-That version wrote everything under fixtures/0.1.0, from the demo's drawings.
+Each release wrote its own folder under `fixtures`, from the demo's drawings.
 """
 
 import json
@@ -21,17 +21,23 @@ from fbpbench_datasets.demo import Demo
 from fbpbench_dit.features import Features
 from support import ROOT, as_flags, cli, own_dataset, tiny
 
-FIXTURES = ROOT / "tests" / "fixtures" / "0.1.0"
-RUNS = sorted(path.name for path in (FIXTURES / "runs").iterdir())
+FIXTURES = ROOT / "tests" / "fixtures"
+RELEASES = sorted(path.name for path in FIXTURES.glob("0.*"))
+RUNS = sorted((path.parts[-3], path.name) for path in FIXTURES.glob("*/runs/*"))
 DIT = {"size": 8, "patch": 4, "width": 8, "depth": 2, "heads": 2, "steps": 6, "batch_size": 8}
 DIT = {
     f"backbone.{key}": value for key, value in (DIT | {"warmup": 0, "lr": 0.01, "grid": 1}).items()
 }
 
 
+@pytest.fixture
+def release():
+    return "0.1.0"
+
+
 @pytest.fixture(autouse=True)
-def copied(tmp_path):
-    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
+def copied(release, tmp_path):
+    shutil.copytree(FIXTURES / release, tmp_path, dirs_exist_ok=True)
 
 
 def drawings(**options):
@@ -39,17 +45,19 @@ def drawings(**options):
     return data.samples[0].image.parent
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("release", "name"), RUNS)
 def test_a_result_opens_whole_verifies_and_predicts_the_same(name):
     result = fbpbench.load(f"runs/{name}")
     assert result.record == json.loads((result.folder / "result.json").read_text())
     assert fbpbench.verify(result).n_predictions == len(result.predictions)
+    assert fbpbench.report(result).exists()
+    if result.origin not in (None, "tuned"):  # the others have no models
+        return
     stored = result.predictions.query("fold == 1")
     found = fbpbench.predict(result, drawings(n_samples=60) / stored["image"], fold=1)
     assert list(found["prediction"]) == pytest.approx(list(stored["prediction"]), abs=1e-4)
     evaluation = fbpbench.evaluate(result, "demo", set={"dataset.n_samples": 100})
     assert evaluation.n_overlap >= 48
-    assert fbpbench.report(result).exists()
 
 
 def test_the_results_make_tables_that_say_which_validation_scores_run_high():
@@ -108,6 +116,7 @@ def test_checkpoints_serve_a_run(faces):
     assert fbpbench.run(augmenter="omega", set=settings, **options).splits[0]["n_synthetic"]
 
 
+@pytest.mark.parametrize("release", RELEASES)
 def test_an_interrupted_training_goes_on_to_the_same_weights():
     command = "dit", "pretrain", "--preset=demo", "--precision=fp32", "--sheets=0", *as_flags(DIT)
     command += "--corpus", drawings(n_samples=20, seed=1)
