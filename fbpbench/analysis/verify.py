@@ -117,7 +117,7 @@ def _derived(
 ) -> dict[str, Any]:
     """The id is a hash of the whole configuration, with the names, the preset and the seeds."""
     data, tests = data_record(truth.dataset, truth.splits), [s.test for s in truth.splits.splits]
-    del data["credit"]  # the dataset's plugin may word it anew
+    del data["credit"], data["public_labels"]  # the dataset's plugin may declare them anew
     del data["face_place"]  # measured, so its last digit may differ between machines
     data["n_skipped"] = len(data.pop("skipped"))
     identity = run_id(result.config, data_in_id(truth.dataset, result.record["fingerprint"]))

@@ -15,6 +15,8 @@ from fbpbench.api.commands import (
     saved_settings,
 )
 from fbpbench.api.datasets import (
+    IMAGE_HEADERS,
+    OTHER_IMAGE_HEADERS,
     Data,
     Dataset,
     FacePlace,
@@ -71,7 +73,9 @@ from fbpbench.api.training import (
 
 __all__ = [
     "API_VERSION",
+    "IMAGE_HEADERS",
     "MODEL_FILE",
+    "OTHER_IMAGE_HEADERS",
     "Augmenter",
     "Backbone",
     "Batch",

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 PROTOCOLS = ("5fold", "8:2", "official")
+IMAGE_HEADERS = ("image", "image name", "image path", "file", "file name", "file path", "path")
+"""The headers that name the image column of any table: labels, a split file or predictions."""
+OTHER_IMAGE_HEADERS = ("stimulus", "stim", "image file", "image id", "image url", "img", "face id")
+"""Those to try, in this order, in a table that has none of the above."""
 ListSource = Literal["official", "listed"]
 
 
@@ -126,6 +130,9 @@ class Data:
     copies: Sequence[tuple[str, str]] | None = None
     """Every pair of ids that come from one photograph. With None, the harness finds the face in
     each image and searches for them."""
+    public_labels: bool = False
+    """True if anyone can get the labels. Predictions and their scores together give labels away,
+    so only then does git take a run's predictions."""
 
 
 @dataclass(frozen=True)

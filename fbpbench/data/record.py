@@ -24,6 +24,7 @@ def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
         "class_names": list(data.scale.class_names),
         "credit": data.credit,
         "synthetic": data.synthetic,
+        "public_labels": data.public_labels,
         "near_identical_pairs_across_splits": sum(map(splits.crosses, dataset.near)),
         **({"faces_compared": True} if dataset.faces_compared else {}),
         "face_place": dataset.face_place and asdict(dataset.face_place),

@@ -207,7 +207,10 @@ def _all_but(plugin: str, result: Result) -> str:
     config, stamp = result.config, result.record["stamp"]
     kinds = [kind for kind in ("backbone", "augmenter", "head") if kind != plugin]
     settings = [result.options(kind) for kind in (*kinds, "train")]
-    code = [stamp.get(key) for key in (*kinds, "weights", "harness")]
+    if numerics := result.record.get("numerics"):
+        code = [numerics, stamp.get("weights"), *(stamp.get(f"own {kind}") for kind in kinds)]
+    else:  # an earlier result has only the hashes of its code
+        code = [stamp.get(key) for key in (*kinds, "weights", "harness")]
     machines = (split.get("hardware", {}) for split in result.splits)
     hardware = sorted({f"{used.get('device')} {used.get('precision')}" for used in machines})
     images = result.record["data"]["images"]

@@ -116,6 +116,8 @@ class DataRecord(TypedDict):
     class_names: list[str]
     credit: str
     synthetic: bool
+    public_labels: NotRequired[bool]
+    """Unless it is true, git takes neither the predictions nor the models."""
     near_identical_pairs_across_splits: int
     faces_compared: NotRequired[bool]
     """Earlier versions looked for copies in whole images only, and so generated other splits."""
@@ -227,5 +229,7 @@ class Record(TypedDict):
     seconds: NotRequired[float]
     finished: NotRequired[str]
     versions: NotRequired[dict[str, str]]
+    numerics: NotRequired[int]
+    """The edition of fbpbench's arithmetic that made the predictions. See `stamp.NUMERICS`."""
     stamp: StampRecord
     splits: Annotated[list[SplitRecord], Field(min_length=1)]

@@ -32,7 +32,7 @@ from fbpbench.results.schema import (
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.split import FinishedSplit
 from fbpbench.storage.files import read_json, write_json
-from fbpbench.storage.provenance.stamp import Stamp, changes
+from fbpbench.storage.provenance.stamp import NUMERICS, Stamp, changes
 from fbpbench.storage.tensors import read_note
 from fbpbench.training.model_files import copy_model, load_model, model_file, save_model, save_seen
 
@@ -137,6 +137,7 @@ class RunWriter:
             seconds=round(sum(split["seconds"] for split in splits), 1),
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             versions=self._versions(),
+            numerics=NUMERICS,
             stamp=dict(self.stamp),
             splits=splits,
         )

@@ -65,7 +65,8 @@ class Demo(Dataset):
             )
         credit = "Synthetic: drawn faces and simulated raters. It says nothing about real faces."
         scale = Scale((1, 5), tuple("01234"), ratings=(1, 2, 3, 4, 5))
-        return Data(samples, scale, credit=credit, synthetic=True, ratings=Ratings(given, _RATERS))
+        raters = Ratings(given, _RATERS)
+        return Data(samples, scale, (), credit, synthetic=True, ratings=raters, public_labels=True)
 
 
 def _draw(face: _Face) -> Image.Image:

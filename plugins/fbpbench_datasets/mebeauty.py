@@ -95,6 +95,7 @@ or download its zip, and give the zip or the folder:
             split_source=source_of(listed, _OFFICIAL_SPLIT),
             ratings=optional_ratings(workbook, read_workbook, files, "histograms" in wanted),
             reading=reading,
+            public_labels=True,
             copies=listed_copies(MEBEAUTY, {sample.id: sample.id for sample in samples}),
         )
         return with_histograms(data) if "histograms" in wanted else data

@@ -71,7 +71,14 @@ https://github.com/jcpeterson/omi or download its zip, and give the zip or the f
             ratings = Ratings({s.id: given[s.image.stem] for s in samples if s.image.stem in given})
         reading = Reading(find.folder, others)
         data = Data(
-            samples, Scale((0, 100)), problems, _CREDIT, ratings=ratings, reading=reading, copies=()
+            samples,
+            Scale((0, 100)),
+            problems,
+            _CREDIT,
+            ratings=ratings,
+            reading=reading,
+            copies=(),
+            public_labels=True,
         )
         return with_histograms(data) if "histograms" in wanted else data
 

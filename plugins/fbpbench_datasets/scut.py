@@ -85,7 +85,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
             raise UserError(f"{path} has none of the images that it lists.\n{self.instructions}")
         reading = Reading(root, unlisted(find, (sample.image for sample in samples)))
         listed = {_key(row.cells["image"]) for row in rows}
-        data = Data(samples, Scale(), problems, _CREDIT, reading=reading)
+        data = Data(samples, Scale(), problems, _CREDIT, reading=reading, public_labels=True)
         data = _with_splits(data, listed, found, files)
         samples = list(data.samples)
 

@@ -7,6 +7,9 @@ Stamp = Mapping[str, str | list[float]]
 """Hashes of the code and the weights, the hardware, and under `probe` a sketch of what the
 backbones compute."""
 
+NUMERICS = 1
+"""The edition of fbpbench's arithmetic. It is raised whenever a change to the harness or to a
+built-in plugin changes predictions, and `tests/test_numerics.py` fails until it is."""
 TOLERANCE = 1e-4
 
 
