@@ -16,6 +16,7 @@ class Recipe:
     augmenter: str = "none"
     tune: Tune = "frozen"
     faces: Faces = "whole"
+    """A checkpoint's own framing replaces it."""
     task: Task = "regression"
     protocol: str | None = None
     set: Mapping[str, Any] = field(default_factory=dict)

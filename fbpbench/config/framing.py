@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 
 from fbpbench import progress
-from fbpbench.api import Augmenter, Backbone, Dataset, Faces, UserError, saved_faces
+from fbpbench.api import Augmenter, Backbone, Dataset, Faces, Recipe, UserError, saved_faces
 from fbpbench.config.request import Request
 
 
 def choose_faces(
-    request: Request, dataset: Dataset, backbones: Sequence[Backbone], augmenter: Augmenter
+    request: Request,
+    recipe: Recipe | None,
+    dataset: Dataset,
+    backbones: Sequence[Backbone],
+    augmenter: Augmenter,
 ) -> Faces:
-    """The user's choice comes first, then a checkpoint's framing, then the backbones' own."""
+    """The user's choice comes first, then a checkpoint's, a recipe's, and the backbones' own."""
     if not dataset.has_faces:
         if request.faces not in (None, "whole"):
             progress.note("This dataset has no real faces to align, so its images stay whole.")
@@ -18,7 +22,8 @@ def choose_faces(
     generator = augmenter.saved_weights()
     checkpoints = [path for backbone in backbones if (path := backbone.saved_weights())]
     recorded = {path: saved_faces(path) for path in (generator, *checkpoints) if path}
-    faces = request.faces or next(iter(recorded.values()), None) or _usual(backbones)
+    usual = recipe.faces if recipe else _usual(backbones)
+    faces = request.faces or next(iter(recorded.values()), usual)
     only = next((b.framing for b in backbones if b.framing not in ("both", faces)), None)
     if only and faces != "both":
         raise UserError(f"A backbone has framing={only}, which needs --faces both or {only}.")

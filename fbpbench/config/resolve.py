@@ -1,7 +1,7 @@
 """Turns a request into the configuration of a run, or refuses it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -112,9 +112,8 @@ def resolve(request: Request) -> Config:
     adding = chain[0]
     if not isinstance(adding.plugin, api.Augmenter):
         adding = configured(find_plugin("augmenter", "none", registry), {})
-    if method and data.plugin.has_faces:
-        request = replace(request, faces=request.faces or method.recipe.faces)
-    recipe = method.train_options(request.tune) if method else None
+    recipe, plugins = method.recipe if method else None, [member.plugin for member in members]
+    train = method.train_options(request.tune) if method else None
     return Config(
         request,
         data,
@@ -123,9 +122,9 @@ def resolve(request: Request) -> Config:
         Augmenters(chain),
         adding,
         head,
-        *train_options_for(head, request.tune, preset, given["train"], recipe),
+        *train_options_for(head, request.tune, preset, given["train"], train),
         preset,
-        choose_faces(request, data.plugin, [member.plugin for member in members], adding.plugin),
+        choose_faces(request, recipe, data.plugin, plugins, adding.plugin),
         method,
     )
 

@@ -1,11 +1,13 @@
 """The named methods: their recipes, the options that override them, and their rows."""
 
+import json
 import math
 from pathlib import Path
 
 import pytest
 import sklearn.svm
 import torch
+from safetensors.torch import save_file
 from torch import nn
 
 import fbpbench
@@ -88,6 +90,35 @@ def test_the_published_figures_are_those_of_the_leaderboards_own_list():
     for title, name in names.items():
         figures = [float(text) for text in listed[title] if text]
         assert list(METHODS[name].published[0].metrics.values()) == figures
+
+
+@pytest.mark.parametrize(
+    ("name", "accuracies"),
+    [("ma", [0.7696]), ("mb", [0.7732]), ("mo", [0.7769]), ("ro", [0.7705, 0.7238])],
+)
+def test_fbp_gans_published_accuracy_is_its_evaluate_acc(name, accuracies):
+    assert [one.metrics["accuracy"] for one in METHODS[f"fbp-gan-{name}"].published] == accuracies
+
+
+def test_a_checkpoints_framing_wins_over_a_recipes_and_the_users_over_both(tmp_path):
+    def saved(job, faces):
+        path = tmp_path / f"{job}-{faces}.safetensors"
+        note = {"job": job, "faces": faces, "settings": {}}
+        save_file({}, path, {"note": json.dumps(note)})
+        return path
+
+    def framing(method, preset, settings, **options):
+        request = Request("scut-fbp5500", method=method, preset=preset, set=settings, **options)
+        return resolve(request).faces
+
+    aligned, whole = ({"backbone.checkpoint": saved("DiT", how)} for how in ("aligned", "whole"))
+    assert framing("diff-fbp", "paper", aligned) == "aligned"
+    assert framing("diff-fbp", "paper", aligned, faces="whole") == "whole"
+    assert framing("diff-fbp", "paper", {"backbone.corpus": "train"}) == "whole"
+    assert framing("diff-fbp", "small", whole) == "whole"
+    assert (
+        framing("fbp-gan-ro", "small", {"augmenter.checkpoint": saved("GAN", "whole")}) == "whole"
+    )
 
 
 @pytest.mark.parametrize(
