@@ -27,12 +27,10 @@ class Vgg(nn.Module):
         super().__init__()
         self.features = vgg.make_layers(vgg.cfgs["D"])[: _STAGES[-1]]
         with _loading(f"VGG16 from {weights or _VGG}", "Give a copy with augmenter.vgg_weights."):
-            models = timm.models
-            state = (
-                models.load_state_dict(str(weights))
-                if weights
-                else models.load_state_dict_from_hf(_VGG)
-            )
+            if weights:
+                state = timm.models.load_state_dict(str(weights), weights_only=True)
+            else:
+                state = timm.models.load_state_dict_from_hf(_VGG, weights_only=True)
             self.load_state_dict({k: v for k, v in state.items() if k.startswith("features.")})
         self.requires_grad_(False).to(memory_format=torch.channels_last)
 

@@ -29,7 +29,8 @@ class AlexNet(Published):
         with self.loading():
             model = models.alexnet(weights=published if self.downloads else None)
             if self.weights:
-                model.load_state_dict(timm.models.load_state_dict(str(self.weights)))
+                state = timm.models.load_state_dict(str(self.weights), weights_only=True)
+                model.load_state_dict(state)
         model.avgpool, model.classifier[-1] = _Pool(), nn.Identity()
         data = published.transforms()
         preprocess = Preprocess(self.size, tuple(data.mean), tuple(data.std), "bilinear")

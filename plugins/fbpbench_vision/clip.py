@@ -87,6 +87,7 @@ class OpenClip(Published):
                 pretrained_text=False,
                 load_weights=self.pretrained,
                 require_pretrained=self.pretrained,
+                weights_only=True,
             )
         data = {**model.visual.preprocess_cfg, **published}
         preprocess = Preprocess(self.size, data["mean"], data["std"], data["interpolation"])

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, ClassVar
 
 import torch
@@ -111,9 +112,7 @@ class Published(Backbone, ABC):
 
 def download_failure(model: str, error: BaseException) -> UserError:
     """The libraries wrap the hub's answer in errors of their own, which all read alike."""
-    causes = [error]
-    while (earlier := causes[-1].__cause__ or causes[-1].__context__) and earlier not in causes:
-        causes.append(earlier)
+    causes = _causes(error)
     codes = (getattr(getattr(cause, "response", None), "status_code", None) for cause in causes)
     if code := next(filter(None, codes), None):
         reason = f"Hugging Face answered {code}. {_ANSWERS.get(code, 'Try again later.')}"
@@ -140,7 +139,16 @@ def own_size(given: Mapping[str, Any], usual_size: int) -> dict[str, int]:
     return {"size": usual_size} if "model" in given and usual_size != Published.size else {}
 
 
+def _causes(error: BaseException) -> list[BaseException]:
+    causes = [error]
+    while (earlier := causes[-1].__cause__ or causes[-1].__context__) and earlier not in causes:
+        causes.append(earlier)
+    return causes
+
+
 def _cause(error: BaseException) -> str:
+    if any(isinstance(cause, UnpicklingError) for cause in _causes(error)):
+        return "the file is damaged, or holds more than weights. Save only the state_dict()."
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 

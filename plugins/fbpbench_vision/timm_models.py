@@ -67,7 +67,7 @@ class Timm(Published):
         usual_size = _usual_size(config)
         with self.loading(usual_size):
             if self.weights:
-                state = timm.models.load_state_dict(str(self.weights))
+                state = timm.models.load_state_dict(str(self.weights), weights_only=True)
                 arguments["pretrained_cfg_overlay"] = {"state_dict": dict(state)}
             module = timm.create_model(self.model, self.pretrained, num_classes=0, **arguments)
             # Without a classifier timm loads leniently, and would keep random weights in silence.

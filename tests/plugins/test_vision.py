@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,6 +18,7 @@ from safetensors.torch import save_file
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
 from fbpbench.testing import check_plugin
+from fbpbench_gan.perception import Vgg
 from fbpbench_vision import clip
 from fbpbench_vision.clip import Clip, OpenClip
 from fbpbench_vision.timm_models import Timm
@@ -128,6 +131,25 @@ def test_local_weights_are_loaded_and_kept_with_the_run():
     Path("own.safetensors").unlink()
     picture(0).save("face.png")
     assert "face.png," in cli("predict", first.folder, "face.png").stdout
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        lambda file: built("timm", SMALL_VIT | {"backbone.weights": file}),
+        lambda file: built("alexnet", {"backbone.weights": file}),
+        lambda file: Clip(model="ViT-S-32-alt", tag="", size=32, weights=file).build(),
+        Vgg,
+    ],
+    ids=["timm", "alexnet", "open-clip", "vgg"],
+)
+def test_a_file_with_other_objects_than_weights_is_not_unpickled(load, monkeypatch):
+    """Here the libraries unpickle unless they are told not to, as timm 1.0.20 does."""
+    for library, name in ((timm.models, "load_state_dict"), (open_clip, "create_model")):
+        monkeypatch.setattr(library, name, partial(getattr(library, name), weights_only=False))
+    torch.save({"state_dict": {}, "share": Fraction(1, 3)}, "own.pt")
+    with pytest.raises(UserError, match=r"own\.pt: (.* more than weights|weights.only)"):
+        load(Path("own.pt"))
 
 
 def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
