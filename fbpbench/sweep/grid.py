@@ -1,5 +1,6 @@
 """Reads a sweep file into its cells. A cell is the options of one run."""
 
+import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -17,6 +18,9 @@ Cell = dict[str, Any]
 """Flat: the keys of `set` stand beside the others, and are told apart by their dot."""
 
 MAX_CELLS = 100_000
+_MAX_DEPTH = 32
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{_MAX_DEPTH}}}")
 _DEFAULTS = asdict(Request())
 
 
@@ -40,10 +44,17 @@ def options_of(cell: Cell) -> dict[str, Any]:
 
 def read_grid(path: Path) -> Grid:
     try:
-        top = tomllib.loads(path.read_text("utf-8-sig"))
+        top = _parsed(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"Cannot read the sweep file {path}: {error.strerror}.") from error
+    except RecursionError as error:
+        raise UserError(
+            f"{path} nests its lists or tables over {_MAX_DEPTH} deep. Give each option a value "
+            "or one list."
+        ) from error
     except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UserError(
             f"{path} is not valid TOML: {error}. Text needs straight quotes."
         ) from error
@@ -51,6 +62,19 @@ def read_grid(path: Path) -> Grid:
         return _grid(top)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    # The memory that tomllib takes grows with the square of the number of a key's parts.
+    if _DEEP_KEY.search(text) or _depth(top := tomllib.loads(text)) > _MAX_DEPTH:
+        raise RecursionError
+    return top
+
+
+def _depth(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
 def _grid(top: dict[str, Any]) -> Grid:

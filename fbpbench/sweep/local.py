@@ -49,10 +49,12 @@ class Processes:
                     yield number, future.result()
 
     def close(self) -> None:
-        for child in multiprocessing.active_children():
-            child.kill()  # a run resumes from wherever it is stopped
         for pool in filter(None, self._pools):
+            # A pool has no public way to end its workers before Python 3.14.
+            for worker in list(pool._processes.values()):
+                worker.kill()  # a run resumes from wherever it is stopped
             pool.shutdown()
+        self._pools = [None] * len(self._pools)
 
     def _pool(self, slot: int) -> ProcessPoolExecutor:
         context = multiprocessing.get_context("spawn")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import fbpbench
 from fbpbench.api import UserError
 from fbpbench.sweep.grid import read_grid
 
@@ -73,3 +74,29 @@ def test_ways_to_write_set(text):
 def test_mistakes(text, message):
     with pytest.raises(UserError, match=f"grid.toml.*{message}"):
         cells(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "head = " + "[" * 100 + "1" + "]" * 100,
+        "head = " + "[" * 50_000,
+        "set = " + "{a = " * 50_000,
+        "set" + ".a" * 5000 + " = 1",
+        "[set" + """ . "a\\"".'b'""" * 2500 + "]",
+    ],
+    ids=len,
+)
+def test_deep_nesting_is_one_message(text):
+    with pytest.raises(UserError, match=r"grid\.toml nests its lists or tables over 32 deep"):
+        cells(text)
+
+
+def test_a_long_list_of_decimals_is_not_taken_for_a_deep_key():
+    assert len(cells(f"set.head.alpha = {[n / 8 for n in range(200)]}")) == 200
+
+
+@pytest.mark.parametrize("name", ["absent.toml", "."])
+def test_a_missing_file_is_the_users_error_in_python_too(name):
+    with pytest.raises(UserError, match=f"Cannot read the sweep file {name}"):
+        fbpbench.tune(name)

@@ -2,6 +2,7 @@
 
 import _thread
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -242,3 +243,17 @@ def test_the_projects_sweeps_pass_a_dry_run(path, tmp_path, monkeypatch):
         outcome = cells.check(options_of(cell), listing=True)
         assert outcome.error is None
         assert outcome.stages
+
+
+def test_closing_ends_the_workers_and_spares_the_callers_own_processes():
+    own = multiprocessing.get_context("spawn").Process(target=time.sleep, args=(60,))
+    own.start()
+    try:
+        with closing(local.Processes(1)) as workers:
+            workers._pool(0).submit(time.sleep, 60)
+            (worker,) = set(multiprocessing.active_children()) - {own}
+        own.join(0.1)
+        assert (own.is_alive(), worker.is_alive()) == (True, False)
+    finally:
+        own.kill()
+        own.join()
