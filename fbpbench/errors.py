@@ -10,6 +10,10 @@ from fbpbench.api import UserError
 _NO_MEMORY = "can't allocate memory", "not enough memory", "out of memory"  # as torch words it
 
 
+def lacks_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY)
+
+
 @contextmanager
 def blaming(who: str, memory_option: str = "") -> Iterator[None]:
     """Name the plugin whose code raises. Its author needs the traceback, so that is kept.
@@ -19,7 +23,7 @@ def blaming(who: str, memory_option: str = "") -> Iterator[None]:
     except (UserError, OSError):
         raise
     except Exception as error:
-        if isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY):
+        if lacks_memory(error):
             lower = memory_option or "the options that set its size"
             raise UserError(
                 f"{who} needs more memory than this machine has. Lower {lower}. "

@@ -18,7 +18,7 @@ from fbpbench.cli.plugins import plugins
 from fbpbench.cli.run import run
 from fbpbench.cli.sweep import sweep
 from fbpbench.config.registry import discover
-from fbpbench.errors import unknown
+from fbpbench.errors import lacks_memory, unknown
 
 
 class _Commands(click.Group):
@@ -60,6 +60,13 @@ class _Commands(click.Group):
             raise
         except (UserError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except Exception as error:
+            if isinstance(error, click.ClickException) or not lacks_memory(error):
+                raise
+            raise click.ClickException(
+                "There is not enough memory. Free some, or use smaller images, files or batches. "
+                "The same command goes on from what is finished."
+            ) from error
 
 
 def _open_workshop(

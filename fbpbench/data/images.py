@@ -1,23 +1,25 @@
-"""Decodes images to upright 8-bit RGB, in threads."""
+"""Decodes images to upright 8-bit sRGB, in threads."""
 
 import hashlib
 import io
-import warnings
 import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, JpegImagePlugin
 from pillow_heif import register_heif_opener
 from torch import Tensor
 
 from fbpbench.api import ImageFile, Interpolation, Preprocess, UserError
+from fbpbench.errors import lacks_memory
 from fbpbench.storage.files import read_bytes
 
 MAX_PIXELS = 210_000_000  # just above the largest phone cameras
@@ -32,12 +34,19 @@ READ_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
 )
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_ROUNDING = 2  # the levels of 255 by which editions of the sRGB profile may differ
 
+Image.init()
 register_heif_opener()
-
-# Pillow's own limit is lower than ours, and only warns.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.simplefilter("error", Image.DecompressionBombWarning)
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -58,35 +67,85 @@ class Pinned:
     digest: str
 
 
+class _Jpeg(JpegImagePlugin.JpegImageFile):
+    def _read_dpi_from_exif(self) -> None:
+        """The resolution is not needed, and an odd one would make Pillow refuse the photo."""
+
+
 def decode(source: ImageFile | Pinned) -> Image.Image:
     path = source.file if isinstance(source, Pinned) else source
     try:
         content = read_bytes(path)
         if isinstance(source, Pinned) and hashlib.sha256(content).hexdigest() != source.digest:
             raise UserError(f"{path} changed while it was in use. Give the command again.")
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            ImageOps.exif_transpose(file, in_place=True)
-            image: Image.Image = file
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        reason = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels"
-        raise UnreadableImage(path, reason) from error
-    except UnidentifiedImageError as error:
-        raise UnreadableImage(path, f"it is not a {FORMAT_NAMES} image of 8 or 16 bits") from error
-    except READ_ERRORS as error:
+        return _in_srgb(_upright(_opened(content)))
+    except UserError:
+        raise
+    except Exception as error:  # Pillow's parsers raise errors of every type
+        if lacks_memory(error):  # the image is sound, so `skip_bad` must not leave it out
+            raise UserError(
+                f"There is not enough memory to read {path}. Save it smaller, or free some memory."
+            ) from error
         raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from error
+
+
+def _opened(content: bytes) -> Image.Image:
+    """Like `Image.open`, whose limit on pixels is too low and belongs to the whole process."""
+    for name in _FORMATS:
+        reader, accepts = Image.OPEN[name]
+        if accepts and accepts(content[:16]):
+            try:
+                image = (_Jpeg if name == "JPEG" else reader)(io.BytesIO(content), "")
+            except SyntaxError:
+                continue
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels")
+            image.load()
+            return image
+    raise ValueError(f"it is not a {FORMAT_NAMES} image of 8 or 16 bits")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Reads only the orientation. `exif_transpose` writes all tags back, and fails at odd ones."""
+    turn = None
+    with suppress(Exception):  # viewers too show a photo as it is stored if its tags are damaged
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return image if turn is None else image.transpose(turn)
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
     if image.mode in ("F", "I"):
-        raise UnreadableImage(
-            path,
+        raise ValueError(
             "its pixels are floating-point, signed or 32-bit numbers, which do not say what value "
-            "is white; save it with 8 or 16 bits",
+            "is white; save it with 8 or 16 bits"
         )
+    profile = image.info.pop("icc_profile", None)  # a saved copy must not be converted again
+    space = "CMYK" if image.mode == "CMYK" else "RGB"
+    if Image.getmodebase(image.mode) == "L":
+        space = "L"
     if image.mode.startswith("I;16"):  # `convert` would clip it to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if profile and (transform := _transform(profile, space)):
+        return transform.apply(image if image.mode == space else image.convert(space))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@lru_cache(16)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """From a colour profile to sRGB. None if the profile is sRGB under any name, or is unusable."""
+    # LittleCMS's shortcut for grey is wrong in the shadows.
+    flags = ImageCms.Flags.NOOPTIMIZE if mode == "L" else ImageCms.Flags.NONE
+    try:
+        source, srgb = ImageCms.getOpenProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        transform = ImageCms.buildTransform(source, srgb, mode, "RGB", flags=flags)
+    except (ImageCms.PyCMSError, TypeError):
+        return None
+    grid = np.mgrid[0:256:17, 0:256:17, 0:256:17].T.reshape(64, 64, 3).astype(np.uint8)
+    colours = Image.fromarray(grid).convert(mode)
+    moved = np.asarray(transform.apply(colours), int) - np.asarray(colours.convert("RGB"))
+    return transform if abs(moved).max() > _ROUNDING else None
 
 
 def batches(
