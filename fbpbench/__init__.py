@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fbpbench.analysis.upgrade import upgrade
     from fbpbench.analysis.verify import verify
     from fbpbench.leaderboard.frame import table
-    from fbpbench.leaderboard.output import write_leaderboards
+    from fbpbench.leaderboard.write import write_leaderboards
     from fbpbench.results.read import load
     from fbpbench.results.result import Result
     from fbpbench.runner.execute import run
@@ -62,7 +62,7 @@ _HOMES = {
     "tune": "sweep.tuning",
     "upgrade": "analysis.upgrade",
     "verify": "analysis.verify",
-    "write_leaderboards": "leaderboard.output",
+    "write_leaderboards": "leaderboard.write",
 }
 
 

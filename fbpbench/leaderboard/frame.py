@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list
-from fbpbench.leaderboard import sheet
 from fbpbench.leaderboard.boards import boards, one_or_more, run_name
-from fbpbench.leaderboard.paper.content import Layout
+from fbpbench.leaderboard.formats import csv
 from fbpbench.leaderboard.paper.write import assembled, written
+from fbpbench.leaderboard.sections.paper import Layout
 from fbpbench.results.read import Run, find_results, load
 from fbpbench.results.reference import located
 from fbpbench.results.result import Result
@@ -92,7 +92,7 @@ def table(
 
     results = list({result.id: result for group in groups for result in group}.values())
     ranked = boards(results, [] if baseline is None else [run_name(baseline)])
-    rows = [{"table": board.stem, **row} for board in ranked for row in sheet.rows(board)]
+    rows = [{"table": board.stem, **row} for board in ranked for row in csv.rows(board)]
     return pd.DataFrame(rows).dropna(axis="columns", how="all")
 
 

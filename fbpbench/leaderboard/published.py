@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Any
 
 from fbpbench.leaderboard.boards import Board
-from fbpbench.leaderboard.pages import Table
+from fbpbench.leaderboard.sections.pages import Table
 
 _APART = "The authors' own figures, not reproduced here, and not tested against the rows above."
 

@@ -10,8 +10,9 @@ from tabulate import tabulate
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list
-from fbpbench.leaderboard import output, pages
+from fbpbench.leaderboard import write
 from fbpbench.leaderboard.boards import boards
+from fbpbench.leaderboard.sections import pages
 from fbpbench.results import summary
 from fbpbench.results.folder import receive, renamed, whole_stamp
 from fbpbench.results.read import find_results, read_result
@@ -80,8 +81,8 @@ class Sweep:
 
     def leaderboard(self, done: Done) -> str:
         """Writes the markdown, and returns the rankings that this sweep has rows in."""
-        folder, ours = output.default_folder([self.out]), {outcome.id for _, outcome in done}
-        output.regenerate([self.out], folder, baselines=None)
+        folder, ours = write.default_folder([self.out]), {outcome.id for _, outcome in done}
+        write.regenerate([self.out], folder, baselines=None)
         blocks = []
         for board in boards(find_results([self.out])[0]):
             if ours & {row.result.id for row in board.rows}:

@@ -9,7 +9,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 import fbpbench
-from fbpbench.leaderboard.output import regenerate
+from fbpbench.leaderboard.write import regenerate
 from records import written
 from support import ROOT, cli
 
@@ -22,7 +22,7 @@ def project(tmp_path, monkeypatch):
         written("vit", [0.80, 0.83, 0.81, 0.82, 0.80], set={"backbone.size": 2}),
     ]
     folder = Path("results").rename("shipped").resolve()
-    for module in ("results.reference", "leaderboard.output"):
+    for module in ("results.reference", "leaderboard.write"):
         monkeypatch.setattr(f"fbpbench.{module}.reference_folder", lambda: folder)
     return runs
 

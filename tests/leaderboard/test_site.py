@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import fbpbench
-from fbpbench.leaderboard import site
 from fbpbench.leaderboard.boards import boards
-from fbpbench.leaderboard.cost import cost_plots
+from fbpbench.leaderboard.formats import site
+from fbpbench.leaderboard.formats.cost import cost_plots
 from records import result, written
 from support import cli
 

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from fbpbench.leaderboard import latex, markdown
-from fbpbench.leaderboard.paper.content import Line, Paper, Score
+from fbpbench.leaderboard.formats import latex, markdown
 from fbpbench.leaderboard.published import Claim, bibtex
+from fbpbench.leaderboard.sections.paper import Line, Paper, Score
 from fbpbench.results import summary
 from fbpbench.storage.csvtext import csv_text
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list, unknown
-from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board, Row, boards, named, run_name
 from fbpbench.leaderboard.paper import formats
-from fbpbench.leaderboard.paper.content import Layout, Paper, paper
+from fbpbench.leaderboard.sections import pages
+from fbpbench.leaderboard.sections.paper import Layout, Paper, paper
 from fbpbench.results.read import Run
 from fbpbench.results.result import Result
 from fbpbench.storage.files import write_bytes

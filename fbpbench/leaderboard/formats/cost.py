@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fbpbench.leaderboard.boards import Board, Row
-from fbpbench.leaderboard.figure import Axis
+from fbpbench.leaderboard.formats.figures import Axis
 from fbpbench.leaderboard.published import claims
 from fbpbench.results.summary import figure, millions
 

@@ -6,11 +6,12 @@ Every figure and test is worked out here. The page's script only sorts, filters 
 from collections.abc import Sequence
 from itertools import combinations
 
-from fbpbench.leaderboard import curves, markdown, methods, pages, transfer
 from fbpbench.leaderboard.boards import Board
-from fbpbench.leaderboard.cost import cost_plots
-from fbpbench.leaderboard.figure import means_figure
+from fbpbench.leaderboard.formats import markdown
+from fbpbench.leaderboard.formats.cost import cost_plots
+from fbpbench.leaderboard.formats.figures import means_figure
 from fbpbench.leaderboard.published import claims, published
+from fbpbench.leaderboard.sections import curves, methods, pages, transfer
 from fbpbench.results import summary
 from fbpbench.results.schema import LOWER_IS_BETTER
 from fbpbench.results.significance import ALPHA, Paired, paired

@@ -9,15 +9,16 @@ from types import ModuleType
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list, unknown
-from fbpbench.leaderboard import latex, markdown, sheet, site, transfer
 from fbpbench.leaderboard.boards import boards, one_or_more, run_name
+from fbpbench.leaderboard.formats import csv, latex, markdown, site
 from fbpbench.leaderboard.origins import Origin, read_origins, root_hashes, write_origins
+from fbpbench.leaderboard.sections import transfer
 from fbpbench.results.read import Run, find_results
 from fbpbench.results.reference import reference_folder
 from fbpbench.results.result import Result
 from fbpbench.storage.files import replacing
 
-FORMATS = {"markdown": markdown, "html": site, "latex": latex, "csv": sheet}
+FORMATS = {"markdown": markdown, "html": site, "latex": latex, "csv": csv}
 _DEFAULT_RESULTS = Path("results")
 
 Folder = str | PathLike[str]

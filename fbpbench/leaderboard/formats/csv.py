@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board, Planned, Row
+from fbpbench.leaderboard.sections import pages
 from fbpbench.results import subgroups, summary
 from fbpbench.results.schema import DISTRIBUTION_METRICS
 from fbpbench.results.significance import Paired

@@ -7,10 +7,11 @@ from decimal import ROUND_HALF_UP, Decimal
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import unknown
-from fbpbench.leaderboard import names, pages
+from fbpbench.leaderboard import names
 from fbpbench.leaderboard.boards import Board, Planned, Row
 from fbpbench.leaderboard.paper import marks
 from fbpbench.leaderboard.published import Claim, citations, claims
+from fbpbench.leaderboard.sections import pages
 from fbpbench.results import summary
 from fbpbench.results.schema import LOWER_IS_BETTER
 

@@ -2,7 +2,7 @@
 
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.names import networks
-from fbpbench.leaderboard.pages import Table, preset
+from fbpbench.leaderboard.sections.pages import Table, preset
 from fbpbench.results.result import Result
 from fbpbench.results.summary import figure, signed
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
-from fbpbench.leaderboard import curves, markdown, methods, pages, transfer
 from fbpbench.leaderboard.boards import Board
+from fbpbench.leaderboard.formats import markdown
 from fbpbench.leaderboard.published import published
+from fbpbench.leaderboard.sections import curves, methods, pages, transfer
 
 MARK = markdown.MARK
 SUFFIXES = (".tex",)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board
-from fbpbench.leaderboard.figure import Axis
+from fbpbench.leaderboard.formats.figures import Axis
 from fbpbench.leaderboard.names import distinct_names, short_name
+from fbpbench.leaderboard.sections import pages
 from fbpbench.results.result import Result
 from fbpbench.results.significance import interval
 from fbpbench.results.summary import mean_and_sd

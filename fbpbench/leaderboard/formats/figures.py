@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fbpbench.leaderboard import pages
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.published import claims
+from fbpbench.leaderboard.sections import pages
 from fbpbench.results.significance import interval
 from fbpbench.results.summary import marks
 from fbpbench.templates import render

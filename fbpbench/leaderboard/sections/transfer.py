@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.names import distinct_names, short_name
-from fbpbench.leaderboard.pages import Table, preset
+from fbpbench.leaderboard.sections.pages import Table, preset
 from fbpbench.results.result import Result
 from fbpbench.results.schema import METRICS, Source
 from fbpbench.results.significance import interval

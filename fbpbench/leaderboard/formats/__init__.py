@@ -1,0 +1,1 @@
+"""Tables and figures as text, markdown, LaTeX, CSV, SVG and HTML."""

@@ -1,0 +1,1 @@
+"""What the tables say, as plain text that each format then escapes."""
