@@ -10,40 +10,22 @@ from typing import TYPE_CHECKING
 from fbpbench.imports import importing
 
 if TYPE_CHECKING:
-    from fbpbench.analysis.compare import compare
-    from fbpbench.analysis.cross_dataset import evaluate
-    from fbpbench.analysis.ensemble import ensemble
-    from fbpbench.analysis.outside import import_predictions, splits
-    from fbpbench.analysis.predict import predict
-    from fbpbench.analysis.report import report
-    from fbpbench.analysis.subgroups import subgroups
-    from fbpbench.analysis.upgrade import upgrade
-    from fbpbench.analysis.verify import verify
-    from fbpbench.leaderboard.frame import table
-    from fbpbench.leaderboard.write import write_leaderboards
-    from fbpbench.results.read import load
-    from fbpbench.results.result import Result
-    from fbpbench.runner.execute import run
-    from fbpbench.sweep.tuning import tune
-
-__all__ = [
-    "Result",
-    "compare",
-    "ensemble",
-    "evaluate",
-    "import_predictions",
-    "load",
-    "predict",
-    "report",
-    "run",
-    "splits",
-    "subgroups",
-    "table",
-    "tune",
-    "upgrade",
-    "verify",
-    "write_leaderboards",
-]
+    from fbpbench.analysis.compare import compare as compare
+    from fbpbench.analysis.cross_dataset import evaluate as evaluate
+    from fbpbench.analysis.ensemble import ensemble as ensemble
+    from fbpbench.analysis.outside import import_predictions as import_predictions
+    from fbpbench.analysis.outside import splits as splits
+    from fbpbench.analysis.predict import predict as predict
+    from fbpbench.analysis.report import report as report
+    from fbpbench.analysis.subgroups import subgroups as subgroups
+    from fbpbench.analysis.upgrade import upgrade as upgrade
+    from fbpbench.analysis.verify import verify as verify
+    from fbpbench.leaderboard.frame import table as table
+    from fbpbench.leaderboard.write import write_leaderboards as write_leaderboards
+    from fbpbench.results.read import load as load
+    from fbpbench.results.result import Result as Result
+    from fbpbench.runner.execute import run as run
+    from fbpbench.sweep.tuning import tune as tune
 
 # Most of these import torch, which listing plugins and printing help must not pay for.
 _HOMES = {
@@ -64,6 +46,7 @@ _HOMES = {
     "verify": "analysis.verify",
     "write_leaderboards": "leaderboard.write",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -7,12 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeVar, cast
 
+from fbpbench import progress
 from fbpbench.api import UserError
+from fbpbench.errors import indented_list
 from fbpbench.leaderboard.names import distinct_names, short_name
 from fbpbench.results import summary
 from fbpbench.results.ids import slug
 from fbpbench.results.means import unit
-from fbpbench.results.read import Run
+from fbpbench.results.read import Run, find_results
 from fbpbench.results.reference import located
 from fbpbench.results.result import Result
 from fbpbench.results.significance import ALPHA, Paired, holm, paired
@@ -110,6 +112,14 @@ def boards(
         if (rival := chosen.setdefault(baseline.table, baseline)) is not baseline:
             raise UserError(f"One table cannot have two baselines: {rival.id} and {baseline.id}.")
     return [_board(tables[key], chosen.get(key), reference) for key in sorted(tables)]
+
+
+def finished_runs(roots: Iterable[Path]) -> list[Result]:
+    finished, unfinished = find_results(roots)
+    if unfinished:
+        listed = indented_list(map(str, unfinished))
+        progress.note(f"These runs are unfinished, and in no table:{listed}")
+    return finished
 
 
 def one_or_more(given: _Run | Iterable[_Run]) -> list[_Run]:

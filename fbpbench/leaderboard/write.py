@@ -1,27 +1,64 @@
-"""Writes the leaderboards, or checks that those on disk are current."""
+"""Writes the leaderboards, or checks that those on disk are current.
 
-from collections.abc import Container, Iterable, Sequence
-from contextlib import ExitStack
+A hidden file beside the tables says what each was made from. That keeps one command from deleting
+the tables that another made from other results, and lets a sweep keep a table's baseline.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
+
+from pydantic import TypeAdapter, ValidationError
 
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list, unknown
-from fbpbench.leaderboard.boards import boards, one_or_more, run_name
-from fbpbench.leaderboard.formats import csv, latex, markdown, site
-from fbpbench.leaderboard.origins import Origin, read_origins, root_hashes, write_origins
+from fbpbench.leaderboard.boards import Board, boards, finished_runs, one_or_more, run_name
+from fbpbench.leaderboard.formats import csv, documents, site
 from fbpbench.leaderboard.sections import transfer
-from fbpbench.results.read import Run, find_results
+from fbpbench.results.read import Run
 from fbpbench.results.reference import reference_folder
 from fbpbench.results.result import Result
-from fbpbench.storage.files import replacing
+from fbpbench.storage.files import digest, read_json, replacing, write_json
+from fbpbench.storage.overwrite import begins_with, require_replaceable
 
-FORMATS = {"markdown": markdown, "html": site, "latex": latex, "csv": csv}
 _DEFAULT_RESULTS = Path("results")
+_MADE_FROM = ".fbpbench-tables.json"
 
 Folder = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Format:
+    files: Callable[[Sequence[Board]], dict[str, str]]
+    suffixes: tuple[str, ...]
+    opening: str
+    """How its files begin, by which they are known again."""
+
+
+FORMATS = {
+    "markdown": _Format(documents.markdown_files, (".md", ".svg"), documents.MARKDOWN_OPENING),
+    "html": _Format(site.files, (".html",), site.OPENING),
+    "latex": _Format(documents.latex_files, (".tex",), documents.LATEX_OPENING),
+    "csv": _Format(csv.files, (".csv",), csv.OPENING),
+}
+
+
+@dataclass(frozen=True)
+class _MadeFrom:
+    roots: list[str]
+    """A hash for each results folder that was searched."""
+    runs: list[str]
+    baseline: str | None
+    reference: bool = False
+    """True if the project's runs were added."""
+
+    def covered_by(self, roots: Collection[str], runs: Collection[str]) -> bool:
+        """Whether tables made from these folders and runs take this table's place."""
+        return set(self.roots) <= set(roots) or set(self.runs) <= set(runs)
 
 
 def write_leaderboards(
@@ -64,20 +101,20 @@ def regenerate(
 
     Nothing is written unless every result can be read and every file may be replaced.
     """
-    writer, before = FORMATS[form], read_origins(out)
-    had = [origin for name, origin in before.items() if name.endswith(writer.SUFFIXES)]
+    writer, before = FORMATS[form], _made_from(out)
+    had = [made for name, made in before.items() if name.endswith(writer.suffixes)]
     if baselines is None:
-        reference = any(origin.reference for origin in had)
+        reference = any(made.reference for made in had)
     finished, added = _finished(roots, reference)
-    sources, runs = root_hashes(roots, out), {result.id for result in finished}
+    sources, runs = _root_hashes(roots, out), {result.id for result in finished}
     if baselines is None:
-        baselines = sorted(runs.intersection(origin.baseline for origin in had))
+        baselines = sorted(runs.intersection(made.baseline for made in had))
     ranked = boards(finished, baselines, added)
     files = {out / name: text for name, text in writer.files(ranked).items()}
 
     def ours_to_change(path: Path) -> bool:
-        origin = before.get(path.name)
-        return origin.covered_by(sources, runs) if origin else path in files
+        made = before.get(path.name)
+        return made.covered_by(sources, runs) if made else path in files
 
     existing = _written_by_us(out, writer, files)
     for path in (path for path in existing if path in files and not ours_to_change(path)):
@@ -97,17 +134,17 @@ def regenerate(
             staged.enter_context(replacing(path)).write_bytes(files[path].encode())
     for path in existing.keys() - files.keys():
         path.unlink()
-    kept = {name: origin for name, origin in before.items() if (out / name).exists()}
+    kept = {name: made for name, made in before.items() if (out / name).exists()}
     for board in ranked:
         ids = sorted(row.result.id for row in board.rows)
-        origin = Origin(sources, ids, board.baseline, reference)
-        kept |= {path.name: origin for path in files if path.name.partition(".")[0] == board.stem}
-    if writer is site:  # one file has every table
-        kept[site.FILE] = Origin(sources, sorted(runs), None, reference)
+        made = _MadeFrom(sources, ids, board.baseline, reference)
+        kept |= {path.name: made for path in files if path.name.partition(".")[0] == board.stem}
+    if form == "html":  # one file has every table
+        kept[site.FILE] = _MadeFrom(sources, sorted(runs), None, reference)
     tests = sorted(result.id for result in finished if result.origin == "cross-dataset")
-    across = Origin(sources, tests, None, reference)
+    across = _MadeFrom(sources, tests, None, reference)
     kept |= {path.name: across for path in files if path.stem == transfer.STEM}
-    write_origins(out, kept)
+    write_json(out / _MADE_FROM, {name: asdict(kept[name]) for name in sorted(kept)})
     return files
 
 
@@ -115,12 +152,9 @@ def _finished(roots: Sequence[Path], reference: bool) -> tuple[list[Result], set
     """The runs for the tables, and the ids of those among them that came with the project."""
     if reference and not _DEFAULT_RESULTS.exists():  # a new user has made no run yet
         roots = [root for root in roots if root != _DEFAULT_RESULTS]
-    finished, unfinished = find_results(roots)
-    if unfinished:
-        listed = indented_list(map(str, unfinished))
-        progress.note(f"These runs are unfinished, and in no table:{listed}")
+    finished = finished_runs(roots)
     own = {result.id for result in finished}
-    shipped = find_results([reference_folder()])[0] if reference else []
+    shipped = finished_runs([reference_folder()]) if reference else []
     if repeated := [result.id for result in shipped if result.id in own]:
         listed = indented_list(repeated)
         progress.note(f"Your own results take the place of these reference rows:{listed}")
@@ -130,13 +164,27 @@ def _finished(roots: Sequence[Path], reference: bool) -> tuple[list[Result], set
     return finished + added, {result.id for result in added}
 
 
-def _written_by_us(out: Path, writer: ModuleType, files: Container[Path]) -> dict[Path, str]:
+def _written_by_us(out: Path, writer: _Format, files: Iterable[Path]) -> dict[Path, str]:
     """The tables of this format that are there now. Refuses to replace any other file."""
-    found = {}
-    for path in (path for suffix in writer.SUFFIXES for path in sorted(out.glob(f"*{suffix}"))):
-        text = path.read_text("utf-8", "replace") if path.is_file() else ""
-        if writer.MARK in text.partition("\n")[0]:
-            found[path] = text
-        elif path in files:
-            raise UserError(f"{path} was not written by fbpbench. Move it, or give another --out.")
-    return found
+    is_ours = begins_with(writer.opening)
+    for path in files:
+        require_replaceable(path, is_ours, "a file from `fbpbench leaderboard`")
+    paths = (path for suffix in writer.suffixes for path in sorted(out.glob(f"*{suffix}")))
+    return {p: p.read_text("utf-8", "replace") for p in paths if p.is_file() and is_ours(p)}
+
+
+def _root_hashes(roots: Iterable[Path], out: Path) -> list[str]:
+    """They depend on where each folder lies as seen from `out`, so they hold in a moved project."""
+    hashes = set()
+    for root in (root.resolve() for root in roots):
+        if root.anchor == out.resolve().anchor:  # on Windows, there is no way between two drives
+            root = Path(os.path.relpath(root, out.resolve()))
+        hashes.add(digest(root.as_posix())[:16])
+    return sorted(hashes)
+
+
+def _made_from(out: Path) -> dict[str, _MadeFrom]:
+    """By file name."""
+    with suppress(ValidationError):
+        return TypeAdapter(dict[str, _MadeFrom]).validate_python(read_json(out / _MADE_FROM))
+    return {}

@@ -86,10 +86,8 @@ class Sweep:
         blocks = []
         for board in boards(find_results([self.out])[0]):
             if ours & {row.result.id for row in board.rows}:
-                table = pages.ranking(board)
-                grid = tabulate(table.rows, table.headers, disable_numparse=True)
-                grid = "\n".join([grid, *table.settings])
-                blocks.append(f"{pages.title(board)}\n{grid}\nTests: {folder / board.stem}.md")
+                table = replace(pages.ranking(board), title=pages.title(board), notes=())
+                blocks.append(f"{table.text()}\nTests: {folder / board.stem}.md")
         return "\n\n".join(blocks)
 
     def _options(self, cell: Cell) -> cells.Options:

@@ -68,7 +68,7 @@ def test_every_format_keeps_the_preset_and_the_departures():
     for form, suffix in (("markdown", "md"), ("latex", "tex")):
         cli("leaderboard", "--format", form)
         page = next(Path("results").glob(f"scut*.{suffix}")).read_text("utf-8")
-        assert "small, 1 changed" in page
+        assert "small, 1 option changed" in page
         assert "#1 Ours: dit + ridge; small, backbone.grid=2" in page
     path = Path(cli("leaderboard", "--format=csv").stdout.strip())
     (row,) = csv.DictReader(path.read_text("utf-8").splitlines())

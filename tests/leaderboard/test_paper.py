@@ -1,7 +1,9 @@
 import csv
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -128,6 +130,16 @@ def test_published_rows_keep_their_digits_and_are_never_bold(runs):
     outcome = table(one_split, "--published")
     assert "LMOL" not in outcome.stdout
     assert "No published figure" in outcome.stderr
+
+
+def test_a_figure_that_a_built_in_method_reports_is_read_from_the_method(runs):
+    rows = {row[0]: row[1:] for row in cells(*runs, "--published")}
+    assert rows["Diff-FBP"] == ["0.9220", "–", "0.2110", "–"]
+    code = "import fbpbench; print(fbpbench.table('results', format='csv', published=True))"
+    off = os.environ | {"FBPBENCH_DISABLE": "fbpbench_methods"}
+    text = subprocess.check_output([sys.executable, "-c", code], env=off, text=True)
+    assert "\nLMOL," in text
+    assert "\nDiff-FBP," not in text
 
 
 def test_figures_published_in_per_cent_are_put_on_our_scale():

@@ -11,7 +11,7 @@ import pytest
 import fbpbench
 from fbpbench.leaderboard.boards import boards
 from fbpbench.leaderboard.formats import site
-from fbpbench.leaderboard.formats.cost import cost_plots
+from fbpbench.leaderboard.formats.figures import cost_plots
 from records import result, written
 from support import cli
 
@@ -93,7 +93,7 @@ def test_the_site_replaces_neither_a_users_page_nor_a_site_of_other_results():
     written("clip", GOOD)
     flags, page = ("leaderboard", "--format=html", "--out=."), Path("index.html")
     page.write_text("My page")
-    assert "not written by fbpbench" in cli(*flags, fails=True).stderr
+    assert "is not a file from `fbpbench leaderboard`" in cli(*flags, fails=True).stderr
     page.unlink()
     cli(*flags, "--results=earlier")
     assert "made from other results" in cli(*flags, fails=True).stderr

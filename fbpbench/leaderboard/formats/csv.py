@@ -11,8 +11,7 @@ from fbpbench.results.schema import DISTRIBUTION_METRICS
 from fbpbench.results.significance import Paired
 from fbpbench.storage.csvtext import csv_text
 
-MARK = "rank,run,method,preset,departures,"
-SUFFIXES = (".csv",)
+OPENING = "rank,run,method,preset,departures,"
 
 
 def files(boards: Sequence[Board]) -> dict[str, str]:

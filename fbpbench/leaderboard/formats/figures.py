@@ -1,19 +1,29 @@
-"""A board's means and intervals as SVG. A template, unlike a plotting library, gives the same
-bytes on every machine, which `--check` needs."""
+"""A board's figures. Templates, unlike a plotting library, give the same bytes on every machine,
+which `--check` needs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fbpbench.leaderboard.boards import Board
-from fbpbench.leaderboard.published import claims
-from fbpbench.leaderboard.sections import pages
+from fbpbench.leaderboard.boards import Board, Row
+from fbpbench.leaderboard.published import ranked_figures
+from fbpbench.leaderboard.sections import curves, pages
 from fbpbench.results.significance import interval
-from fbpbench.results.summary import marks
+from fbpbench.results.summary import figure, marks, millions
 from fbpbench.templates import render
 
+MARK = "Written by fbpbench leaderboard; edits are lost"
 _LEFT, _WIDTH, _TOP, _LINE = 400, 380, 44, 20
 _MOST_ROWS, _LONGEST_NAME = 40, 52
+_SECONDS = (
+    "The seconds cover only the work that the cache lacked, on whatever machine made the run. A "
+    "run that found its features or its pre-trained model in the cache looks cheaper than it is, "
+    "so this is not a fair comparison of speed."
+)
+_PARAMETERS = (
+    "The backbone's parameters do not depend on the cache or the machine, but they leave out the "
+    "head, the augmenter and the size of the images."
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ class _Line:
     preset: str = ""
 
 
-def means_figure(board: Board, mark: str) -> str | None:
+def means_figure(board: Board) -> str | None:
     """None if no row's primary metric is defined."""
     metric = board.best.primary
     measured = [
@@ -64,9 +74,8 @@ def means_figure(board: Board, mark: str) -> str | None:
     ]
     if not measured:
         return None
-    claimed = [claim for claim in claims(board) if metric in claim.metrics]
-    others = [_Line(claim.method, float(claim.metrics[metric])) for claim in claimed]
-    others.sort(key=lambda line: -line.mean)
+    claimed = ranked_figures(board)
+    others = [_Line(row.method, float(row.metrics[metric])) for row in claimed]
     values = [value for line in (*measured, *others) for value in (line.mean, *line.span)]
     axis = Axis.around(values if board.ceiling is None else [*values, board.ceiling])
     title = pages.title(board)
@@ -75,13 +84,13 @@ def means_figure(board: Board, mark: str) -> str | None:
     lines = len(measured) + (len(others) + 2 if others else 0)
     return render(
         "means.svg",
-        mark=mark,
+        mark=MARK,
         title=title,
         x=lambda value: f"{_LEFT + _WIDTH * axis.share(value):.1f}",
         y=lambda line: _TOP + _LINE * line,
         measured=measured,
         published=others,
-        like_for_like=not any(claim.caveat for claim in claimed),
+        like_for_like=not any(row.caveat for row in claimed),
         ceiling=board.ceiling,
         ticks=axis.ticks,
         bottom=_TOP + _LINE * lines + 12,
@@ -101,3 +110,123 @@ def _shortened(name: str, kept: str) -> str:
     """The middle is left out, since the end is what tells namesakes apart. `kept` stays."""
     name, half = "".join(filter(str.isprintable, name.replace(kept, ""))), _LONGEST_NAME // 2
     return (name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}") + kept
+
+
+def curves_figure(board: Board) -> str | None:
+    """None if the board has no curve with a defined score."""
+    found = curves.of(board)
+    metric, sizes = board.best.primary, curves.sizes(found)
+    points = [
+        [
+            (result.train_fraction, mean, interval(result, metric) or ())
+            for result in curve.results
+            if (mean := result.metrics[metric]["mean"]) is not None
+        ]
+        for curve in found
+    ]
+    if not (values := [v for line in points for _, mean, span in line for v in (mean, *span)]):
+        return None
+    axis, least, most = Axis.around(values), min(sizes), max(sizes)
+
+    def x(share: float) -> str:
+        return f"{90 + 520 * math.log(share / least, most / least):.1f}"
+
+    def y(value: float) -> str:
+        return f"{40 + 300 * (1 - axis.share(value)):.1f}"
+
+    return render(
+        "curves.svg",
+        mark=MARK,
+        title=f"{pages.title(board)}. {board.best.headings[metric]} with its 95% interval",
+        lines=[
+            ("".join(filter(str.isprintable, curve.name)), line)
+            for curve, line in zip(found, points, strict=True)
+        ],
+        shares={share: (curves.percent(share), size) for share, size in sizes.items()},
+        ticks=axis.ticks,
+        x=x,
+        y=y,
+    )
+
+
+@dataclass(frozen=True)
+class Point:
+    row: Row
+    x: float
+    y: float
+    words: str
+    labelled: bool
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A score against a cost. Positions are in per cent, so that it fits any screen."""
+
+    title: str
+    note: str
+    points: Sequence[Point]
+    x_ticks: Sequence[tuple[float, str]]
+    y_ticks: Sequence[tuple[float, str]]
+    published: Sequence[tuple[float, str]]
+    """The best first."""
+    ceiling: float | None
+
+
+def cost_plots(board: Board) -> list[Plot]:
+    seconds = [row.result.record.get("seconds", 0) for row in board.rows]
+    results = (row.result for row in board.rows)
+    parameters = [0 if run.imported else run.record["backbone"]["parameters"] for run in results]
+    plots = [
+        _plot(board, "recorded seconds", seconds, _SECONDS, lambda cost: f"{cost:,.7g} s"),
+        _plot(board, "parameters", parameters, _PARAMETERS, lambda cost: millions(round(cost))),
+    ]
+    return [plot for plot in plots if plot]
+
+
+def _plot(
+    board: Board, what: str, costs: Sequence[float], note: str, text: Callable[[float], str]
+) -> Plot | None:
+    metric = board.best.primary
+    shown = [
+        (row, cost, mean)
+        for row, cost in zip(board.rows, costs, strict=True)
+        if cost > 0 and (mean := row.result.metrics[metric]["mean"]) is not None
+    ]
+    if not shown:
+        return None
+    if left_out := len(board.rows) - len(shown):
+        note += f" Rows left out, because they have no score or no {what}: {left_out}."
+    published = [(float(row.metrics[metric]), row.method) for row in ranked_figures(board)]
+    scores = [mean for *_, mean in shown] + [score for score, _ in published]
+    axis = Axis.around(scores if board.ceiling is None else [*scores, board.ceiling])
+    powers = [math.log10(cost) for _, cost, _ in shown]
+    first, last = math.floor(min(powers)), math.floor(max(powers)) + 1
+
+    def x(cost: float) -> float:
+        return round(100 * (math.log10(cost) - first) / (last - first), 1)
+
+    def y(score: float) -> float:
+        return round(100 * (1 - axis.share(score)), 1)
+
+    points: list[Point] = []
+    labelled: list[Point] = []
+    for row, cost, mean in shown:
+        crowded = any(abs(x(cost) - p.x) < 6 and abs(y(mean) - p.y) < 4 for p in labelled)
+        points.append(Point(row, x(cost), y(mean), f"{figure(mean)}, {text(cost)}", not crowded))
+        if not crowded:
+            labelled.append(points[-1])
+    return Plot(
+        f"{board.best.headings[metric]} against {what}",
+        note,
+        points,
+        [(x(10**power), _round_number(power)) for power in range(first, last + 1)],
+        [(y(tick), f"{tick:g}") for tick in axis.ticks],
+        [(y(score), f"{method} {figure(score)}") for score, method in published],
+        None if board.ceiling is None else y(board.ceiling),
+    )
+
+
+def _round_number(power: int) -> str:
+    """Ten to a power, such as 0.1, 100 or 10 M."""
+    thousands = max(0, min(3, power // 3))
+    return f"{10 ** (power - 3 * thousands):g} {' kMG'[thousands]}".strip()

@@ -6,19 +6,16 @@ Every figure and test is worked out here. The page's script only sorts, filters 
 from collections.abc import Sequence
 from itertools import combinations
 
+from fbpbench.leaderboard import published
 from fbpbench.leaderboard.boards import Board
-from fbpbench.leaderboard.formats import markdown
-from fbpbench.leaderboard.formats.cost import cost_plots
-from fbpbench.leaderboard.formats.figures import means_figure
-from fbpbench.leaderboard.published import claims, published
-from fbpbench.leaderboard.sections import curves, methods, pages, transfer
+from fbpbench.leaderboard.formats import figures
+from fbpbench.leaderboard.sections import curves, pages, transfer
 from fbpbench.results import summary
 from fbpbench.results.schema import LOWER_IS_BETTER
 from fbpbench.results.significance import ALPHA, Paired, paired
 from fbpbench.templates import render
 
-MARK = markdown.MARK
-SUFFIXES = (".html",)
+OPENING = f"<!doctype html><!-- {figures.MARK} -->"
 FILE = "index.html"
 PAIRED_ROWS = 40
 """All pairs of so many top rows have a test. A thousand rows would have half a million pairs."""
@@ -27,19 +24,16 @@ PAIRED_ROWS = 40
 def files(boards: Sequence[Board]) -> dict[str, str]:
     text = render(
         "site/index.html",
-        mark=MARK,
+        mark=figures.MARK,
         boards=boards,
         pages=pages,
         curves=curves,
-        methods=methods,
         transfer=transfer,
         summary=summary,
         lower_is_better=LOWER_IS_BETTER,
         paired_rows=PAIRED_ROWS,
-        means_figure=means_figure,
-        cost_plots=cost_plots,
+        figures=figures,
         published=published,
-        claims=claims,
         pair_tests=pair_tests,
     )
     return {FILE: text}
@@ -57,8 +51,8 @@ def pair_tests(board: Board) -> dict[str, list[str]]:
     tests = {}
     for a, b in sorted(pairs):
         test = paired(board.rows[a - 1].result, board.rows[b - 1].result, board.best.primary)
-        figures = summary.signed(test.difference), summary.span(test.interval)
-        tests[f"{a} {b}"] = [*figures, summary.p_value(test.p_corrected), _remark(test)]
+        texts = summary.signed(test.difference), summary.span(test.interval)
+        tests[f"{a} {b}"] = [*texts, summary.p_value(test.p_corrected), _remark(test)]
     return tests
 
 

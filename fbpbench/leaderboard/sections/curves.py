@@ -1,23 +1,17 @@
 """Learning curves: a method's score against the share of the training part that it was given."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 from fbpbench.leaderboard.boards import Board
-from fbpbench.leaderboard.formats.figures import Axis
+from fbpbench.leaderboard.formats.table import Table
 from fbpbench.leaderboard.names import distinct_names, short_name
 from fbpbench.leaderboard.sections import pages
 from fbpbench.results.result import Result
-from fbpbench.results.significance import interval
 from fbpbench.results.summary import mean_and_sd
 from fbpbench.storage.files import digest
-from fbpbench.templates import render
-
-_LEFT, _WIDTH, _TOP, _HEIGHT = 70, 560, 40, 300
-_COLOURS = ("#2166ac", "#e08214", "#1a7f37", "#b2182b", "#762a83", "#59636e")
 
 
 @dataclass(frozen=True)
@@ -27,7 +21,7 @@ class Curve:
     """From the smallest share to the largest."""
 
 
-def _curves(board: Board) -> list[Curve]:
+def of(board: Board) -> list[Curve]:
     """The methods that were run with more than one share."""
     methods = defaultdict(list)
     for result in (row.result for row in board.rows if row.result.origin != "cross-dataset"):
@@ -43,60 +37,22 @@ def _curves(board: Board) -> list[Curve]:
     return [Curve(*pair) for pair in zip(names, found, strict=True)]
 
 
-def tables(board: Board) -> list[pages.Table]:
+def tables(board: Board) -> list[Table]:
     """One table, or none if the board has no curve."""
-    if not (found := _curves(board)):
+    if not (found := of(board)):
         return []
-    metric, sizes = board.best.primary, _sizes(found)
+    metric, images = board.best.primary, sizes(found)
     rows = []
     for curve in found:
         scores = {result.train_fraction: mean_and_sd(result, metric) for result in curve.results}
         preset = pages.preset(_whole(curve.results[-1]))
-        rows.append([curve.name, preset, *(scores.get(share, "") for share in sizes)])
-    headers = [f"{_percent(share)} ({size:,} images)" for share, size in sizes.items()]
+        rows.append([curve.name, preset, *(scores.get(share, "") for share in images)])
+    headers = [f"{percent(share)} ({size:,} images)" for share, size in images.items()]
     note = (
         f"{board.best.headings[metric]} by the share of the training part that was used. The test "
         "images are the same in every column, and a larger share contains every smaller one."
     )
-    return [pages.Table("Learning curves", ["Method", "Preset", *headers], rows, note)]
-
-
-def figure(board: Board, mark: str) -> str | None:
-    """None if the board has no curve with a defined score."""
-    found = _curves(board)
-    metric, sizes = board.best.primary, _sizes(found)
-    points = [
-        [
-            (result.train_fraction, mean, interval(result, metric) or ())
-            for result in curve.results
-            if (mean := result.metrics[metric]["mean"]) is not None
-        ]
-        for curve in found
-    ]
-    if not (values := [v for line in points for _, mean, span in line for v in (mean, *span)]):
-        return None
-    axis, least, most = Axis.around(values), min(sizes), max(sizes)
-
-    def x(share: float) -> str:
-        return f"{_LEFT + 20 + (_WIDTH - 40) * math.log(share / least, most / least):.1f}"
-
-    def y(value: float) -> str:
-        return f"{_TOP + _HEIGHT * (1 - axis.share(value)):.1f}"
-
-    return render(
-        "curves.svg",
-        mark=mark,
-        title=f"{pages.title(board)}. {board.best.headings[metric]} with its 95% interval",
-        lines=[
-            ("".join(filter(str.isprintable, curve.name)), line)
-            for curve, line in zip(found, points, strict=True)
-        ],
-        colours=_COLOURS,
-        shares={share: (_percent(share), size) for share, size in sizes.items()},
-        ticks=axis.ticks,
-        x=x,
-        y=y,
-    )
+    return [Table("Learning curves", ["Method", "Preset", *headers], rows, [note])]
 
 
 def _whole(result: Result) -> Result:
@@ -107,15 +63,15 @@ def _whole(result: Result) -> Result:
     return replace(result, record=record)
 
 
-def _sizes(found: Sequence[Curve]) -> dict[float, int]:
+def sizes(found: Sequence[Curve]) -> dict[float, int]:
     """For each share, its mean number of images over the splits."""
     results = (result for curve in found for result in curve.results)
-    sizes = {
+    images = {
         r.train_fraction: round(fmean(s["n_train"] + s.get("n_held_out", 0) for s in r.splits))
         for r in results
     }
-    return dict(sorted(sizes.items()))
+    return dict(sorted(images.items()))
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{100 * share:g}%"

@@ -1,28 +1,15 @@
 """What a leaderboard says, as plain text that each format then escapes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from string import ascii_lowercase
 
 from fbpbench.leaderboard.boards import Board, Row
+from fbpbench.leaderboard.formats.table import Table
 from fbpbench.results import subgroups, summary
 from fbpbench.results.result import Result
 from fbpbench.results.schema import DISTRIBUTION_METRICS
 from fbpbench.results.significance import ALPHA
-from fbpbench.results.summary import (
-    departures,
-    figure,
-    mean_and_sd,
-    method,
-    millions,
-    p_value,
-    plus_minus,
-    setting,
-    signed,
-    span,
-    split_words,
-)
+from fbpbench.results.summary import figure, p_value, signed, span
 
 _FOLDS = (
     "p is a two-sided paired t-test over the folds. Corrected p and the 95% interval add Nadeau "
@@ -34,16 +21,7 @@ _SEEDS = (
     "jackknife over 20 blocks of test images, with the seeds' variance added, so they cover both. "
     "Without a corrected p, the interval covers only the seeds."
 )
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str
-    settings: Sequence[str] = ()
-    """Lines that go below the table."""
+_NO_TWIN = "no test: no run without the augmenter has the same options, code and hardware"
 
 
 def title(board: Board) -> str:
@@ -53,7 +31,7 @@ def title(board: Board) -> str:
 
 def extent(board: Board) -> str:
     source = max(row.result.split_source for row in board.rows)
-    return f"{board.best.n_images:,} images, {split_words(source)}"
+    return f"{board.best.n_images:,} images, {summary.split_words(source)}"
 
 
 def preamble(board: Board) -> str:
@@ -92,7 +70,9 @@ def validation(result: Result) -> float | None:
 def preset(result: Result) -> str:
     """The preset, and how many options depart from it."""
     name, count = summary.preset(result), len(result.departures)
-    return f"{name}, {count} changed" if count and name != "none" else name
+    if not count or name == "none":
+        return name
+    return f"{name}, {count} {'option' if count == 1 else 'options'} changed"
 
 
 def recipe(result: Result) -> str:
@@ -102,8 +82,12 @@ def recipe(result: Result) -> str:
     if result.origin == "ensemble":
         members = (f"({recipe(result.described_as(source))})" for source in result.sources)
         joining = "mean" if result.config["task"] == "regression" else "vote"
-        return f"the {joining} of {' and '.join(members)}" if result.sources else method(result)
-    return f"{method(result)}; {setting(result)}"
+        return (
+            f"the {joining} of {' and '.join(members)}"
+            if result.sources
+            else summary.method(result)
+        )
+    return f"{summary.method(result)}; {summary.setting(result)}"
 
 
 def averaging(board: Board, std: bool = True) -> str:
@@ -121,21 +105,23 @@ def ranking(board: Board) -> Table:
             str(row.rank),
             row.label,
             preset(row.result),
-            *(mean_and_sd(row.result, m) for m in headings),
+            *(summary.mean_and_sd(row.result, m) for m in headings),
         ]
         for row in board.rows
     ]
     note = (
         f"{averaging(board)} Rank alone proves nothing: the tests follow. "
-        "Only the preset paper, with no departure, is a published recipe."
+        'A row follows a published recipe only if its preset is "paper" and no option was changed.'
     )
     settings = [
         f"#{row.rank} {row.name}: {recipe(row.result)}"
         for row in board.rows
-        if row.result.record["name"] or departures(row.result) or row.result.origin == "ensemble"
+        if row.result.record["name"]
+        or summary.departures(row.result)
+        or row.result.origin == "ensemble"
     ]
     headers = ["#", "Method", "Preset", *headings.values()]
-    return Table("Results", headers, rows, note + warnings(board), settings)
+    return Table("Results", headers, rows, [note + warnings(board)], settings)
 
 
 def warnings(board: Board) -> str:
@@ -187,13 +173,9 @@ def _planned(board: Board) -> Table:
         note += " A control is the same run with the head that the row's head claims to beat."
     compared = {entry.row.rank for entry in board.planned if entry.role == "no augmenter"}
     for row in (r for r in board.rows if expansion(r.result) and r.rank not in compared):
-        cells = [_name(row), *[""] * 6]
-        rows.append(
-            [*cells, "no run without the augmenter, with the same options, code and hardware"]
-        )
+        rows.append([_name(row), *[""] * 6, _NO_TWIN])
     headers = ["Row", "Against", _difference(board), "95% interval", "p"]
-    corrected = ["Corrected p", "Holm"]
-    return Table("Planned comparisons", [*headers, *corrected, "Verdict"], rows, note)
+    return Table("Planned comparisons", [*headers, "Corrected p", "Holm", "Verdict"], rows, [note])
 
 
 def _against_best(board: Board) -> Table:
@@ -210,7 +192,7 @@ def _against_best(board: Board) -> Table:
     note = _FOLDS if board.over_folds else _SEEDS
     note += " The best row is known only afterwards, so this table describes and marks no win."
     headers = ["Row", _difference(board), "95% interval", "Corrected p", "Remark"]
-    return Table("Against the best row", headers, rows, note)
+    return Table("Against the best row", headers, rows, [note])
 
 
 def _details(board: Board) -> Table:
@@ -222,7 +204,7 @@ def _details(board: Board) -> Table:
         result, backbone = row.result, row.result.record["backbone"]
         group, grown = subgroups.worst(result), expansion(result) or (0, 1)
         score = figure(validation(result)) if result.validation else "none held out"
-        size = "unknown" if result.imported else millions(backbone["parameters"])
+        size = "unknown" if result.imported else summary.millions(backbone["parameters"])
         cells = [str(row.rank), backbone["trained_on"], size]
         cells.append(
             " ".join([score, *(marks.get(text, "") for text in result.validation_caveats)])
@@ -242,7 +224,7 @@ def _details(board: Board) -> Table:
     if augmented:
         headers += ["ER", "EP"]
         note += " ER and EP are the expansion ratio and the training part's new size."
-    return Table("Details", [*headers, "Seeds", "Run"], rows, note)
+    return Table("Details", [*headers, "Seeds", "Run"], rows, [note])
 
 
 def _without_copies(board: Board) -> Table:
@@ -258,12 +240,12 @@ def _without_copies(board: Board) -> Table:
         "This split puts some photos on both sides. Each cell has the score on all test images, "
         "and then without those that have a copy in training. Older rows did not record that."
     )
-    return Table("With and without copies", ["Row", "Left out", *headings.values()], rows, note)
+    return Table("With and without copies", ["Row", "Left out", *headings.values()], rows, [note])
 
 
 def _distributions(board: Board) -> Table:
     rows = [
-        [_name(row), *(plus_minus(**scores[name]) for name in DISTRIBUTION_METRICS)]
+        [_name(row), *(summary.plus_minus(**scores[name]) for name in DISTRIBUTION_METRICS)]
         for row in board.rows
         if (scores := row.result.distribution)
     ]
@@ -271,7 +253,7 @@ def _distributions(board: Board) -> Table:
         "These heads also predict the share of raters who give each rating. KL and Chebyshev are "
         "distances from the raters' own shares, and intersection is the overlap with them."
     )
-    return Table("Distributions of ratings", ["Row", *DISTRIBUTION_METRICS.values()], rows, note)
+    return Table("Distributions of ratings", ["Row", *DISTRIBUTION_METRICS.values()], rows, [note])
 
 
 def _name(row: Row) -> str:

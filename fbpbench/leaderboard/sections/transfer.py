@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from fbpbench.leaderboard.boards import Board
+from fbpbench.leaderboard.formats.table import Table
 from fbpbench.leaderboard.names import distinct_names, short_name
-from fbpbench.leaderboard.sections.pages import Table, preset
+from fbpbench.leaderboard.sections.pages import preset
 from fbpbench.results.result import Result
 from fbpbench.results.schema import METRICS, Source
 from fbpbench.results.significance import interval
@@ -47,10 +48,8 @@ def _matrix(runs: Sequence[Sequence[Result]], names: dict[Dataset, str]) -> Tabl
             mean, task = source["metrics"][method.primary]["mean"], method.config["task"]
             cells[trained].append(f"{_score(task, mean, source['interval'])} (own split)")
             for result in run:
-                mean, span = (
-                    result.metrics[result.primary]["mean"],
-                    interval(result, result.primary),
-                )
+                mean = result.metrics[result.primary]["mean"]
+                span = interval(result, result.primary)
                 cells[_tested_on(result)].append(_score(result.config["task"], mean, span))
             rows.append([label, preset(method), name, *("; ".join(cells[data]) for data in names)])
     headers = ["Method", "Preset", "Trained on", *(f"Tested on {name}" for name in names.values())]
@@ -60,7 +59,7 @@ def _matrix(runs: Sequence[Sequence[Result]], names: dict[Dataset, str]) -> Tabl
         "the choice of test images. A cell marked (own split) is the score that the very same run "
         "had on its own test images. Read down a column: datasets differ in how hard they are."
     )
-    return Table("Trained on against tested on", headers, rows, note)
+    return Table("Trained on against tested on", headers, rows, [note])
 
 
 def _details(runs: Sequence[Sequence[Result]], names: dict[Dataset, str]) -> Table:
@@ -78,7 +77,7 @@ def _details(runs: Sequence[Sequence[Result]], names: dict[Dataset, str]) -> Tab
         "it is made again with newer code, so the time says which version of it was tested. "
         "Another version, in another table, may score a little differently."
     )
-    return Table("Where each figure comes from", headers, rows, note)
+    return Table("Where each figure comes from", headers, rows, [note])
 
 
 def _score(task: str, mean: float | None, span: Sequence[float] | None) -> str:

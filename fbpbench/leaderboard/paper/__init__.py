@@ -1,1 +1,0 @@
-"""One table for a paper."""
