@@ -59,11 +59,11 @@ class Comparison:
 
     def table(self, cite: bool) -> Table:
         """With `cite`, the sources are BibTeX keys. Without, a note gives them."""
-        starts = zip(self._names(), *self.columns.values(), strict=True)
-        rows: list[list[Cell]] = [
-            [*start, *(self._score(row, metric) for metric in self.metrics)]
-            for row, start in zip(self.rows, starts, strict=True)
-        ]
+        rows: list[list[Cell]] = []
+        for row, name, *settings in zip(
+            self.rows, self._names(), *self.columns.values(), strict=True
+        ):
+            rows.append([name, *settings, *(self._score(row, metric) for metric in self.metrics)])
         quoted: list[list[Cell]] = [
             [Styled(row.method, citations=row.citations if cite else ()), *[""] * len(self.columns)]
             + [self._quoted(row, metric) or "–" for metric in self.metrics]
