@@ -64,11 +64,11 @@ class Comparison:
             self.rows, self._names(), *self.columns.values(), strict=True
         ):
             rows.append([name, *settings, *(self._score(row, metric) for metric in self.metrics)])
-        quoted: list[list[Cell]] = [
-            [Styled(row.method, citations=row.citations if cite else ()), *[""] * len(self.columns)]
-            + [self._quoted(row, metric) or "–" for metric in self.metrics]
-            for row in self.published
-        ]
+        quoted: list[list[Cell]] = []
+        for other in self.published:
+            cited = Styled(other.method, citations=other.citations if cite else ())
+            scores = [self._quoted(other, metric) or "–" for metric in self.metrics]
+            quoted.append([cited, *[""] * len(self.columns), *scores])
         method: Cell = self._measuring()
         if cite and (keys := published.citations(self.board.best.table[0])):
             method = Styled(f"{method} Data", suffix=".", citations=keys)
