@@ -1,8 +1,6 @@
-"""The forward process of Diff-FBP's Eq. 1 and 2, and its reversal. Timesteps count from 0."""
+"""The forward process of Diff-FBP's Eq. 1 and 2. Timesteps count from 0."""
 
 import math
-from collections.abc import Callable
-from itertools import pairwise
 from typing import Literal
 
 import torch
@@ -27,16 +25,3 @@ def add_noise(images: Tensor, alpha_bar: Tensor, noise: Tensor) -> Tensor:
     """√ᾱₜ x₀ + √(1 − ᾱₜ) ε, with one ᾱₜ for each image or for all."""
     alpha_bar = alpha_bar.view(-1, 1, 1, 1)
     return alpha_bar.sqrt() * images + (1 - alpha_bar).sqrt() * noise
-
-
-@torch.no_grad()
-def denoise(
-    model: Callable[[Tensor, Tensor], Tensor], x: Tensor, levels: Tensor, steps: int
-) -> Tensor:
-    """From noise to images in −1..1, by DDIM steps down the levels ᾱ that were trained on."""
-    times = torch.linspace(len(levels) - 1, 0, steps + 1).round().long().to(x.device)
-    for t, earlier in pairwise(times):
-        signal, spread = levels[t].sqrt(), (1 - levels[t]).sqrt()
-        image = ((x - spread * model(x, t[None]).float()) / signal).clamp(-1, 1)
-        x = add_noise(image, levels[earlier], (x - signal * image) / spread)
-    return image

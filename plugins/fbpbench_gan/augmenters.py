@@ -1,15 +1,22 @@
 """The `gan` and `omega` augmenters: a plan (how many images a group gets) and a source."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
 from fbpbench.api import (
     Augmenter,
     Context,
     Extra,
+    Job,
+    Notes,
     Part,
     Plan,
     Sample,
@@ -17,10 +24,15 @@ from fbpbench.api import (
     option,
     saved_settings,
 )
-from fbpbench_gan import plans, sources
-from fbpbench_gan.groups import Group, by_class, by_score, matching
+from fbpbench_gan import plans
+from fbpbench_gan.groups import Group, by_class, by_score, in_turn, matching
+from fbpbench_gan.measures import Judge, sample_rows
+from fbpbench_gan.networks import Generator
 from fbpbench_gan.options import GanOptions
+from fbpbench_gan.projector import Reconstructor, sound_reconstructions
 from fbpbench_gan.upscaling import Resizer
+
+_COLUMNS = 10
 
 
 @dataclass(frozen=True)
@@ -89,16 +101,16 @@ class Planned(GanOptions, Augmenter):
         groups, pools = self._grouped(part, context)
         added, _ = self.additions(_sizes(groups), _sizes(pools))
         if self.source == "resample":
-            return sources.repeated(groups, added)
+            return _repeated(groups, added)
         if self.source == "auxiliary":
-            return sources.borrowed(groups, added, pools, context)
+            return _borrowed(groups, added, pools, context)
         job = self.job(groups)
         state = context.load(self.checkpoint) if self.checkpoint else context.train(job)
         generator = self.generator(state, context)
-        sources.record_measures(generator, job, context)
+        _record_measures(generator, job, context)
         if self.source == "sample":
-            return sources.sampled(groups, added, generator, seed, context)
-        return sources.projected(groups, added, pools, self.reconstructor(generator, context))
+            return _sampled(groups, added, generator, seed, context)
+        return _projected(groups, added, pools, self.reconstructor(generator, context))
 
     @property
     def _takes_gan(self) -> bool:
@@ -168,3 +180,77 @@ class Omega(Planned):
             raise UserError("augmenter.mode=target needs a dataset with five ordered classes.")
         plan = plans.double_outer if self.mode == "double" else plans.towards_omega
         return plan(counts), sum(counts)
+
+
+def _repeated(groups: Sequence[Group], added: Sequence[int]) -> list[Sample]:
+    uses = (u for g, n in zip(groups, added, strict=True) for u in in_turn(g.shuffled().members, n))
+    return [replace(real, id=f"{real.id}#{repeat}", copy_of=real.id) for real, repeat in uses]
+
+
+def _borrowed(
+    groups: Sequence[Group], added: Sequence[int], pools: Sequence[Group], context: Context
+) -> list[Sample]:
+    picks = [
+        (group, *use)
+        for group, pool in enumerate(pools)
+        for use in in_turn(pool.shuffled().members, added[group])
+    ]
+    context.record({"n_repeated": sum(repeat > 0 for _, _, repeat in picks)})
+    return [
+        groups[group].sample(f"auxiliary-{n}", s.image) for n, (group, s, _) in enumerate(picks)
+    ]
+
+
+def _sampled(
+    groups: Sequence[Group], added: Sequence[int], generator: Generator, seed: int, context: Context
+) -> list[Sample]:
+    """An image's key also seeds it. A smaller plan's keys are among a larger one's, so plans share
+    their images."""
+    places = [(group, n) for group, count in enumerate(added) for n in range(count)]
+
+    def draw(seeds: Mapping[int, int]) -> Iterator[tuple[int, Tensor, Notes]]:
+        for index, own in seeds.items():
+            label, random = torch.tensor([places[index][0]]), torch.Generator().manual_seed(own)
+            yield index, generator.sample(label, random)[0], {}
+
+    keys = [("sample", 1, seed, *place) for place in places]
+    pairs = zip(places, context.synthesise(generator, keys, draw), strict=True)
+    return [groups[group].sample(f"gan-{group}-{n}", drawn.image) for (group, n), drawn in pairs]
+
+
+def _projected(
+    groups: Sequence[Group],
+    added: Sequence[int],
+    pools: Sequence[Group],
+    reconstruct: Reconstructor,
+) -> list[Sample]:
+    shuffled = [pool.shuffled() for pool in pools]
+    picks, drawn, dropped = sound_reconstructions(shuffled, added, reconstruct)
+    medians = {k: median(image.notes[k] for image in drawn) for k in ("distance", "steps")}
+    compared = reconstruct.compared(picks, drawn)
+    reconstruct.context.record(
+        {
+            **compared.record(),
+            "reconstruction_sheet": _cached_sheet(compared.sheet[:60], reconstruct.context),
+            "n_dropped": dropped,
+            "n_repeated": sum(repeat > 0 for _, _, repeat in picks),
+            "upscaler": reconstruct.search.upscaler,
+            **{f"median_{name}": value for name, value in medians.items()},
+        }
+    )
+    return [
+        groups[pick[0]].sample(f"projected-{n}", drawn[n].image) for n, pick in enumerate(picks)
+    ]
+
+
+def _record_measures(generator: Generator, job: Job, context: Context) -> None:
+    """Keeps in the result what a judge of the job's real images makes of the generator."""
+    judge = Judge(context.pixels(job.images, generator.shape.size, "lanczos"), job.labels)
+    sheet = _cached_sheet(sample_rows(generator, _COLUMNS), context)
+    context.record(judge(generator).record() | {"sample_sheet": sheet})
+
+
+def _cached_sheet(images: Tensor, context: Context) -> str:
+    """A result holds no pixel, so it gets only the name under which the cache keeps the sheet."""
+    rows = pad(images, (0, 0) * 3 + (0, -len(images) % _COLUMNS), value=255).split(_COLUMNS)
+    return context.save_image(torch.cat([torch.cat(list(row), 2) for row in rows], 1)).stem

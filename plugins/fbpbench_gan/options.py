@@ -20,13 +20,10 @@ from fbpbench.api import (
     saved_settings,
 )
 from fbpbench_gan.groups import Group
-from fbpbench_gan.guided import Guided
 from fbpbench_gan.networks import Generator, Shape
-from fbpbench_gan.reconstruction import Reconstructor, Search
-from fbpbench_gan.training import Adversarial, Schedule
+from fbpbench_gan.projector import Reconstructor, Search
+from fbpbench_gan.training import Adversarial, Guided, Schedule
 from fbpbench_gan.upscaling import Upscaler
-
-Source = Literal["project", "sample", "resample", "auxiliary"]
 
 _FIRST_PRESETS: Presets = {
     "demo": {
@@ -53,7 +50,7 @@ class GanOptions(Plugin):
     }
     former_presets = (_FIRST_PRESETS,)
 
-    source: Source = option(
+    source: Literal["project", "sample", "resample", "auxiliary"] = option(
         "sample",
         "project reconstructs auxiliary faces, and is the default when they are given; sample "
         "draws from the GAN. Controls: resample repeats real images; auxiliary adds those faces.",

@@ -14,7 +14,7 @@ from fbpbench_gan.measures import Judge, sample_rows, samples
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.options import GanOptions
 from fbpbench_gan.perception import Kid
-from fbpbench_gan.reconstruction import COMPARED
+from fbpbench_gan.projector import COMPARED
 
 _KID_IMAGES, _BATCH = 1000, 32
 

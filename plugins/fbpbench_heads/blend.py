@@ -1,26 +1,31 @@
 """The mean of a kernel and some small networks, which all learn how the votes are spread.
 
 A score is nearly linear in the features, but the share of raters at each rating is not. Learning
-the shares finds what sets apart the faces at the ends of the scale. Shapes: N samples, M centres.
+the shares finds what sets apart the faces at the ends of the scale. The networks read principal
+components, which come from the distances that the kernel has already, so they cost the same for
+any number of features. Shapes: N samples, M centres, K components.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, mse_loss
 
 from fbpbench.api import Extra, Fit, InnerSplit, Labels, Part, Presets, UserError, option
-from fbpbench_heads import vote_networks
-from fbpbench_heads.columns import centred
-from fbpbench_heads.kernel import Kernel, distances
-from fbpbench_heads.kernel_solvers import Exact, Solver
-from fbpbench_heads.score_classes import class_lines, class_shares
-from fbpbench_heads.vote_networks import LEVELS
+from fbpbench_heads.kernel import Exact, Kernel, Solver, class_lines, class_shares, distances
+from fbpbench_heads.least_squares import centred
 
 _SEARCHED = 2000  # samples that choose γ and the penalty; the time grows with the cube
 _MENDING_GAMMA, _MENDING_PENALTY = 1.0, 0.5
+
+_LEVELS = 5
+_COMPONENTS, _HIDDEN, _DROPOUT = 768, 512, 0.5
+_NOISE = 0.007  # along each component, where all the features together have a variance of 1
+_RATE, _DECAY, _BATCH, _LEAST_BATCHES = 1e-3, 0.1, 64, 32
 
 
 @dataclass(frozen=True)
@@ -68,16 +73,16 @@ class Blend(Kernel):
         kernel = (-fit.chosen["gamma"] * apart).exp_()
         scores = _mended(kernel @ arrays["weights"] + arrays["bias"], arrays)
         if self.networks:
-            learnt = vote_networks.scores(vote_networks.placed(apart, arrays), arrays)
+            learnt = _network_scores(_components(apart, arrays), arrays)
             scores = learnt.double().lerp(scores, self.kernel_share)
         if "lines" in arrays:
             return class_shares(scores, arrays["lines"])
         return arrays["levels"][0] + arrays["levels"][1] * scores
 
     def _networks(self, problem: Solver, scores: Tensor, votes: Tensor) -> dict[str, Tensor]:
-        axes = vote_networks.principal_axes(problem.among_centres)
-        inputs = vote_networks.placed(problem.to_centres, axes)
-        return axes | vote_networks.trained(inputs, scores, votes, self.networks, self.epochs)
+        axes = _principal_axes(problem.among_centres)
+        inputs = _components(problem.to_centres, axes)
+        return axes | _trained(inputs, scores, votes, self.networks, self.epochs)
 
 
 def _on_levels(labels: Labels) -> tuple[Tensor, Tensor, Tensor]:
@@ -87,9 +92,9 @@ def _on_levels(labels: Labels) -> tuple[Tensor, Tensor, Tensor]:
     scores = labels.scores.double()
     ratings = scores if labels.histograms is None else scores.new_tensor(labels.scale.ratings)
     lowest = ratings.min()
-    step = (ratings.max() - lowest).clamp(min=1e-9) / (LEVELS - 1)
+    step = (ratings.max() - lowest).clamp(min=1e-9) / (_LEVELS - 1)
     # A rating between two levels is shared by them, which keeps the mean.
-    shares = (1 - ((ratings[:, None] - lowest) / step - torch.arange(LEVELS)).abs()).clamp(min=0)
+    shares = (1 - ((ratings[:, None] - lowest) / step - torch.arange(_LEVELS)).abs()).clamp(min=0)
     votes = shares if labels.histograms is None else labels.histograms.double() @ shares
     return (scores - lowest) / step, votes, torch.stack([lowest, step])
 
@@ -106,3 +111,60 @@ def _mended(predicted: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     kernel = torch.cdist(predicted[:, 1:], arrays["mending.votes"]).square_()
     error = kernel.mul_(-_MENDING_GAMMA).exp_() @ arrays["mending.weights"] + arrays["mending.bias"]
     return predicted[:, 0] + error[:, 0]
+
+
+def _principal_axes(distances: Tensor) -> dict[str, Tensor]:
+    """From the centres' squared distances (M, M), by classical scaling."""
+    gram = centred(centred(distances).T).float() / -2
+    vectors, values, _ = torch.svd_lowrank(gram, min(_COMPONENTS, len(gram)), niter=1)
+    kept = values >= 1e-6 * values[0]
+    axes = centred(vectors[:, kept].double()) / values[kept].clamp(min=1e-12).sqrt()
+    # Adam scales each input apart. Turned at random, the strong components keep their lead.
+    count = axes.shape[1]
+    turn = torch.linalg.qr(torch.randn(count, count, dtype=axes.dtype))[0]
+    return {"axes": axes @ turn * math.sqrt(count) / -2, "origin": distances.mean(0)}
+
+
+def _components(distances: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
+    """The inputs (N, K) of samples with these squared distances (N, M) from the centres."""
+    return ((distances - arrays["origin"]) @ arrays["axes"]).float()
+
+
+def _trained(
+    inputs: Tensor, targets: Tensor, votes: Tensor, count: int, epochs: int
+) -> dict[str, Tensor]:
+    """The weights of `count` networks, stacked."""
+    states = [_train(inputs, targets.float(), votes.float(), epochs) for _ in range(count)]
+    return {f"network.{name}": torch.stack([s[name] for s in states]) for name in states[0]}
+
+
+def _network_scores(inputs: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
+    """The mean vote that the networks expect."""
+    hidden = inputs @ arrays["network.0.weight"].mT + arrays["network.0.bias"][:, None]
+    logits = hidden.relu() @ arrays["network.3.weight"].mT + arrays["network.3.bias"][:, None]
+    return _mean_vote(logits).mean(0)
+
+
+def _mean_vote(logits: Tensor) -> Tensor:
+    return logits.softmax(-1) @ torch.arange(_LEVELS, dtype=logits.dtype)
+
+
+@torch.enable_grad()
+def _train(inputs: Tensor, targets: Tensor, votes: Tensor, epochs: int) -> dict[str, Tensor]:
+    count, width = inputs.shape
+    last = nn.Linear(_HIDDEN, _LEVELS)
+    last.load_state_dict({"weight": 0 * last.weight, "bias": (votes.mean(0) + 1e-4).log()})
+    network = nn.Sequential(nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Dropout(_DROPOUT), last)
+    size = max(2, min(_BATCH, count // _LEAST_BATCHES))
+    batches = [rows for _ in range(epochs) for rows in torch.randperm(count).split(size)]
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_DECAY, fused=True)
+    reach = _NOISE * math.sqrt(3 * width)  # of uniform noise, which is quicker to draw
+    for step, rows in enumerate(batches, 1):
+        done = step / (len(batches) + 1)
+        optimiser.param_groups[0]["lr"] = _RATE * min(10 * done, (1 + math.cos(math.pi * done)) / 2)
+        logits = network(inputs[rows] + torch.empty(len(rows), width).uniform_(-reach, reach))
+        loss = cross_entropy(logits, votes[rows]) + mse_loss(_mean_vote(logits), targets[rows])
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    return network.state_dict()

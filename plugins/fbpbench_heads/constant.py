@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels
-from fbpbench_heads.columns import target_columns
+from fbpbench_heads.least_squares import target_columns
 
 
 @dataclass(frozen=True)

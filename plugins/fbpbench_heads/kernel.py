@@ -1,19 +1,93 @@
 """Kernel ridge regression with the kernel exp(−γ · d² / features). Shapes: N samples, M centres."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, feature_scaling, option, standardise
-from fbpbench_heads.columns import BLOCK, centred, target_columns
-from fbpbench_heads.kernel_solvers import Exact, Nystroem, Solver
-from fbpbench_heads.score_classes import class_lines, class_shares
+from fbpbench_heads.least_squares import (
+    BLOCK,
+    LeastSquares,
+    centred,
+    factor,
+    kernel_leave_out,
+    spectrum,
+    target_columns,
+)
+
+Errors = Callable[[float], Tensor]
+"""From a penalty to the leave-one-out errors (N, C)."""
 
 _GAMMAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _PENALTIES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+
+_PRIOR = 1e-3  # keeps the lines finite where classes are absent or perfectly apart
+
+
+@dataclass(frozen=True)
+class Exact:
+    """Every sample is a centre."""
+
+    distances: Tensor  # (N, N)
+
+    @property
+    def to_centres(self) -> Tensor:
+        return self.distances
+
+    among_centres = to_centres
+
+    def rows(self, kept: Tensor) -> "Exact":
+        return self if kept.all() else Exact(self.distances[kept][:, kept])
+
+    def leaving_out(self, gamma: float, _: Sequence[float], y: Tensor, groups: Tensor) -> Errors:
+        kernel = (-gamma * self.distances).exp()
+        return lambda penalty: kernel_leave_out(kernel, y, penalty, groups)
+
+    def solve(self, y: Tensor, gamma: float, penalty: float) -> tuple[Tensor, Tensor]:
+        """The weights (M, C) of the centres, and the intercept (C,)."""
+        kernel = (-gamma * self.distances).exp()
+        weights = torch.cholesky_solve(centred(y), factor(centred(centred(kernel).T), penalty))
+        return weights, y.mean(0) - kernel.mean(0) @ weights
+
+
+@dataclass(frozen=True)
+class Nystroem:
+    """Ridge on each sample's kernel values at the centres, whitened."""
+
+    to_centres: Tensor  # (all samples, M)
+    among_centres: Tensor  # (M, M)
+    used: Tensor  # row numbers (N,)
+
+    def rows(self, kept: Tensor) -> "Nystroem":
+        return replace(self, used=self.used[kept])
+
+    def leaving_out(
+        self, gamma: float, penalties: Sequence[float], y: Tensor, groups: Tensor
+    ) -> Errors:
+        errors = y.new_empty(len(penalties), *y.shape)
+        for rows, found in self._ridge(gamma, y)[0].leave_out(y.new_tensor(penalties), groups):
+            errors[:, rows] = found
+        return lambda penalty: errors[penalties.index(penalty)]
+
+    def solve(self, y: Tensor, gamma: float, penalty: float) -> tuple[Tensor, Tensor]:
+        ridge, whitening = self._ridge(gamma, y)
+        weights, intercept = ridge.solve(penalty)
+        return whitening @ weights, intercept
+
+    def _ridge(self, gamma: float, y: Tensor) -> tuple[LeastSquares, Tensor]:
+        values, vectors = spectrum((-gamma * self.among_centres).exp())
+        whitening = vectors / values.sqrt()
+        x = y.new_empty(len(y), len(values))
+        for rows, out in zip(self.used.split(BLOCK), x.split(BLOCK), strict=True):
+            torch.mm((-gamma * self.to_centres[rows]).exp(), whitening, out=out)
+        return LeastSquares.of(lambda rows: x[rows], y), whitening
+
+
+Solver = Exact | Nystroem
 
 
 @dataclass(frozen=True)
@@ -111,3 +185,31 @@ def distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
         x = standardise(block, arrays)
         torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2, out=out)
     return found.clamp_(min=0).div_(features.shape[1])
+
+
+@torch.enable_grad()
+def class_lines(scores: Tensor, classes: Tensor, n_classes: int) -> Tensor:
+    """Slopes and intercepts (2, classes) of a logistic regression on the score: the highest line
+    wins. Unlike fixed cuts, it allows for predictions that shrink towards the mean."""
+    std, mean = torch.std_mean(scores)
+    std = std.clamp(min=1e-6)
+    x = ((scores - mean) / std)[:, None]
+    lines = torch.zeros(2, n_classes, dtype=scores.dtype, requires_grad=True)
+    optimiser = torch.optim.LBFGS([lines], max_iter=300, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        total = cross_entropy(x * lines[0] + lines[1], classes, reduction="sum")
+        total = total + _PRIOR * lines.square().sum()
+        total.backward()
+        return total
+
+    optimiser.step(loss)
+    slopes, intercepts = lines.detach()
+    return torch.stack([slopes / std, intercepts - slopes * mean / std])
+
+
+def class_shares(scores: Tensor, lines: Tensor) -> Tensor:
+    """The probability (N, classes) of each class."""
+    slopes, intercepts = lines
+    return torch.softmax(scores[:, None] * slopes + intercepts, 1)

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from fbpbench.api import Fit, FittedHead, InnerSplit, Labels, feature_scaling, option, standardise
-from fbpbench_heads.columns import BLOCK, target_columns, total
-from fbpbench_heads.leave_out import LeastSquares
+from fbpbench_heads.least_squares import BLOCK, LeastSquares, target_columns, total
 
 _PENALTIES = torch.logspace(-2, 6, 17, dtype=torch.float64)
 

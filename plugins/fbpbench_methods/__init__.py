@@ -1,16 +1,7 @@
-"""The named methods, and the heads and backbones that only the published ones need."""
+"""The named methods. Their modules hold only options and words, so they import no torch."""
 
 from fbpbench.api import Entry, hookimpl
 
-_HEADS = {
-    "squared": ("Half the squared error: the control for the other losses", "pointwise:Squared"),
-    "robust": ("CNN-ER's smooth L1, Huber or Tukey loss", "pointwise:Robust"),
-    "combo": ("ComboLoss: L1, an expectation and a weighted cross-entropy", "combo:Combo"),
-    "rank": ("R3CNN's loss: squared error and a ranking of pairs", "rank:Rank"),
-    "histogram": ("Fan et al.'s squared distance between histograms", "histograms:Histogram"),
-    "dual": ("2D-FAP's loss on two distributions and the score", "histograms:Dual"),
-    "comparator": ("Compares a face with references, after UOL and LMOL", "comparator:Comparator"),
-}
 _METHODS = {
     "clip-siglip": ("The best recipe: frozen CLIP and SigLIP 2, with blend", "frozen:CLIP_SIGLIP"),
     "clip-large": ("The best on MEBeauty: it adds CLIP ViT-L/14, with kernel", "frozen:CLIP_LARGE"),
@@ -20,11 +11,11 @@ _METHODS = {
     "fbp-gan-mb": ("MobileViT, with GAN images in the dataset's own shares", "generative:GAN_MB"),
     "fbp-gan-mo": ("MobileViT, with GAN images of the two outer classes", "generative:GAN_MO"),
     "fbp-gan-ro": ("ResNeXt-50, with GAN images of the two outer classes", "generative:GAN_RO"),
-    "scut-alexnet": ("SCUT-FBP5500's AlexNet baseline", "baselines:ALEXNET"),
-    "scut-resnet18": ("SCUT-FBP5500's ResNet-18 baseline", "baselines:RESNET18"),
-    "scut-resnext50": ("SCUT-FBP5500's ResNeXt-50 baseline", "baselines:RESNEXT50"),
-    "scut-geometric": ("Ratios of landmarks, and kernel ridge", "baselines:GEOMETRIC"),
-    "scut-geometric-svr": ("Ratios of landmarks, and SVR", "baselines:GEOMETRIC_SVR"),
+    "scut-alexnet": ("SCUT-FBP5500's AlexNet baseline", "networks:ALEXNET"),
+    "scut-resnet18": ("SCUT-FBP5500's ResNet-18 baseline", "networks:RESNET18"),
+    "scut-resnext50": ("SCUT-FBP5500's ResNeXt-50 baseline", "networks:RESNEXT50"),
+    "scut-geometric": ("Ratios of landmarks, and kernel ridge", "networks:GEOMETRIC"),
+    "scut-geometric-svr": ("Ratios of landmarks, and SVR", "networks:GEOMETRIC_SVR"),
     "comboloss": ("SE-ResNeXt-50 with three losses", "networks:COMBOLOSS"),
     "r3cnn": ("ResNeXt-50 that also learns to rank pairs", "networks:R3CNN"),
     "aanet": ("Convolutions that adapt to sex and ethnicity", "networks:AANET"),
@@ -36,18 +27,5 @@ _METHODS = {
 
 
 @hookimpl
-def fbpbench_backbones() -> list[Entry]:
-    return [
-        Entry("geometry", "18 ratios of SCUT-FBP5500's landmarks", f"{__name__}.geometry:Geometry"),
-        Entry("adaptive", "AaNet's attribute-aware convolutions", f"{__name__}.adaptive:Adaptive"),
-    ]
-
-
-@hookimpl
-def fbpbench_heads() -> list[Entry]:
-    return [Entry(name, text, f"{__name__}.heads.{at}") for name, (text, at) in _HEADS.items()]
-
-
-@hookimpl
 def fbpbench_methods() -> list[Entry]:
-    return [Entry(name, text, f"{__name__}.recipes.{at}") for name, (text, at) in _METHODS.items()]
+    return [Entry(name, text, f"{__name__}.{at}") for name, (text, at) in _METHODS.items()]

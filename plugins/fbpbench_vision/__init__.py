@@ -1,4 +1,4 @@
-"""Backbones from timm and open_clip, the thumbnail that they must beat, and batch augmenters."""
+"""Backbones from timm and open_clip, those that read thumbnails or annotations, and augmenters."""
 
 from fbpbench.api import Entry, hookimpl
 
@@ -18,6 +18,8 @@ def fbpbench_backbones() -> list[Entry]:
         Entry("clip", "OpenAI CLIP ViT-B/32", f"{_CLIP}:Clip"),
         Entry("open-clip", "Any open_clip model, named by backbone.model", f"{_CLIP}:OpenClip"),
         Entry("pixels", "A thumbnail: the floor for learnt features", f"{__name__}.pixels:Pixels"),
+        Entry("geometry", "18 ratios of SCUT-FBP5500's landmarks", f"{__name__}.geometry:Geometry"),
+        Entry("adaptive", "AaNet's attribute-aware convolutions", f"{__name__}.adaptive:Adaptive"),
     ]
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torchvision import models
 
 from fbpbench.api import Encoder, Preprocess, grid_means, option
-from fbpbench_vision.published import MAX_SIZE, Published, require
+from fbpbench_vision.pretrained import MAX_SIZE, Pretrained, require
 from fbpbench_vision.readout import timm_tokens
 
 
@@ -19,7 +19,7 @@ class _Pool(nn.Module):
 
 
 @dataclass(frozen=True)
-class AlexNet(Published):
+class AlexNet(Pretrained):
     model: str = option("alexnet", "torchvision's name for the model.")
     size: int = option(224, "The side of the input, in pixels.", least=63, most=MAX_SIZE)
 

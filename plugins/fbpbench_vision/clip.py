@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fbpbench.api import Encoder, Preprocess, UserError, option
-from fbpbench_vision.published import (
+from fbpbench_vision.pretrained import (
     HUB,
-    Published,
+    Pretrained,
     asking_hub,
     own_size,
     require,
@@ -29,7 +29,7 @@ _OPENAI = ("ViT-B-32-quickgelu", "ViT-B-16-quickgelu", "ViT-L-14-quickgelu")  # 
 
 
 @dataclass(frozen=True)
-class OpenClip(Published):
+class OpenClip(Pretrained):
     tag: str = option("", _TAG)
 
     @classmethod

@@ -7,9 +7,9 @@ from typing import Any
 import timm
 
 from fbpbench.api import Encoder, Preprocess, UserError, option
-from fbpbench_vision.published import (
+from fbpbench_vision.pretrained import (
     HUB,
-    Published,
+    Pretrained,
     asking_hub,
     own_size,
     require,
@@ -29,7 +29,7 @@ _CORPORA = {  # by the tag of the weights
 
 
 @dataclass(frozen=True)
-class Timm(Published):
+class Timm(Pretrained):
     model: str = option("", _HELP)
     quick_gelu: bool = option(
         False, "Use QuickGELU. On by itself for weights that were trained with it.", added=True

@@ -12,9 +12,10 @@ from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
 from fbpbench.runner.command_context import CommandContext
 from fbpbench.training.model_files import load_checkpoint
-from fbpbench_dit.diffusion import add_noise, alpha_bars, denoise
+from fbpbench_dit.diffusion import add_noise, alpha_bars
 from fbpbench_dit.model import Block, DiT, Shape, patchify, unpatchify
 from fbpbench_dit.pretraining import Denoising, random_windows
+from fbpbench_dit.samples import denoise
 from support import (
     TINY_DIT,
     as_flags,

@@ -9,8 +9,7 @@ from fbpbench.config.plugins import choose_one
 from fbpbench.runner.command_context import CommandContext
 from fbpbench_gan.ada import Ada, warp
 from fbpbench_gan.groups import Group
-from fbpbench_gan.layers import Blur, modulated_conv
-from fbpbench_gan.networks import Generator, Shape, as_pixels
+from fbpbench_gan.networks import Blur, Generator, Shape, as_pixels, modulated_conv
 from fbpbench_gan.perception import Vgg
 from fbpbench_gan.projector import Projector, Target, autocorrelation
 from support import TINY_GAN, pictures

@@ -11,7 +11,7 @@ from fbpbench.api import Data, Drawn, Part, Sample, Scale, UserError
 from fbpbench.config.plugins import choose_one
 from fbpbench_gan.augmenters import Gan, Omega
 from fbpbench_gan.groups import Group, matching
-from fbpbench_gan.reconstruction import sound_reconstructions
+from fbpbench_gan.projector import sound_reconstructions
 
 SCUT = (61, 657, 2623, 981, 80)
 LSAFBD = tuple(round(0.8 * count) for count in (948, 1148, 3846, 2718, 1333))

@@ -6,11 +6,9 @@ import torch
 from sklearn import linear_model, metrics
 
 from fbpbench.api import InnerSplit, Labels, Scale
-from fbpbench_heads import vote_networks
-from fbpbench_heads.blend import Blend, _on_levels
-from fbpbench_heads.columns import centred
+from fbpbench_heads.blend import Blend, _components, _on_levels, _principal_axes
 from fbpbench_heads.kernel import Kernel
-from fbpbench_heads.leave_out import LeastSquares, kernel_leave_out
+from fbpbench_heads.least_squares import LeastSquares, centred, kernel_leave_out
 from fbpbench_heads.ridge import Ridge
 
 NO_SPLIT = InnerSplit(torch.arange(0), torch.arange(0))
@@ -141,7 +139,7 @@ def test_blends_levels_keep_the_mean_of_a_histogram():
 def test_the_components_keep_the_distances_of_new_samples():
     x = problem(60)[0].double()
     apart = torch.cdist(x, x[:40]).square()
-    placed = vote_networks.placed(apart, vote_networks.principal_axes(apart[:40]))
+    placed = _components(apart, _principal_axes(apart[:40]))
     assert placed.shape == (60, 6)
     assert (torch.pdist(placed) / 6**0.5).numpy() == pytest.approx(torch.pdist(x), abs=1e-3)
 

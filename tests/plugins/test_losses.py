@@ -9,9 +9,7 @@ from scipy import stats
 
 from fbpbench.api import Batch, Epoch, Labels, Scale
 from fbpbench.config.plugins import choose_one
-from fbpbench_methods.heads import comparator
-from fbpbench_methods.heads.comparator import Comparator
-from fbpbench_methods.heads.rank import Rank
+from fbpbench_heads.pairwise import Comparator, Rank, likeliest, verdicts
 
 SCALE = Scale((1, 5), ratings=(1, 2, 3, 4, 5), subgroups={"gender": ("female", "male")})
 FIRST = Epoch(1, 10)
@@ -128,7 +126,7 @@ def test_2d_fap(flatten):
 
 
 def test_the_comparator_learns_three_verdicts_that_are_about_equally_common():
-    shares = comparator.verdicts(pairs_of(Comparator())[2], 0.2).bincount() / 300
+    shares = verdicts(pairs_of(Comparator())[2], 0.2).bincount() / 300
     assert shares.tolist() == pytest.approx([1 / 3] * 3, abs=0.07)
     plugin = replace(Comparator(), hidden=0)
     module = plugin.module(1, "regression", SCALE)
@@ -152,5 +150,5 @@ def test_the_comparators_score_is_the_likeliest_one():
         return total
 
     best = max((1 + n / 100 for n in range(401)), key=likelihood)
-    found = comparator.likeliest(torch.tensor([said]), torch.tensor(references))
+    found = likeliest(torch.tensor([said]), torch.tensor(references))
     assert found.item() == pytest.approx(best)

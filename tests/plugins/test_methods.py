@@ -20,8 +20,8 @@ from fbpbench.leaderboard import published
 from fbpbench.runner.prepare import prepare
 from fbpbench.training.augment import Augmentation
 from fbpbench_heads.svr import Svr
-from fbpbench_methods.adaptive import AdaptiveConv
-from fbpbench_methods.geometry import Ratios
+from fbpbench_vision.adaptive import AdaptiveConv
+from fbpbench_vision.geometry import Ratios
 from support import cli, cli_json, pictures
 
 METHODS = {o.entry.name: o.load() for o in discover().offers if o.kind == "method"}

@@ -1,20 +1,41 @@
-"""Closed-form leave-one-out for penalised least squares.
+"""Penalised least squares, with leave-one-out errors in closed form.
 
 Shapes: N samples, D features, C columns, R rank, P penalties.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
-from fbpbench_heads.columns import BLOCK, centred, total
+from fbpbench.api import Labels
+
+BLOCK = 512  # rows at a time: a float64 copy of all the features would triple the memory
 
 _STRIPE = 128
 
 Rows = Callable[[Tensor], Tensor]
 """From row numbers to those rows of a float64 matrix, which need never exist whole."""
+
+
+def target_columns(labels: Labels) -> Tensor:
+    """float64 (N,) or (N, classes), in the shape of a head's predictions."""
+    if labels.task == "regression":
+        return labels.target.double()
+    return one_hot(labels.target, len(labels.scale.class_names)).double()
+
+
+def total(parts: Iterable[Tensor]) -> Tensor:
+    """Summed as they come: parts kept between the blocks would stop their memory being reused."""
+    return reduce(torch.Tensor.add_, parts)
+
+
+def centred(columns: Tensor) -> Tensor:
+    """(N,) or (N, C) to (N, C) with a mean of zero."""
+    return (columns - columns.mean(0)).reshape(len(columns), -1)
 
 
 def spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fbpbench.api import Method, Published, Recipe
-from fbpbench_methods.recipes.shared import Settings
+from fbpbench_methods.networks import Settings
 
 _DIT_GAPS = (
     "The paper gives no size of DiT and no length of training, so ViT-Base's size and 200,000 "

@@ -1,4 +1,4 @@
-"""What the published backbones share: where their weights come from, and what is read."""
+"""What the pre-trained backbones share: where their weights come from, and what is read."""
 
 from abc import ABC
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ _POOLING: tuple[Pooling, ...] = ("cls", "mean")
 
 
 @dataclass(frozen=True)
-class Published(Backbone, ABC):
+class Pretrained(Backbone, ABC):
     presets: ClassVar[Presets] = {"demo": {"size": 64}}
 
     model: str = option("", "The library's name for the model.")
@@ -136,7 +136,7 @@ def asking_hub(model: str) -> Iterator[None]:
 
 def own_size(given: Mapping[str, Any], usual_size: int) -> dict[str, int]:
     """A model that the user names reads the size that it was made for."""
-    return {"size": usual_size} if "model" in given and usual_size != Published.size else {}
+    return {"size": usual_size} if "model" in given and usual_size != Pretrained.size else {}
 
 
 def _causes(error: BaseException) -> list[BaseException]:

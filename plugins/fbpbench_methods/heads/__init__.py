@@ -1,1 +1,0 @@
-"""The losses of the published methods, as heads. Each is named for its loss."""

@@ -1,1 +1,0 @@
-"""The named methods. These modules hold only options and words, so they import no torch."""
