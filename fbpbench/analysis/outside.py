@@ -1,12 +1,11 @@
 """The way in for outside code: a protocol's split goes out, and predictions come back."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from fbpbench import progress
 from fbpbench.analysis.derived import Answers, Derived, save, without_method
 from fbpbench.analysis.ground_truth import GroundTruth
 from fbpbench.api import Dataset, Extra, Task, UserError
@@ -73,7 +72,7 @@ def splits(
 
 @using_cache()
 def import_predictions(
-    predictions: "PathArgument | pd.DataFrame",
+    predictions: "PathArgument | pd.DataFrame | pd.Series",
     dataset: Any,
     name: str,
     data_dir: PathArgument | None = None,
@@ -82,19 +81,20 @@ def import_predictions(
     split_file: PathArgument | None = None,
     set: Settings = (),
     out: PathArgument = "results",
+    column: str | None = None,
 ) -> Result:
     """Score predictions that outside code made, and save them as a result marked as imported.
 
     `predictions` is a table file or a DataFrame with the columns `image` and `prediction`, and
-    optionally `fold` and `seed`. The other options define the split, as they do for `run`.
+    optionally `fold` and `seed`. It may also be a Series whose index names the images. `column` is
+    the header of the predictions, if it is another. The other options define the split, as they do
+    for `run`.
     """
     if not (isinstance(name, str) and name.strip()):
         raise UserError("--name must say what tables should call the method.")
     setting = _setting(dataset, data_dir, task, protocol, split_file, set)
     request, source, truth = setting.request, setting.dataset, setting.truth
-    answers = _answers(predictions, truth, task)
-    if task == "regression":
-        _note_odd_scores(answers, truth)
+    answers = _answers(predictions, truth, task, column)
     config: dict[str, Any] = {
         "dataset": dict(source.record),
         "task": task,
@@ -126,7 +126,9 @@ def _setting(
     split_file: PathArgument | None,
     settings: Settings,
 ) -> _Setting:
-    request = Request(task=task, protocol=protocol, split_file=split_file)
+    request = Request.of(
+        {"data_dir": data_dir, "task": task, "protocol": protocol, "split_file": split_file}
+    )
     given, folder = dataset_and_folder(dataset, data_dir)
     found = find_plugin("dataset", given, discover())
     source = configure(found, request.chosen_preset(found.name), of_one_kind("dataset", settings))
@@ -138,31 +140,21 @@ def _setting(
     return _Setting(request, source, wanted, GroundTruth(loaded, made))
 
 
-def _answers(table: "PathArgument | pd.DataFrame", truth: GroundTruth, task: Task) -> Answers:
+def _answers(table: object, truth: GroundTruth, task: Task, column: str | None) -> Answers:
     """A DataFrame is read by the same rules as a file."""
+    if isinstance(table, str | PathLike):
+        return read_answers(Path(table).expanduser(), truth.dataset, truth.splits, task, column)
     import pandas as pd
 
+    if isinstance(table, pd.Series) and not isinstance(table.index, pd.RangeIndex):
+        index = table.index.names if table.index.nlevels > 1 else ["image"]
+        table = table.rename_axis(index).to_frame(column or "prediction")
     if not isinstance(table, pd.DataFrame):
-        return read_answers(Path(table).expanduser(), truth.dataset, truth.splits, task)
+        raise UserError(
+            f"This {type(table).__name__} does not say which image each prediction is for. Give a "
+            "file or a DataFrame with the columns 'image' and 'prediction', or a Series whose "
+            "index names the images."
+        )
     with TemporaryDirectory() as folder:
         table.to_csv(path := Path(folder, "DataFrame"), index=any(table.index.names))
-        return read_answers(path, truth.dataset, truth.splits, task)
-
-
-def _note_odd_scores(answers: Mapping[tuple[int, int], Any], truth: GroundTruth) -> None:
-    pairs = [
-        (float(answer), sample.score or 0)
-        for (_, fold), found in answers.items()
-        for answer, sample in zip(found, truth.split(fold).test, strict=True)
-    ]
-    low, high = min(rated for _, rated in pairs), max(rated for _, rated in pairs)
-    if all(abs(predicted - rated) < 1e-4 for predicted, rated in pairs):
-        progress.note(
-            "The predictions are the labels themselves. Check the column, and do not publish this "
-            "result: its predictions.csv would give the labels away."
-        )
-    elif sum(not low <= predicted <= high for predicted, _ in pairs) > len(pairs) / 4:
-        progress.note(
-            f"Many predictions lie outside the ratings, which run from {low:g} to {high:g}. "
-            "MAE and RMSE mean something only if both are on one scale."
-        )
+        return read_answers(path, truth.dataset, truth.splits, task, column)

@@ -133,6 +133,8 @@ class Data:
     public_labels: bool = False
     """True if anyone can get the labels. Predictions and their scores together give labels away,
     so only then does git take a run's predictions."""
+    other_names: Mapping[str, str] = field(default_factory=dict)
+    """Other names that outside files use for the samples, each with its sample's id."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +226,10 @@ class Files(Protocol):
     """What the harness lends a dataset. Nothing is ever written to the user's folder."""
 
     def note(self, message: str) -> None: ...
+
+    def ambiguous(self, message: str) -> None:
+        """Stop, because the files may mean something else. The message names the option that
+        settles it. This returns only for a finished run, whose fingerprint checks the reading."""
 
     def table(self, path: Path, form: TableFormat) -> list[Row]:
         """Read a label table: delimited text, a workbook, JSON Lines or parquet."""

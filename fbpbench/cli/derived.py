@@ -14,6 +14,7 @@ from fbpbench.cli import shared
 @click.argument("predictions", type=click.Path(exists=True, dir_okay=False), metavar="CSV")
 @shared.dataset_option
 @click.option("--name", metavar="LABEL", required=True, help="What tables call the method.")
+@click.option("--column", metavar="HEADER", help="The column of predictions, if it is not found.")
 @shared.data_dir_option
 @shared.task_option
 @shared.protocol_option

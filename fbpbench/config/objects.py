@@ -7,7 +7,8 @@ from os.path import isfile
 from pathlib import Path
 from typing import Any
 
-from fbpbench.api import Backbone, Encoder, Interpolation, Preprocess, option
+from fbpbench.api import Backbone, Encoder, Interpolation, Preprocess, UserError, option
+from fbpbench.config.registry import discover
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import digest
@@ -55,6 +56,11 @@ def as_backbone(given: Any) -> ModuleBackbone | None:
 def dataset_and_folder(dataset: Any, data_dir: PathArgument | None) -> tuple[Any, Path | None]:
     """A DataFrame becomes a label table in the cache, so it is read by the same rules as a file.
     Its relative image paths start at `data_dir`, or else at the current folder."""
+    if _is_instance(dataset, "pandas", "Series"):
+        raise UserError(
+            "A Series cannot be a dataset. Give a DataFrame with a column 'image' of paths, and a "
+            "column 'score' or 'class'."
+        )
     folder = path_of(data_dir)
     if not _is_instance(dataset, "pandas", "DataFrame"):
         return dataset, folder
@@ -68,7 +74,11 @@ def dataset_and_folder(dataset: Any, data_dir: PathArgument | None) -> tuple[Any
     def write(home: Path) -> None:
         (home / "DataFrame.csv").write_bytes(content)
 
-    return _TABLE_DATASET, Cache.default().folder(digest(content.hex()), write) / "DataFrame.csv"
+    table = Cache.default().folder(digest(content.hex()), write) / "DataFrame.csv"
+    if implied := implied_options(dataset):
+        reader: Any = discover().find("dataset", _TABLE_DATASET).load()
+        return reader(**implied), table
+    return _TABLE_DATASET, table
 
 
 def implied_options(dataset: Any) -> dict[str, Any]:

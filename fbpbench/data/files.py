@@ -21,6 +21,8 @@ MAX_ZIP_FILES = 2_000_000
 @dataclass(frozen=True)
 class DataFiles:
     cache: Cache
+    of_finished_run: bool = False
+    """True if the labels that are read will be checked against a result's fingerprint."""
     _said: set[str] = field(default_factory=set)
     _finders: dict[tuple[Path, str | None], Finder] = field(default_factory=dict)
 
@@ -28,6 +30,11 @@ class DataFiles:
         if message not in self._said:
             self._said.add(message)
             progress.note(message)
+
+    def ambiguous(self, message: str) -> None:
+        if not self.of_finished_run:
+            raise UserError(message)
+        self.note(message)
 
     def table(self, path: Path, form: TableFormat) -> list[Row]:
         return tables.read_table(path, form)

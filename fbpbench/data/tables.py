@@ -4,7 +4,9 @@ The lines are read one at a time, so a table of millions of ratings is never hel
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -28,6 +30,8 @@ def read_table(path: Path, form: TableFormat) -> list[Row]:
 
 
 def open_table(path: Path, form: TableFormat) -> Table:
+    if not path.is_file():
+        raise UserError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB for a table.")
     suffix = path.suffix.lower()
@@ -68,8 +72,9 @@ def _sheet(path: Path, form: TableFormat) -> list[Line]:
     return tables.popitem()[1]
 
 
+@lru_cache(maxsize=4096)
 def _plain(header: str) -> str:
-    return re.sub(r"[\W_]+", "", header.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFC", header).casefold())
 
 
 def _matches(cells: Sequence[str], form: TableFormat) -> dict[str, list[int]]:

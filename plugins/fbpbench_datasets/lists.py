@@ -5,15 +5,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from fbpbench.api import Files, Finder, Problem, Row, TableFormat, UserError
+from fbpbench.api import (
+    IMAGE_HEADERS,
+    OTHER_IMAGE_HEADERS,
+    Files,
+    Finder,
+    Problem,
+    Row,
+    TableFormat,
+    UserError,
+)
 from fbpbench_datasets.ids import shown_name
 
 _LIST = TableFormat(
-    {
-        "image": ("image", "image name", "file name", "name", "path"),
-        "score": ("score", "beauty score", "rating", "label"),
-    },
+    {"image": IMAGE_HEADERS, "score": ("score", "beauty score", "rating", "label")},
     headerless=("image", "score"),
+    fallbacks={"image": ("name", *OTHER_IMAGE_HEADERS)},
 )
 
 

@@ -113,6 +113,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         classes = tuple("01234") if samples and samples[0].label is not None else ()
         scale = Scale((1, 5), classes, ratings=_RATINGS)
         copies = listed_copies(SCUT, {_key(sample.id): sample.id for sample in samples})
+        data = replace(data, other_names={_old_name(sample.id): sample.id for sample in samples})
         return replace(data, samples=samples, scale=scale, ratings=ratings, copies=copies)
 
     def _rows(self, path: Path, found: Sequence[Path], files: Files) -> list[Row]:
@@ -137,13 +138,16 @@ def _sample(row: Row, image: Path, score: float) -> Sample:
 def _as_on_disk(row: Row, find: Finder) -> Row:
     """The lists and the files may each have the old prefixes or the new ones."""
     new = _new_name(PureWindowsPath(row.cells["image"]).name)
-    old = _OLD_PREFIXES.get(new[:2].upper(), new[:2]) + new[2:]
-    name = old if new not in find and old in find else new
+    name = _old_name(new) if new not in find and _old_name(new) in find else new
     return replace(row, cells={**row.cells, "image": name})
 
 
 def _new_name(name: str) -> str:
     return _NEW_PREFIXES.get(name[:3].lower(), name[:3]) + name[3:]
+
+
+def _old_name(name: str) -> str:
+    return _OLD_PREFIXES.get(name[:2].upper(), name[:2]) + name[2:]
 
 
 @lru_cache(2**14)  # each name is in a dozen lists

@@ -2,14 +2,18 @@
 
 import csv
 import json
+import tracemalloc
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import fbpbench
+import layouts
 from fbpbench.api import UserError
 from runs import EDGES, on
-from support import as_flags, cli, cli_json, own_dataset, picture
+from support import as_flags, cli, cli_json, own_dataset, picture, pictures
 
 DATA = "--dataset=folder", "--data-dir=faces"
 
@@ -94,3 +98,99 @@ def test_the_written_split_is_the_runs_own_and_bars_copies_of_test_images(protoc
     assert on(faces, split_file="split.csv").table == on(faces, protocol=protocol).table
     assert "exists" in cli(*command, "--labels", fails=True).stderr
     assert fbpbench.splits("folder", faces, labels=True)["score"][1] == 1.7
+
+
+@pytest.fixture
+def guesses(faces):
+    """Each image's fold and true score, and a prediction near it."""
+    table = fbpbench.splits("folder", faces, labels=True)[["image", "fold", "score"]]
+    return table.assign(pred=table["score"] + np.resize([0.3, -0.3], len(table)))
+
+
+def mae(table, **options):
+    result = fbpbench.import_predictions(table, "folder", "Mine", "faces", **options)
+    return result.metrics["mae"]["mean"]
+
+
+def test_true_labels_that_contradict_the_dataset_are_refused(guesses):
+    assert mae(guesses.assign(gt=guesses["score"] / 5)) == pytest.approx(0.3)
+    shuffled = guesses[["score", "pred"]].assign(image=np.roll(guesses["image"], 1))
+    with pytest.raises(UserError, match=r"column 'y'.*differs from the dataset's in 50 of 50"):
+        mae(shuffled.rename(columns={"score": "y"}))
+    with pytest.raises(UserError, match="column 'y_true'"):
+        mae(shuffled.assign(y_true=shuffled.pop("score") / 5))
+
+
+def test_the_labels_themselves_are_refused(guesses, faces):
+    for labels in (guesses["score"], guesses["score"].round(1), guesses["score"] * 20 - 3):
+        with pytest.raises(UserError, match="own labels"):
+            mae(guesses.assign(pred=labels))
+    options = {"task": "classification", "set": EDGES}
+    with pytest.raises(UserError, match="own labels"):
+        mae(fbpbench.splits("folder", faces, labels=True, **options), column="class", **options)
+    assert not Path("results").exists()
+
+
+def test_one_fold_is_recognised(guesses):
+    with pytest.raises(UserError, match=r"images of fold 2\. These folds are missing: 1, 3, 4, 5"):
+        mae(guesses[guesses["fold"] == 2])
+
+
+def test_predictions_under_another_header_above_a_summary_or_in_a_series(guesses):
+    summary = pd.DataFrame({"pred": [0.95]})
+    table = pd.concat([guesses, summary]).rename(columns={"pred": "pred_beauty"})
+    assert mae(table) == mae(guesses.set_index("image")["pred"]) == pytest.approx(0.3)
+    with pytest.raises(UserError, match=r"(?s)--column.*output"):
+        mae(table := guesses.rename(columns={"pred": "output"}))
+    assert mae(table, column="output") == pytest.approx(0.3)
+
+
+def test_a_datasets_other_names_are_understood(tmp_path):
+    root = layouts.scut(tmp_path)
+
+    def record(old_names):
+        rows = [(name, n % 4) for n, (name, _) in enumerate(layouts.scut_rows(old_names))]
+        table = pd.DataFrame(rows, columns=["image", "prediction"])
+        return fbpbench.import_predictions(table, "scut-fbp5500", "Mine", root).record
+
+    assert record(old_names=True) == record(old_names=False)
+
+
+@pytest.mark.parametrize("row", ["x,1,0\n", "000.png,1,{}\n"])
+def test_a_long_file_that_does_not_fit_is_not_read_to_its_end(row, guesses):
+    Path("long.csv").write_text("image,pred,seed\n" + "".join(map(row.format, range(200_000))))
+    tracemalloc.start()
+    with pytest.raises(UserError, match=r"stopped at row 1001|1,000 seeds"):
+        mae("long.csv")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+
+
+def test_a_missing_file_or_a_series_gets_a_message(faces):
+    series = pd.Series([1.0, 2.0])
+    for call, message in (
+        (lambda: mae("absent.csv"), "absent.csv does not exist"),
+        (lambda: mae(series), "which image each prediction is for"),
+        (lambda: on(faces, split_file="absent.csv"), "absent.csv does not exist"),
+        (lambda: fbpbench.splits("folder", faces, split_file="absent.csv"), "does not exist"),
+        (lambda: fbpbench.splits("folder", series), "data_dir must be text"),
+        (lambda: fbpbench.splits(series), "A Series cannot be a dataset"),
+        (lambda: fbpbench.run(dataset=series), "A Series cannot be a dataset"),
+    ):
+        with pytest.raises(UserError, match=message):
+            call()
+
+
+def test_an_ordered_categorical_keeps_its_order_in_every_function(faces):
+    order = ["low", "mid", "high"]
+    table = pd.read_csv(faces / "labels.csv")[["image"]]
+    table["class"] = pd.Categorical(np.resize(order, len(table)), order, ordered=True)
+    options = {"data_dir": faces, "task": "classification"}
+    guessed = table[["image"]].assign(prediction="low")
+    mine = fbpbench.import_predictions(guessed, table, "Mine", **options)
+    run = fbpbench.run(dataset=table, backbone="pixels", head="constant", **options)
+    assert mine.record["data"]["class_names"] == order
+    assert (mine.table, mine.config["dataset"]) == (run.table, run.config["dataset"])
+    pictures(Path("others"), table["image"], 500)
+    assert fbpbench.evaluate(run, table, "others").saved.record["data"]["class_names"] == order
