@@ -1,8 +1,9 @@
 """MEBeauty, from a clone or a zip of its repository."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from statistics import fmean
 
 from fbpbench.api import (
@@ -75,10 +76,7 @@ or download its zip, and give the zip or the folder:
                 samples.append(replace(split, subgroups=subgroups))
 
         reading = Reading(originals, unlisted(find, (sample.image for sample in samples)))
-        gaps = _KNOWN_MISSING.split()
-        problems = [
-            replace(p, known=p.kind == "missing" and name_hash(p.image) in gaps) for p in problems
-        ]
+        problems = _with_known_gaps(problems, reading.unlisted, files)
         if repeated := [sample for sample in samples if name_hash(sample.id) == _KNOWN_CONFLICT]:
             mean = fmean({sample.score or 0 for sample in repeated})
             samples = [s for s in samples if s not in repeated] + [replace(repeated[0], score=mean)]
@@ -99,6 +97,22 @@ or download its zip, and give the zip or the folder:
             copies=listed_copies(MEBEAUTY, {sample.id: sample.id for sample in samples}),
         )
         return with_histograms(data) if "histograms" in wanted else data
+
+
+def _with_known_gaps(problems: list[Problem], others: Sequence[str], files: Files) -> list[Problem]:
+    """The release moved some images to another subgroup's folder after its lists were made.
+    `others` are the images that no row lists."""
+    moved = {PurePosixPath(path).name: path for path in others}
+    marked = []
+    for problem in problems:
+        if problem.kind == "missing" and (path := moved.get(PurePosixPath(problem.image).name)):
+            problem = replace(problem, reason=f"it was refiled as {path}", known=True)
+        elif problem.kind == "missing" and name_hash(problem.image) in _KNOWN_MISSING.split():
+            problem = replace(problem, known=True)
+        marked.append(problem)
+    if count := sum(problem.reason.startswith("it was refiled") for problem in marked):
+        files.note(f"Listed images that were refiled in another folder, and are left out: {count}.")
+    return marked
 
 
 def _shortened(row: Row) -> Row:

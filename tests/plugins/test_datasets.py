@@ -247,3 +247,15 @@ def test_omi_has_adults_only_and_their_ratings_of_attractiveness(tmp_path):
     assert data.ratings.values["3.jpg"] == [3, 13]
     assert data.samples[0].histogram == pytest.approx((0.45, 0.5, 0.05, *[0] * 8))
     assert (data.problems, data.reading.unlisted, data.samples[0].subgroups) == ([], [], {})
+
+
+def test_a_refiled_image_of_mebeauty_is_left_out_and_said_to_be(tmp_path, capfd):
+    root, name = layouts.mebeauty(tmp_path), "female/asian/only.jpg"
+    picture(5000).save(root / "original_images/female/indian/only.jpg")
+    with (root / "scores/train_2022.txt").open("a") as listing:
+        listing.write(f"{name} 3.4\n")
+    data = data_of("mebeauty", root)
+    (problem,) = data.problems
+    assert (len(data.samples), problem.image, problem.known) == (40, name, True)
+    assert problem.reason == "it was refiled as female/indian/only.jpg"
+    assert "refiled" in capfd.readouterr().err

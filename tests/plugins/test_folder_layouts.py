@@ -2,6 +2,7 @@
 
 import json
 import random
+import uuid
 from pathlib import Path
 from statistics import fmean
 
@@ -12,6 +13,7 @@ import pytest
 
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
+from fbpbench.data.files import DataFiles
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.data.splits import make_splits, training_part
 from fbpbench.storage.cache import Cache
@@ -110,7 +112,7 @@ def test_a_gap_is_no_rating_and_a_bad_rating_stops_the_run(layout, faces):
     ("rows", "message", "remedy"),
     [
         ([row[1:] for row in LONG], "dataset.layout=ratings", {"layout": "ratings"}),
-        (changed(LONG, 0, 0, "who"), "dataset.layout=ratings", {"rater_column": "who"}),
+        (changed(LONG, 0, 0, "who"), "dataset.rater_column=who", {"rater_column": "who"}),
         (WIDE, "dataset.rating_columns", {"rating_columns": "*"}),
         (BY_RATER, "dataset.layout=raters", {"layout": "raters"}),
         (
@@ -303,3 +305,136 @@ def test_several_tables_are_not_guessed_between(faces):
         loaded(faces)
     Path(faces / "autumn.csv").unlink()
     assert scores(loaded(faces).data) == MEANS
+
+
+def study(n_raters=8, seed=0, low=1, high=5):
+    """A row for each rating, from raters who agree about as well as real ones."""
+    rng = np.random.default_rng(seed)
+    truth = rng.permutation(np.linspace(low, high, len(NAMES)))
+    given = rng.normal(truth, (high - low) / 6, (n_raters, len(NAMES))).round().clip(low, high)
+    return [
+        [f"r{seed}-{rater}", name, int(rating)]
+        for rater, ratings in enumerate(given)
+        for name, rating in zip(NAMES, ratings, strict=True)
+    ]
+
+
+def means(rows):
+    return {name: fmean(row[2] for row in rows if row[1] == name) for name in NAMES}
+
+
+@pytest.mark.parametrize(("code", "high"), [(-1, 5), (9, 5), (0, 5), (9, 7), (0, 10), (-1, 100)])
+def test_a_code_for_a_skipped_rating_is_not_averaged_in(code, high, faces):
+    rows = study(20, high=high)
+    skipped = [[f"other{n}", name, code] for n in range(2) for name in NAMES]
+    with pytest.raises(UserError, match=rf"dataset\.missing={code}\."):
+        read(faces, [LONG[0], *rows, *skipped])
+    assert scores(read(faces, [LONG[0], *rows, *skipped], missing=code)) == means(rows)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 5), (0, 10), (-3, 3), (1, 9), (0, 100)])
+def test_the_ends_of_a_true_scale_are_no_codes(low, high, faces):
+    rows = study(low=low, high=high)
+    assert scores(read(faces, [LONG[0], *rows])) == means(rows)
+
+
+@pytest.mark.parametrize("same_raters", [True, False])
+@pytest.mark.parametrize("layout", ["ratings", "raters"])
+def test_two_traits_are_told_apart_under_any_header(layout, same_raters, faces):
+    first, second = study(), study(seed=1)
+    if same_raters:
+        second = [[a[0], *b[1:]] for a, b in zip(first, second, strict=True)]
+    rows, each = [LONG[0], *first, *second], len(first)
+    if layout == "raters":
+        blocks = [rows[at : at + 20] for at in range(1, len(rows), 20)]
+        rows, each = [BY_RATER[0], *([b[0][0], *(row[2] for row in b)] for b in blocks)], 8
+    rows = with_column(rows, "what", lambda n: "ab"[n // each])
+    with pytest.raises(UserError, match=r"dataset\.where=what=VALUE"):
+        read(faces, rows, layout=layout)
+    assert scores(read(faces, rows, layout=layout, where="what=a")) == means(first)
+    assert scores(read(faces, rows, layout=layout, where="what=*")) == means(first + second)
+
+
+def test_a_raters_site_and_a_trials_number_are_no_traits(faces):
+    given = study(16)
+    given += given[::3]
+    rows = with_column([LONG[0], *given], "site", lambda n: int(given[n][0][-1]) % 2)
+    assert scores(read(faces, with_column(rows, "trial", lambda n: n))) == means(given)
+
+
+def test_a_finished_runs_table_is_read_as_it_was(faces):
+    write(faces / "labels.csv", [*LONG, *(["other", name, -1] for name in NAMES)])
+    dataset = choose_one("dataset", "folder", "small", {}).plugin
+    data = dataset.load(faces, frozenset(), DataFiles(Cache.default(), of_finished_run=True))
+    assert scores(data)["001.png"] == fmean([*GIVEN["001.png"], -1])
+
+
+@pytest.mark.parametrize(
+    ("suffixes", "value"),
+    [("abc", lambda n: 900 + 37 * n), ("abc", lambda n: 1.03 + n / 7), ("123", lambda n: 3)],
+)
+def test_a_pattern_does_not_take_in_another_kind_of_column(suffixes, value, faces):
+    rows = [["image", *(f"rating_{suffix}" for suffix in suffixes)], *WIDE[1:]]
+    rows = with_column(rows, "rating_time", value)
+    with pytest.raises(UserError, match=r"matches column 5 of labels\.csv"):
+        read(faces, rows, rating_columns="rating*")
+    assert scores(read(faces, rows, rating_columns="rating_?")) == MEANS
+
+
+def test_a_row_for_each_condition_names_its_column(faces):
+    rows = with_column(SCORES + [[name, 2.25] for name in NAMES], "Pose", lambda n: n // 20)
+    with pytest.raises(UserError, match=r"dataset\.where=Pose=VALUE") as raised:
+        read(faces, rows)
+    assert "layout=ratings" not in str(raised.value)
+    assert scores(read(faces, rows, where="Pose=0")) == MEANS
+
+
+def test_a_table_for_each_rater(faces):
+    for rater in RATERS:
+        write(faces / f"{rater}.csv", [row[1:] for row in LONG if row[0] in ("rater", rater)])
+    with pytest.raises(UserError, match=r"dataset\.layout=ratings"):
+        loaded(faces)
+    data = loaded(faces, layout="ratings").data
+    assert (scores(data), data.ratings.n_raters) == (MEANS, 3)
+    write(faces / "trust.csv", LONG)
+    with pytest.raises(UserError, match=r"trust\.csv holds more than one rater's"):
+        loaded(faces, layout="ratings")
+
+
+def test_tables_that_split_the_raters_give_no_split(faces):
+    write(faces / "train.csv", LONG[:41]), write(faces / "test.csv", [LONG[0], *LONG[41:]])
+    data = loaded(faces).data
+    assert (scores(data), {sample.split for sample in data.samples}) == (MEANS, {None})
+
+
+def test_a_second_header_row_is_left_out(faces, capfd):
+    for second in (["", "mean"], ["The file", "How attractive?"]):
+        assert scores(read(faces, [SCORES[0], second, *SCORES[1:]])) == MEANS
+        assert "row 2 has no image and no number" in capfd.readouterr().err
+    with pytest.raises(UserError, match="row 2: no image is named"):
+        read(faces, [SCORES[0], ["", 3], *SCORES[1:]])
+
+
+def test_an_accent_may_be_stored_in_either_way(faces):
+    rows = with_column(LONG, "re\u0301gion", lambda n: "cafe\u0301" if n < 20 else "caf\xe9")
+    data = read(faces, rows, subgroups="r\xe9gion", where="r\xe9gion=caf\xe9")
+    assert (scores(data), data.samples[0].subgroups) == (MEANS, {"r\xe9gion": "caf\xe9"})
+
+
+def test_parquet_with_uuids_and_tensors(faces):
+    people = [uuid.UUID(int=2**127 + n // 2) for n in range(20)]
+    columns = {
+        "image": NAMES,
+        "score": list(MEANS.values()),
+        "person": pyarrow.array([person.bytes for person in people], pyarrow.uuid()),
+        "embedding": pyarrow.FixedShapeTensorArray.from_numpy_ndarray(np.ones((20, 2, 2))),
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), faces / "labels.parquet")
+    data = loaded(faces).data
+    assert (scores(data), [s.person for s in data.samples]) == (MEANS, list(map(str, people)))
+
+
+def test_deeply_nested_json_lines(faces):
+    (faces / "labels.jsonl").write_text('{"image": ' + "[" * 10**6 + "]" * 10**6 + "}")
+    with pytest.raises(UserError, match="row 1 is nested too deeply"):
+        loaded(faces)

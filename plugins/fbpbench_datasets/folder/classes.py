@@ -1,13 +1,12 @@
 """Each image's class: from a class column or folder, or cut from its score."""
 
-import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
 from fbpbench.api import Row, Scale, UserError
-from fbpbench_datasets.folder.groups import is_unknown
+from fbpbench_datasets.folder.groups import folded, is_unknown
 from fbpbench_datasets.folder.options import FolderOptions
 
 
@@ -52,7 +51,7 @@ def class_key(name: str) -> str:
     """One spelling for `2`, `2.0` and `2,0`, and for `High` and `high`."""
     with suppress(ValueError):
         return f"{Row({'class': name}, '').number('class'):g}"
-    return unicodedata.normalize("NFC", name).casefold()
+    return folded(name)
 
 
 def _is_number(text: str) -> bool:

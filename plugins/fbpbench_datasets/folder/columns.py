@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 
-from fbpbench.api import Table, TableFormat, UserError
-from fbpbench_datasets.folder.groups import USUAL_SUBGROUPS
+from fbpbench.api import IMAGE_HEADERS, OTHER_IMAGE_HEADERS, Table, TableFormat, UserError
+from fbpbench_datasets.folder.groups import USUAL_SUBGROUPS, folded
 from fbpbench_datasets.folder.options import FolderOptions, Layout, is_pattern
 
 SUBGROUP, WHERE = "subgroup ", "where "  # the keys of such columns are these and their header
 _HEADERS = {
-    "image": ("image", "image name", "image path", "file", "file name", "file path", "path"),
+    "image": IMAGE_HEADERS,
     "score": ("score", "beauty score", "mean score", "rating", "mean rating"),
     "class": ("class", "label"),
     "fold": ("fold",),
@@ -18,7 +18,7 @@ _HEADERS = {
 }
 _RATERS = ("rater", "judge", "annotator", "worker", "observer", "participant", "respondent")
 _FALLBACKS = {
-    "image": ("stimulus", "stim", "image file", "image id", "image url", "img", "face id"),
+    "image": OTHER_IMAGE_HEADERS,
     "rater": tuple(f"{rater}{end}" for rater in _RATERS for end in (" id", "", " name")),
     "trait": ("attribute", "trait", "dimension", "question", "measure"),
 }
@@ -86,7 +86,7 @@ def conditions(options: FolderOptions) -> dict[str, set[str]]:
     values: dict[str, set[str]] = {}
     for condition in options.where:
         header, _, value = condition.partition("=")
-        values.setdefault(WHERE + header.strip().casefold(), set()).add(value.strip().casefold())
+        values.setdefault(WHERE + header.strip().casefold(), set()).add(folded(value.strip()))
     return values
 
 

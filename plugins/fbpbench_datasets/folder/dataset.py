@@ -1,6 +1,5 @@
 """From the user's folder to samples: find the tables, read them, and label each image."""
 
-import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -20,7 +19,7 @@ from fbpbench.api import (
 from fbpbench_datasets.folder import scores
 from fbpbench_datasets.folder.classes import class_key, class_number, class_scale
 from fbpbench_datasets.folder.columns import SUBGROUP
-from fbpbench_datasets.folder.groups import with_known_groups
+from fbpbench_datasets.folder.groups import folded, with_known_groups
 from fbpbench_datasets.folder.layouts import Listing
 from fbpbench_datasets.folder.options import FolderOptions
 from fbpbench_datasets.folder.reader import Study, read_class_folders, read_tables
@@ -48,7 +47,7 @@ train and test tables, and a folder for each class."""
         study, folder = self._study(path, files)
         cells = (listing.cells.get("class", "") for listing in study.listings)
         scale = class_scale(self, cells, study.roles.get("class"))
-        samples, ratings, problems = self._samples(study, scale)
+        samples, ratings, problems = self._samples(study, scale, files)
         ids = image_ids([sample.image for sample in samples], folder)
         samples = with_known_groups([replace(s, id=ids[s.image]) for s in samples], files)
         listed = (listing.image for listing in study.listings if isinstance(listing.image, Path))
@@ -79,7 +78,7 @@ train and test tables, and a folder for each class."""
             root, sources = path.parent, [Source(path, path.name)]
         else:
             root = files.unpack(path)
-            sources = find_tables(root, files)
+            sources = find_tables(root, files, self.layout == "ratings")
         if self.images:
             folder = image_folder(self.images, path.parent if path.is_file() else path, files)
         elif len(sources) == 1 and files.finder(sources[0].path.parent).images:
@@ -93,10 +92,10 @@ train and test tables, and a folder for each class."""
         raise UserError(f"{path} has no label table.\n{self.instructions}")
 
     def _samples(
-        self, study: Study, scale: Scale
+        self, study: Study, scale: Scale, files: Files
     ) -> tuple[list[Sample], dict[Path, Floats], list[Problem]]:
         """The samples, the single ratings of their images, and what cannot be used."""
-        allowed = scores.limits(study.listings, self.score_range)
+        allowed = scores.limits(study.listings, self.score_range, files)
         problems: list[Problem] = []
         found: list[tuple[Listing, Path, Floats | None]] = []
         for listing in study.listings:
@@ -131,7 +130,7 @@ train and test tables, and a folder for each class."""
         return samples if has_row_each or not rated else _distinct(samples), ratings, problems
 
     def _sample(self, listing: Listing, image: Path, score: float | None, scale: Scale) -> Sample:
-        cells = {k: unicodedata.normalize("NFC", c).casefold() for k, c in listing.cells.items()}
+        cells = {k: folded(cell) for k, cell in listing.cells.items()}
         label = class_number(self, scale, cells.get("class"), score)
         if "split" in cells and cells["split"] not in SIDES:
             raise ValueError(f"the split {cells['split']!r} is not train, val or test")

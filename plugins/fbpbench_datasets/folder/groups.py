@@ -1,6 +1,7 @@
 """The person and the subgroups of each of the user's images."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,11 @@ _UNKNOWN = frozenset(
         *("notavailable", "notapplicable", "notknown", "unspecified", "notspecified", "nodata"),
     }
 )
+
+
+def folded(cell: str) -> str:
+    """One spelling for any letter case, and for an accent that is stored apart from its letter."""
+    return unicodedata.normalize("NFC", cell).casefold()
 
 
 def is_unknown(cell: str) -> bool:

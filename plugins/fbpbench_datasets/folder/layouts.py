@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from math import isnan, nan
 from pathlib import Path
 
 from fbpbench.api import Row, Table, UserError
 from fbpbench_datasets.folder.columns import SUBGROUP, SUMMARY_WORDS, WHERE
-from fbpbench_datasets.folder.groups import is_unknown
+from fbpbench_datasets.folder.groups import folded, is_unknown
 
 Line = tuple[int, Sequence[str]]
 
@@ -42,6 +42,12 @@ class Votes:
         self.values.append(value)
         self.rows.append(row)
         return True
+
+    def discard(self, codes: Sequence[float]) -> None:
+        kept = [value not in codes for value in self.values]
+        self.n_gaps += kept.count(False)
+        self.values = array("d", compress(self.values, kept))
+        self.rows = array("i", compress(self.rows, kept))
 
 
 @dataclass
@@ -79,10 +85,10 @@ def parse_rating(cell: str) -> float | None:
 
 def chosen_lines(name: str, table: Table, wanted: Mapping[str, set[str]]) -> Iterator[Line]:
     """The lines that `dataset.where` asks for."""
-    tests = [(table.columns[key], values) for key, values in wanted.items()]
+    tests = [(table.columns[key], values) for key, values in wanted.items() if "*" not in values]
     n_chosen = 0
     for line in table.lines:
-        if not tests or all(line[1][place].casefold() in values for place, values in tests):
+        if not tests or all(folded(line[1][place]) in values for place, values in tests):
             n_chosen += 1
             yield line
     if not n_chosen:
@@ -125,7 +131,7 @@ def row_for_each_rating(name: str, table: Table, person_is_chosen: bool) -> Cont
             if (cell := cells[place]) and cell != listing.cells[key]:
                 if not listing.cells[key]:
                     listing.cells[key] = cell
-                elif cell.casefold() != listing.cells[key].casefold():
+                elif folded(cell) != folded(listing.cells[key]):
                     listing.disputed.setdefault(key, number)
 
     listings = [listing for listing, _, _ in found.values()]
@@ -173,6 +179,13 @@ def row_for_each_rater(
     return contents
 
 
+def choose_rows(header: str) -> str:
+    return (
+        f"Choose with --set dataset.where={header}=VALUE, or with 'dataset.where={header}=*' if "
+        "all its ratings belong together."
+    )
+
+
 def _rater_key(cell: str) -> str:
     """One spelling for an id that was typed in several ways."""
     return unicodedata.normalize("NFKC", cell).casefold().rstrip(".")
@@ -186,11 +199,13 @@ def _image_columns(
     if not found or len({free[place] for place in found}) < len(found):
         raise UserError(f"The header of {name} must name each image once.")
     # A header that is spelt like the others is a missing image, and not a column to ignore.
-    shapes = {_shape(free[place]) for place in found}
-    return {at: found.get(at, h) for at, h in free.items() if at in found or _shape(h) in shapes}
+    shapes = {header_shape(free[place]) for place in found}
+    return {
+        at: found.get(at, h) for at, h in free.items() if at in found or header_shape(h) in shapes
+    }
 
 
-def _shape(header: str) -> str:
+def header_shape(header: str) -> str:
     """`face12` and `face7` have one shape, and so have `anna.jpg` and `bo.jpg`."""
     return re.sub(r"\d+", "0", re.sub(r".*(\.[a-z]{3,4})$", r"\1", header.casefold()))
 
@@ -204,12 +219,11 @@ def _of_one_trait(name: str, table: Table) -> Iterator[Line]:
     first = ""
     for number, cells in table.lines:
         first = first or cells[place]
-        if cells[place] and cells[place].casefold() != first.casefold():
+        if cells[place] and folded(cells[place]) != folded(first):
             header = table.headers[place]
             raise UserError(
                 f"{name} has ratings of more than one {header}: {first!r}, and {cells[place]!r} in "
-                f"row {number}. Choose with --set dataset.where={header}=VALUE, or rename the "
-                "column if all its ratings belong together."
+                f"row {number}. {choose_rows(header)}"
             )
         yield number, cells
 

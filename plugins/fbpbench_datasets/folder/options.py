@@ -42,6 +42,9 @@ class FolderOptions(Dataset, ABC):
     where: tuple[str, ...] = option(
         (), "Read only the rows that have these values, as in trait=attractive.", added=True
     )
+    missing: tuple[float, ...] = option(
+        (), "Codes that mean that no rating was given, such as -1.", added=True
+    )
     images: Path | None = option(
         None, "The folder or zip of images, if they do not lie with the table.", added=True
     )

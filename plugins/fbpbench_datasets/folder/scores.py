@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
 import numpy as np
 
-from fbpbench.api import Problem, Row
+from fbpbench.api import Files, Problem
+from fbpbench_datasets.folder.ambiguity import likely_codes, numbers
 from fbpbench_datasets.folder.layouts import Listing, Votes
 from fbpbench_datasets.ids import shown_name
 from fbpbench_datasets.ratings import Floats
@@ -30,23 +30,36 @@ class Limits:
         if self.low <= value <= self.high:
             return None
         span = f"{self.low:g} to {self.high:g}"
+        hint = f"if it means that there is none, set dataset.missing={value:g}"
         if self.declared:
-            return f"the {what} {value:g} is outside {span}"
+            return f"the {what} {value:g} is outside {span}; {hint}"
         return (
-            f"the {what} {value:g} is far outside the others ({span}); "
+            f"the {what} {value:g} is far outside the others ({span}); {hint}; "
             "if it is right, set dataset.score_range"
         )
 
 
-def limits(listings: Sequence[Listing], declared: tuple[float, float] | None) -> Limits:
+def limits(
+    listings: Sequence[Listing], declared: tuple[float, float] | None, files: Files
+) -> Limits:
     if declared:
         return Limits(*declared, declared=True)
-    scores = []
+    by_image: dict[object, list[Sequence[float]]] = defaultdict(list)
     for listing in listings:
-        with suppress(KeyError, ValueError):
-            scores.append(Row(listing.cells, "").number("score"))
-    values = np.concatenate([scores, *(item.votes.values for item in listings if item.votes)])
-    return Limits(*usual_range(values), declared=False)
+        if listing.votes:
+            by_image[listing.image].append(listing.votes.values)
+        else:
+            by_image[listing.image].append(numbers([listing.cells.get("score", "")]))
+    given = [np.concatenate(parts) for parts in by_image.values()]
+    low, high = usual_range(np.concatenate([[], *given]))
+    if codes := likely_codes([values[(values >= low) & (values <= high)] for values in given]):
+        listed = ",".join(f"{code:g}" for code in codes)
+        files.ambiguous(
+            f"The value {listed} does not fit the other ratings, and may be a code for a skipped "
+            f"one. If it is, add --set dataset.missing={listed}. If it is a rating, declare the "
+            "scale with --set dataset.score_range=LOWEST,HIGHEST."
+        )
+    return Limits(low, high, declared=False)
 
 
 def usual_range(values: Floats) -> tuple[float, float]:

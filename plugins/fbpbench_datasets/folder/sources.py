@@ -41,8 +41,9 @@ class Source:
     """`train`, `val`, `test` or the like, if the table lists one part of a split."""
 
 
-def find_tables(root: Path, files: Files) -> list[Source]:
-    """The one label table under a folder, or one for each part of a split, or none."""
+def find_tables(root: Path, files: Files, of_ratings: bool) -> list[Source]:
+    """The one label table under a folder, or one for each part of a split, or none. If the user
+    says that they are tables `of_ratings`, there may be one for each rater."""
     candidates = [file for file in files.walk(root) if file.suffix.lower() in (*_SUFFIXES, ".txt")]
     for name in _NAMES:
         if tables := [file for file in candidates if re.fullmatch(name, file.name.lower())]:
@@ -52,8 +53,15 @@ def find_tables(root: Path, files: Files) -> list[Source]:
     names = [table.relative_to(root) for table in tables]
     parts = [part_of([*name.parent.parts, *re.split("[-_ ]", name.stem)]) for name in names]
     if None in parts or len(set(parts)) < len(parts):
-        listed = ", ".join(map(str, tables[:10]))
-        raise UserError(f"There are several label tables: {listed}. Give one as --data-dir.")
+        if not of_ratings:
+            raise UserError(
+                f"There are several label tables: {', '.join(map(str, tables[:10]))}. If each "
+                "holds one rater's ratings, add --set dataset.layout=ratings to read them all. "
+                "Otherwise give one as --data-dir."
+            )
+        files.note(f"Tables that are read as one rater's each, in order of name: {len(tables):,}.")
+        # A file's name may be its rater's id, which no result may hold.
+        return [Source(table, f"table {number}") for number, table in enumerate(tables, 1)]
     return [
         Source(table, name.as_posix(), part)
         for table, name, part in zip(tables, names, parts, strict=True)
