@@ -9,7 +9,9 @@ it, so the stem is at depth 0, and a final norm is as deep as the last block.
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import register_parametrization
 from torch.overrides import TorchFunctionMode
 
 from fbpbench.api import Encoder, UserError
@@ -115,29 +117,62 @@ def _freeze(module: nn.Module, depths: dict[int, int], first: int) -> set[int]:
 def _add_lora(
     module: nn.Module, depths: dict[int, int], first: int, rank: int, name: str
 ) -> dict[int, int]:
-    """Adapt the linear and convolutional layers from the depth `first` on. Returns the depths of
-    the adapters' weights."""
+    """Adapt the linear, attention and convolutional layers from the depth `first` on. Returns the
+    depths of the adapters' weights."""
     try:
         from peft import LoraConfig, inject_adapter_in_model
     except ImportError as error:
         raise UserError('train.lora needs peft: pip install "fbpbench[lora]".') from error
 
-    # Subclasses are left out: torch's attention has one whose forward is never called.
-    targets = {
-        path: depth
+    targets = [
+        (path, layer, key, depth)
         for path, layer in module.named_modules()
-        if type(layer) in (nn.Linear, nn.Conv2d) and getattr(layer, "groups", 1) == 1
-        if (depth := depths.get(id(layer.weight), 0)) >= first
-    }
+        for key, weight in layer.named_parameters(recurse=False)
+        if _is_projection(layer, key) and (depth := depths.get(id(weight), 0)) >= first
+    ]
     if not targets:
         raise UserError(f"The backbone {name!r} has no linear layer or convolution for train.lora.")
     before = set(map(id, module.parameters()))
-    # A pattern is matched against whole names, where a list would also match their ends.
-    pattern = "|".join(path.replace(".", r"\.") for path in targets)
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), module)
+    # peft adds to a layer's output. That is quicker, but right only for the plain layers.
+    plain = [path for path, layer, *_ in targets if type(layer) in (nn.Linear, nn.Conv2d)]
+    if plain:
+        # A pattern is matched against whole names, where a list would also match their ends.
+        pattern = "|".join(path.replace(".", r"\.") for path in plain)
+        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=pattern), module)
+    for path, layer, key, _ in targets:
+        if path in plain:
+            _show_adapted_weight(module.get_submodule(path))
+        else:
+            register_parametrization(layer, key, _LowRank(getattr(layer, key), rank))
     return {
         id(parameter): depth
-        for path, depth in targets.items()
+        for path, *_, depth in targets
         for parameter in module.get_submodule(path).parameters()
         if id(parameter) not in before
     }
+
+
+def _is_projection(layer: nn.Module, key: str) -> bool:
+    if isinstance(layer, nn.Linear | nn.Conv2d):
+        return key == "weight" and getattr(layer, "groups", 1) == 1
+    return key.endswith("_proj_weight")  # as torch's and open_clip's attention name them
+
+
+def _show_adapted_weight(layer: nn.Module) -> None:
+    """Some networks, such as BEiT, compute with a layer's `weight` and never call the layer. peft
+    would give them the frozen weight, and its adapter would take no part."""
+    weight = property(lambda self: self.base_layer.weight + self.get_delta_weight("default"))
+    layer.__class__ = type(type(layer).__name__, (type(layer),), {"weight": weight})
+
+
+class _LowRank(nn.Module):
+    """LoRA's W + BA as a parametrisation of W. It starts as peft's adapters do."""
+
+    def __init__(self, weight: Tensor, rank: int) -> None:
+        super().__init__()
+        bound = weight[0].numel() ** -0.5
+        self.lora_A = nn.Parameter(torch.empty(rank, weight[0].numel()).uniform_(-bound, bound))
+        self.lora_B = nn.Parameter(torch.zeros(len(weight), rank))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        return weight + (self.lora_B @ self.lora_A).reshape(weight.shape)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from fbpbench.api import Fit, UserError
@@ -61,8 +62,14 @@ class Network(nn.Module):
         return super().load_state_dict(whole if own else state_dict, *others, **options)
 
     def restore(self, fit: Fit) -> None:
+        # Models of version 0.2.0 lack the adapters of `layers._LowRank`. Zeros change no weight.
+        idle = {
+            name: torch.zeros_like(parameter)
+            for name, parameter in self.backbone.named_parameters("backbone")
+            if ".parametrizations." in name and name.endswith((".lora_A", ".lora_B"))
+        }
         try:
-            self.load_state_dict(fit.arrays)
+            self.load_state_dict({**idle, **fit.arrays})
         except RuntimeError as error:
             raise UserError(
                 "The saved weights do not fit the network, whose code or options have changed "

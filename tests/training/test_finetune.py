@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,84 @@ def test_lora_trains_and_saves_only_its_adapters(faces):
     assert arrays["last.lora_B.default.weight"].shape == (8, 2)
     assert arrays["last.lora_B.default.weight"].abs().min() > 0
     assert_predicts_as_tested(result, faces)
+
+
+class Attending(torch.nn.Module):
+    """torch's own transformer, which in evaluation reads every weight and calls no layer."""
+
+    def __init__(self):
+        super().__init__()
+        layer = torch.nn.TransformerEncoderLayer(24, 2, 8, dropout=0, batch_first=True)
+        self.blocks = torch.nn.Sequential(layer)
+
+    def forward(self, images):
+        return self.blocks(images.transpose(1, 2).flatten(2)).flatten(1)
+
+
+def transformer(name):
+    small = {"img_size": 32, "embed_dim": 16, "num_classes": 0}
+    if name == "torch":
+        return api.Encoder(Attending(), api.Preprocess(8), "nothing")
+    if name == "clip":
+        module = pytest.importorskip("open_clip").transformer.VisionTransformer(32, 16, 16, 1, 2, 1)
+    elif name.startswith("swin"):
+        module = timm.create_model(name, depths=(2,), num_heads=(2,), **small)
+    else:
+        module = timm.create_model(name, depth=1, num_heads=2, **small)
+    return api.Encoder(module, api.Preprocess(32), "nothing")
+
+
+@pytest.mark.parametrize(
+    ("name", "attention"),
+    [
+        ("beit_base_patch16_224", ["qkv", "attn.proj"]),
+        ("eva02_tiny_patch14_224", ["qkv", "attn.proj"]),
+        ("swinv2_tiny_window8_256", ["qkv", "attn.proj"]),
+        ("clip", ["in_proj_weight", "out_proj"]),
+        ("torch", ["in_proj_weight", "out_proj"]),
+    ],
+)
+def test_lora_adapts_attention_and_every_adapter_takes_part(name, attention):
+    pytest.importorskip("peft")
+    encoder = transformer(name)
+    module, images = encoder.module.eval(), torch.randn(2, 3, *[encoder.preprocess.size] * 2)
+    for parameter in module.parameters():  # SwinV2's norms start at zero, and pass no gradient
+        parameter.data.normal_(0, 0.3)
+    start, layers = module(images), arranged(encoder, lora=2)
+    torch.testing.assert_close(module(images), start)
+    trained = {key: p for key, p in module.named_parameters() if p.requires_grad}
+    assert trained.keys() == {key for key, _ in module.named_parameters()} - layers.fixed
+    assert all(".lora_" in key for key in trained)
+    assert all(any(part in key for key in trained) for part in attention)
+    for parameter in trained.values():
+        parameter.data.normal_(0, 0.3)
+    features = module(images)
+    features.square().sum().backward()
+    assert [key for key, p in trained.items() if p.grad is None or not p.grad.any()] == []
+    with torch.no_grad():
+        torch.testing.assert_close(module(images), features, atol=1e-4, rtol=1e-4)
+
+
+def test_adapted_attention_is_saved_and_read_again(faces):
+    pytest.importorskip("peft")
+    result = tuned(faces, backbone=transformer("torch"), lora=2, backbone_lr=0.01)
+    assert saved(result)["blocks.0.self_attn.parametrizations.in_proj_weight.0.lora_B"].any()
+    assert_predicts_as_tested(result, faces)
+
+
+def test_an_earlier_lora_model_with_no_adapters_in_attention_predicts_as_before():
+    peft = pytest.importorskip("peft")
+    encoder, images = transformer("clip"), torch.randn(2, 3, 32, 32)
+    plain = [key for key, m in encoder.module.named_modules() if type(m) is torch.nn.Linear]
+    config = peft.LoraConfig(r=2, lora_alpha=2, target_modules=plain)
+    earlier = peft.inject_adapter_in_model(config, deepcopy(encoder.module))
+    network = Network(encoder.module, None, None, arranged(encoder, lora=2))
+    for key, parameter in (*earlier.named_parameters(), *network.named_parameters()):
+        if ".lora_" in key:
+            parameter.data.normal_()
+    arrays = {f"backbone.{k}": v for k, v in earlier.state_dict().items() if ".lora_" in k}
+    network.restore(api.Fit(arrays))
+    torch.testing.assert_close(encoder.module(images), earlier.eval()(images))
 
 
 @pytest.mark.parametrize(
