@@ -1,7 +1,7 @@
 """A run's error in each subgroup, alone and crossed. It needs the labels, and stores nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -15,13 +15,12 @@ from fbpbench.config.request import PathArgument, path_of
 from fbpbench.errors import unknown
 from fbpbench.leaderboard.markdown import escaped, grid
 from fbpbench.results import summary
-from fbpbench.results.gaps import Faces, largest_gap_p, publishable
-from fbpbench.results.metrics import Array
+from fbpbench.results.metrics import Array, weighted
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.scoring import Rows, Scorer
+from fbpbench.results.scoring import MIN_IMAGES, Rows, Scorer, large_enough
 from fbpbench.results.significance import ALPHA
-from fbpbench.results.subgroups import metric_of
+from fbpbench.results.subgroups import Clusters, largest_gap_p, metric_of
 from fbpbench.storage.cache import using_cache
 from fbpbench.storage.csvtext import csv_text
 
@@ -44,6 +43,8 @@ class Cell:
     """Predicted minus rated, in scores or in classes."""
     bias_low: float | None
     bias_high: float | None
+    pcc: float | None
+    """Over the group's test images of all the folds, averaged over the seeds."""
 
 
 @dataclass(frozen=True)
@@ -55,19 +56,30 @@ class Gap:
     p: float
 
 
+@dataclass(frozen=True)
+class BiasGap:
+    attribute: str
+    highest: str
+    lowest: str
+    size: float
+    p: float
+
+
 @dataclass(frozen=True, repr=False)
 class Subgroups:
     result: Result
     cells: Sequence[Cell]
     gaps: Sequence[Gap]
-    """The largest gap of each attribute, and of each crossing."""
+    """The largest gap in MAE or accuracy of each attribute, and of each crossing."""
+    bias_gaps: Sequence[BiasGap]
     n_hidden: int
-    """How many subgroups are not shown, to protect their labels."""
+    """How many subgroups are too small to be shown."""
 
     @property
     def headers(self) -> list[str]:
         heading, span = self.result.headings[metric_of(self.result)], "95% interval"
-        return ["Attribute", "Group", "Test images", heading, span, "Bias", span]
+        found = ["Attribute", "Group", "Test images", heading, span, "Bias", span]
+        return [*found, "PCC"] if "pcc" in self.result.headings else found
 
     @property
     def rows(self) -> list[list[str]]:
@@ -77,28 +89,31 @@ class Subgroups:
                 "" if cell.low is None else f"{cell.low:.4f} to {cell.high:.4f}",
                 summary.signed(cell.bias),
                 "" if cell.bias_low is None else f"{cell.bias_low:+.4f} to {cell.bias_high:+.4f}",
-            ]
+                summary.figure(cell.pcc),
+            ][: len(self.headers)]
             for cell in self.cells
         ]
 
     @property
     def notes(self) -> list[str]:
-        found = [
-            f"Largest gap by {gap.attribute}: {gap.worst} is worse than {gap.best} by "
-            f"{gap.size:.4f}, p {gap.p:.4f}. "
-            + ("Chance rarely gives such a gap." if gap.p < ALPHA else "Chance may explain it.")
-            for gap in self.gaps
-        ]
+        is_error, found = metric_of(self.result) == "mae", []
+        metric, way = ("MAE", "higher") if is_error else ("accuracy", "lower")
+        for gap, bias in zip(self.gaps, self.bias_gaps, strict=True):
+            found.append(_sentence(gap, metric, f"{way} for {gap.worst} than for {gap.best}"))
+            found.append(
+                _sentence(bias, "bias", f"higher for {bias.highest} than for {bias.lowest}")
+            )
         found.append(
             "Copies of an image, and one person's images, count as one observation, so a group "
             "with many of them has a wide interval."
         )
         if self.gaps:
             found.append("Each p allows for having picked the two groups afterwards.")
+        if is_error:
+            found.append("PCC is not tested. It falls where a group's ratings lie close together.")
         if self.n_hidden:
             found.append(
-                f"Groups not shown: {self.n_hidden}. They have under 10 test images, or would give "
-                "away the error of so few by subtraction."
+                f"Groups not shown, as they have under {MIN_IMAGES} test images: {self.n_hidden}."
             )
         return found
 
@@ -115,6 +130,7 @@ class Subgroups:
             "metric": metric_of(self.result),
             "subgroups": list(map(asdict, self.cells)),
             "gaps": list(map(asdict, self.gaps)),
+            "bias_gaps": list(map(asdict, self.bias_gaps)),
             "n_hidden": self.n_hidden,
         }
 
@@ -123,9 +139,9 @@ class Subgroups:
         title = f"{summary.label(self.result)} on {self.result.table[0]}"
         if form == "csv":
             header = [metric_of(self.result) if k == "score" else k for k in Cell.__annotations__]
-            gaps = {gap.attribute: gap.p for gap in self.gaps}
-            rows = ([*vars(cell).values(), gaps.get(cell.attribute)] for cell in self.cells)
-            return csv_text([[*header, "largest_gap_p"], *rows])
+            tests = [{g.attribute: g.p for g in gaps} for gaps in (self.gaps, self.bias_gaps)]
+            rows = ([*vars(c).values(), *(p.get(c.attribute) for p in tests)] for c in self.cells)
+            return csv_text([[*header, "largest_gap_p", "largest_bias_gap_p"], *rows])
         if form == "markdown":
             table = grid(self.headers, [list(map(escaped, row)) for row in self.rows])
             return "\n\n".join([f"**{escaped(title)}**", table, *map(escaped, self.notes)])
@@ -136,6 +152,14 @@ class Subgroups:
         return self.text()
 
 
+def _sentence(gap: Gap | BiasGap, metric: str, way: str) -> str:
+    chance = "rarely gives such a" if gap.p < ALPHA else "may explain this"
+    return (
+        f"Largest gap in {metric} by {gap.attribute}: the model's {metric} is {gap.size:.4f} "
+        f"{way}, p {gap.p:.4f}. Chance {chance} gap in {metric}."
+    )
+
+
 @using_cache()
 def subgroups(
     run: Run,
@@ -143,7 +167,7 @@ def subgroups(
     data_dir: Labelled = None,
     split_file: PathArgument | None = None,
 ) -> Subgroups:
-    """The error and the bias in each subgroup, with intervals and a test of the largest gap.
+    """Each subgroup's error, bias and PCC, with tests of the largest gaps in error and in bias.
 
     By default it covers each attribute and each pair of them. `by` names the attributes to cross.
     """
@@ -162,24 +186,43 @@ def subgroups(
 def by_subgroup(result: Result, truth: GroundTruth, by: Sequence[str] = ()) -> Subgroups:
     samples = [sample for split in truth.splits.splits for sample in split.test]
     groups = _groups(samples, by)
-    shown, (scores, biases) = publishable(groups, len(samples)), _by_image(result, truth)
     is_error, cells = metric_of(result) == "mae", []
-    measured: dict[str, dict[str, Faces]] = defaultdict(dict)
-    for attribute, group in (key for key in groups if key in shown):
-        rows = sorted(groups[attribute, group])
-        faces = [truth.dataset.groups[samples[row].id] for row in rows]
-        score, bias = Faces.of(scores[rows], faces), Faces.of(biases[rows], faces)
+    predicted, rated = _numbers(result, truth)
+    errors = predicted - rated
+    by_image = (abs(errors) if is_error else errors == 0).mean(0), errors.mean(0)
+    # Where the run has no PCC, a group's would only reflect the folds' different means.
+    correlates = is_error and result.metrics["pcc"]["mean"] is not None
+    scores: dict[str, dict[str, Clusters]] = defaultdict(dict)
+    biases: dict[str, dict[str, Clusters]] = defaultdict(dict)
+    for (attribute, group), members in large_enough(groups).items():
+        rows = sorted(members)
+        names = [truth.dataset.groups[samples[row].id] for row in rows]
+        score, bias = (Clusters.of(values[rows], names) for values in by_image)
         low, high = _rounded(score.interval() if is_error else score.share_interval())
         bias_low, bias_high = _rounded(bias.interval())
         own = round(score.mean, 7), low and max(low, 0), high, round(bias.mean, 7)
-        cells.append(Cell(attribute, group, len(rows), *own, bias_low, bias_high))
-        measured[attribute][group] = score
-    gaps = []
-    for attribute, found in (pair for pair in measured.items() if len(pair[1]) > 1):
-        best, *_, worst = sorted(found, key=lambda group: found[group].mean, reverse=not is_error)
-        size = round(abs(found[worst].mean - found[best].mean), 7)
-        gaps.append(Gap(attribute, worst, best, size, round(largest_gap_p([*found.values()]), 7)))
-    return Subgroups(result, cells, gaps, len(groups) - len(cells))
+        pcc = _pcc(predicted[:, rows], rated[rows]) if correlates else None
+        cells.append(Cell(attribute, group, len(rows), *own, bias_low, bias_high, pcc))
+        scores[attribute][group], biases[attribute][group] = score, bias
+    tested = [attribute for attribute, found in scores.items() if len(found) > 1]
+    gaps = [Gap(a, *_largest_gap(scores[a], highest_first=is_error)) for a in tested]
+    bias_gaps = [BiasGap(a, *_largest_gap(biases[a], own_variances=True)) for a in tested]
+    return Subgroups(result, cells, gaps, bias_gaps, len(groups) - len(cells))
+
+
+def _largest_gap(
+    groups: Mapping[str, Clusters], highest_first: bool = True, own_variances: bool = False
+) -> tuple[str, str, float, float]:
+    """The two groups that lie furthest apart, their distance, and its p."""
+    last, *_, first = sorted(groups, key=lambda name: groups[name].mean, reverse=not highest_first)
+    p = largest_gap_p(list(groups.values()), own_variances)
+    return first, last, round(abs(groups[first].mean - groups[last].mean), 7), round(p, 7)
+
+
+def _pcc(predicted: Array, rated: Array) -> float | None:
+    equal = np.full((1, len(rated)), 1 / len(rated))
+    mean = float(np.mean([weighted("pcc", seed, rated, equal) for seed in predicted]))
+    return round(mean, 7) if np.isfinite(mean) else None
 
 
 def _groups(samples: Sequence[Sample], by: Sequence[str]) -> dict[tuple[str, str], Rows]:
@@ -198,15 +241,13 @@ def _groups(samples: Sequence[Sample], by: Sequence[str]) -> dict[tuple[str, str
     return groups
 
 
-def _by_image(result: Result, truth: GroundTruth) -> tuple[Array, Array]:
-    """Each test image's absolute error or hit, and its signed error, averaged over the seeds."""
+def _numbers(result: Result, truth: GroundTruth) -> tuple[Array, Array]:
+    """The predicted values (seeds, images) and the rated ones (images,) of all the test parts."""
     scorer, answers = Scorer.of(result.config, truth.dataset.data.scale), truth.answers(result)
-    folds = []
-    for split in truth.splits.splits:
-        seeds = (answers[seed, split.fold] for seed in range(result.config["seeds"]))
-        folds.append([np.subtract(*scorer.numbers(found, split.test)) for found in seeds])
-    errors: Array = np.concatenate(folds, 1)
-    return (abs(errors) if scorer.task == "regression" else errors == 0).mean(0), errors.mean(0)
+    splits, seeds = truth.splits.splits, range(result.config["seeds"])
+    folds = [[scorer.numbers(answers[seed, s.fold], s.test) for seed in seeds] for s in splits]
+    found = np.concatenate(folds, 2)  # (seeds, 2, images)
+    return found[:, 0], found[0, 1]
 
 
 def _rounded(span: tuple[float, float] | None) -> tuple[float | None, float | None]:

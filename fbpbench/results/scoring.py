@@ -1,7 +1,7 @@
-"""Scores predictions against labels, and decides which scores a result may hold.
+"""Scores predictions against labels, and decides which scores a result holds.
 
-A result is published beside its predictions. The error of a few images would then give their
-labels away, so no statistic of fewer than `MIN_IMAGES` test images is stored.
+A score of fewer than `MIN_IMAGES` test images is mostly noise, and is left out. That floor does not
+keep labels private: each exact score of known predictions is an equation in the labels.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -64,10 +64,8 @@ class Scorer:
             return Scores(metrics=dict.fromkeys(METRICS[self.task]), subgroups={})
         if self.correlations_only:
             return Scores(metrics=self.metrics(answers, test), subgroups={})
-        scores = Scores(
-            metrics=self.metrics(answers, test),
-            subgroups=self.subgroups(answers, test, _safe(subgroup_rows(test), len(test))),
-        )
+        groups = self.subgroups(answers, test, large_enough(subgroup_rows(test)))
+        scores = Scores(metrics=self.metrics(answers, test), subgroups=groups)
         if self.task == "classification":
             predicted, rated = (values.astype(int) for values in self.numbers(answers, test))
             size = max(len(self.scale.class_names), 2)
@@ -166,20 +164,6 @@ def subgroup_rows(test: Sequence[Sample]) -> dict[tuple[str, str], Rows]:
     return {pair: frozenset(found) for pair, found in rows.items()}
 
 
-def _safe(groups: Mapping[tuple[str, str], Rows], count: int) -> dict[tuple[str, str], Rows]:
-    """The subgroups that may be stored, taken from the largest down.
-
-    Subtracting one statistic from another must not isolate a few images either. With 99 women and
-    one man, the women's error and the overall error would give the man's.
-    """
-    everyone = frozenset(range(count))
-    kept: dict[tuple[str, str], Rows] = {}
-    left: dict[str, Rows] = {}  # for each attribute, the images in none of its kept groups
-    for (attribute, value), rows in sorted(groups.items(), key=lambda g: (-len(g[1]), g[0])):
-        if len(rows) < MIN_IMAGES:
-            break
-        rest = left.get(attribute, everyone) - rows
-        known = [frozenset[int](), everyone, *kept.values(), *left.values()]
-        if not any(0 < len(new ^ old) < MIN_IMAGES for new in (rows, rest) for old in known):
-            kept[attribute, value], left[attribute] = rows, rest
-    return kept
+def large_enough(groups: Mapping[tuple[str, str], Rows]) -> dict[tuple[str, str], Rows]:
+    """The subgroups that are stored or shown."""
+    return {key: rows for key, rows in groups.items() if len(rows) >= MIN_IMAGES}

@@ -76,13 +76,12 @@ def test_confusion_and_bias():
     [
         ({"x": "a" * 20 + "b" * 10}, {"x": ["a", "b"]}),
         ({"x": [str(n) for n in range(30)]}, {}),
-        ({"x": "a" * 29 + "b"}, {}),  # the whole less `a` would be one image
-        ({"x": "a" * 29 + " "}, {}),
-        ({"x": "a" * 15 + "b" * 12 + "ccd"}, {"x": ["a"]}),
-        ({"x": "a" * 16 + "b" * 14, "y": "a" * 15 + "b" * 15}, {"x": ["a", "b"]}),
+        ({"x": "a" * 29 + " "}, {"x": ["a"]}),
+        ({"x": "a" * 11 + "b" * 10 + "c" * 9}, {"x": ["a", "b"]}),
+        ({"x": "a" * 21 + "b" * 9, "y": "ab" * 15}, {"x": ["a"], "y": ["a", "b"]}),
     ],
 )
-def test_no_stored_subgroup_isolates_fewer_than_ten_images(subgroups, stored):
+def test_every_subgroup_of_ten_images_is_stored_and_no_smaller_one(subgroups, stored):
     found = SCORES.split(range(30), samples(range(30), **subgroups), pooled=False)["subgroups"]
     assert {attribute: list(values) for attribute, values in found.items()} == stored
 
