@@ -61,8 +61,9 @@ def fitted_head(site, shift="0.0", imports=""):
 
 
 def fitted_seeds():
-    """The seeds of the splits that `fitted_head` has fitted since this was last called."""
+    """The seeds of the splits that `fitted_head` has fitted since this was last called. The seed 0
+    is the replay's."""
     log = Path("fits.log")
-    seeds = sorted(set(map(int, log.read_text().split()))) if log.exists() else []
+    seeds = sorted(set(map(int, log.read_text().split())) - {0}) if log.exists() else []
     log.unlink(missing_ok=True)
     return seeds

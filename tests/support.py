@@ -2,7 +2,6 @@
 
 import csv
 import importlib
-import itertools
 import json
 import subprocess
 import sys
@@ -17,6 +16,8 @@ from PIL import Image
 
 import fbpbench
 from fbpbench.cli import main
+from fbpbench.training.hardware import Hardware
+from fbpbench.training.loop import take_steps
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "fbpbench"]
@@ -70,18 +71,21 @@ def launch(*arguments, **options):
 
 def interrupt_third_step(trainer, monkeypatch):
     """Checkpoints every step, and interrupts once. Returns the list of the steps begun."""
-    step, taken = trainer.step, []
-    # The patched step is hashed like any code. A generator's state is not, so the hash holds still.
-    turns = (turn for turn in itertools.count())
+    seeded, taken = Hardware.seeded, []
 
-    def interrupting(self, index):
-        taken.append(index)
-        if next(turns) == 2:
-            raise KeyboardInterrupt
-        return step(self, index)
+    def interrupting(self, *stage):
+        if (
+            (caller := sys._getframe(1)).f_code is take_steps.__code__
+            and isinstance(caller.f_locals["trainer"], trainer)
+            and caller.f_locals["done"] == stage[-1]
+        ):
+            taken.append(stage[-1])
+            if len(taken) == 3:
+                raise KeyboardInterrupt
+        return seeded(self, *stage)
 
     monkeypatch.setattr("fbpbench.training.loop.CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(trainer, "step", interrupting)
+    monkeypatch.setattr(Hardware, "seeded", interrupting)
     return taken
 
 

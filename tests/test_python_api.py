@@ -90,9 +90,7 @@ class Own(Ridge):
         exec(code, notebook)
         found.append(first(tiny(head=notebook["Own"]())))
     assert [value - found[0] for value in found] == pytest.approx([0, 0.25, 0.5, 0.75], abs=1e-5)
-    notebook["history"].clear()
-    tiny(head=notebook["Own"]())
-    assert not notebook["history"]
+    assert tiny(head=notebook["Own"]()).record == tiny(head=notebook["Own"]()).record
 
 
 @pytest.mark.parametrize("tune", ["frozen", "full"])
@@ -182,7 +180,6 @@ def test_a_module_may_call_view_and_be_in_either_mode(tune):
 
 def test_a_label_table_in_the_current_folder_may_be_edited_between_runs(faces, monkeypatch):
     monkeypatch.chdir(faces)
-    monkeypatch.setattr("fbpbench.storage.provenance.sources._first_seen", {})
     before = tiny(dataset="folder", data_dir=".")
     pd.read_csv("labels.csv").iloc[1:].to_csv("labels.csv", index=False)
     assert tiny(dataset="folder", data_dir=".").n_images == before.n_images - 1

@@ -37,6 +37,7 @@ from fbpbench.storage.files import digest
 
 Answers = Mapping[tuple[int, int], Sequence[Answer]]
 """By seed and fold, the predictions in the order of the test samples."""
+_PAIRED_ON = ("harness", "backbone", "weights", "head", "own backbone", "own head")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def source_of(result: Result) -> Source:
         name=record["name"],
         config=result.config,
         departures=record["departures"],
-        stamp=record["stamp"],
+        stamp=record["stamp"] | {"numerics": str(record.get("numerics", 0))},
         finished=record.get("finished"),
         imported=result.imported,
     )
@@ -167,9 +168,11 @@ def _record(derived: Derived, truth: GroundTruth) -> Record:
     if derived.seconds is not None:
         record["seconds"] = derived.seconds
     record["stamp"] = {"content": digest(record, sorted(answers.items()))[:16]}
-    for key in ("harness", "backbone", "weights", "head") if derived.sources else ():
+    for key in _PAIRED_ON if derived.sources else ():
         used = {str(source["stamp"].get(key)) for source in derived.sources}
         record["stamp"][key] = digest(sorted(used))[:16]
+    if numerics := min((int(str(s["stamp"]["numerics"])) for s in derived.sources), default=0):
+        record["numerics"] = numerics
     record["name"] = derived.name
     record["finished"] = datetime.now(UTC).isoformat(timespec="seconds")
     return record

@@ -18,7 +18,6 @@ from fbpbench.config.plugins import (
 from fbpbench.config.registry import discover
 from fbpbench.config.train_options import FinetuneOptions, TrainOptions
 from fbpbench.results.result import Result
-from fbpbench.storage.provenance.code import Reach
 from fbpbench.training.choose import method_for
 from fbpbench.training.context import RunContext
 from fbpbench.training.method import Method
@@ -42,7 +41,8 @@ def restored_augmenters(result: Result, paths: Paths) -> Augmenters:
 
 def restored_method(result: Result, paths: Paths, context: RunContext) -> Method:
     backbones, head = restored_backbones(result, paths), restored_plugin(result, "head", paths)
-    Reach([type(each.plugin) for each in (*backbones.members, head)]).require_current()
+    for each in (*backbones.members, head):
+        each.code().require_current()
     train = TrainOptions()  # a fitted head on frozen features needs none of them to predict
     if result.config["tune"] == "full":
         train = FinetuneOptions(**options.parse(FinetuneOptions, "train", result.config["train"]))

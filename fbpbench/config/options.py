@@ -85,11 +85,11 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, Real):  # NumPy's numbers too
         return int(value) if isinstance(value, Integral) else float(value)
-    from fbpbench.storage.provenance.code import code_digest  # imports torch
+    from fbpbench.storage.provenance.code import object_digest  # imports torch
 
     return {
         "object": getattr(value, "__name__", type(value).__name__),
-        "sha256": code_digest(value),
+        "sha256": object_digest(value),
     }
 
 

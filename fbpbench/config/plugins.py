@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fbpbench import api
 from fbpbench.api import UserError
@@ -12,6 +12,9 @@ from fbpbench.config import objects, options
 from fbpbench.config.registry import PLUGIN_KINDS, Registry, discover
 from fbpbench.config.request import Settings, of_one_kind
 from fbpbench.joins import joined_names
+
+if TYPE_CHECKING:
+    from fbpbench.storage.provenance.code import Code
 
 CONTRACTS: Mapping[str, tuple[type, ...]] = {
     "dataset": (api.Dataset,),
@@ -66,6 +69,13 @@ class ConfiguredPlugin(Generic[P]):
     @property
     def paths(self) -> dict[str, str]:
         return options.paths(self.plugin)
+
+    def code(self) -> "Code":
+        """That of its class, and of any option that is a Python object."""
+        from fbpbench.storage.provenance.code import Code  # imports torch
+
+        given = [value for value in vars(self.plugin).values() if not options.is_plain(value)]
+        return Code([type(self.plugin), *given], deep=True)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """What the harness lends to a plugin's commands: `api.Workshop`."""
 
+import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,7 +23,7 @@ from fbpbench.runner.prepare import guarding, split_data
 from fbpbench.storage import tensors
 from fbpbench.storage.cache import Cache, locked
 from fbpbench.storage.files import read_json, write_json
-from fbpbench.storage.provenance.code import Reach
+from fbpbench.storage.provenance.code import Code
 from fbpbench.training.context import RunContext
 from fbpbench.training.external import ExternalData
 from fbpbench.training.framing import Framing
@@ -110,11 +112,15 @@ class CommandContext(RunContext):
         save_sheet(images, path, columns)
 
     def _note(self, job: Job) -> dict[str, Any]:
-        # Without the libraries' versions, so that days of training can go on after an upgrade.
-        code = Reach([job.start], code_only=True).code
-        key = self.jobs.identity(job)
-        note = {"job": job.name, "key": key, "code": code, "settings": dict(job.settings)}
-        return note | {"faces": self.framing.faces}
+        """It has no library's version, so that days of training can go on after an upgrade."""
+        return {
+            "job": job.name,
+            "key": self.jobs.identity(job),
+            "code": Code([job.start]).without_libraries,
+            "versions": [metadata.version("fbpbench"), *platform.python_version_tuple()[:2]],
+            "settings": dict(job.settings),
+            "faces": self.framing.faces,
+        }
 
     def _keep(
         self, job: Job, folder: Path, state: tensors.State, report: Mapping[str, Any]
@@ -136,9 +142,11 @@ def _require_same(folder: Path, note: Mapping[str, Any]) -> None:
         return
     if not ours or stored["key"] != note["key"]:
         raise UserError(f"{folder} holds a model with other options or images. Give another --out.")
-    if stored.get("code", note["code"]) != note["code"]:
+    # Each release, and each Python, hashes the same training otherwise. A release that really
+    # trains in another way raises the job's version, which is in the key.
+    if stored.get("versions") == note["versions"] and stored["code"] != note["code"]:
         raise UserError(
-            f"{folder} holds a model that other training code, or another version of Python, made. "
+            f"{folder} holds a model that other training code made. "
             "Give another --out, or restore that code to go on with it."
         )
     if checkpoint.exists() and tensors.load(checkpoint) is None:

@@ -1,42 +1,48 @@
 """Works out a run's stamp: all that can change its numbers, beyond the options and the data."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
-from fbpbench.api import Plugin
-from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.splits import thinned, training_part
-from fbpbench.results.scoring import Scorer
+import numpy as np
+import PIL
+import torch
+
+from fbpbench import progress
+from fbpbench.config.resolve import Config
 from fbpbench.runner.prepare import Experiment
-from fbpbench.runner.split import run_split
+from fbpbench.runner.replay import behaviour_of
 from fbpbench.storage.files import digest
-from fbpbench.storage.provenance.code import Reach
-from fbpbench.storage.provenance.data_files import named_files
+from fbpbench.storage.provenance.code import Code, code_digest
 from fbpbench.storage.provenance.stamp import Stamp
+from fbpbench.training.crops import Crops
 from fbpbench.training.jobs import KeyedJob
+from fbpbench.training.layers import arrange
+
+_COMPUTING = ("api", "config", "data", "results", "runner", "storage", "training")
 
 
 def code_stamp(experiment: Experiment) -> Stamp:
     """The part of the stamp that needs no weights. It refuses code that has been edited since
     Python loaded it."""
     config, context, folds = experiment.config, experiment.context, experiment.folds
-    _current(type(config.dataset.plugin))  # what it gave is in the id, so its code is not needed
-    augmenters = [_of_plugin(member.plugin) for member in config.augmenters.members]
-    harness = experiment.method, config.train, context, context.hardware
-    backbones = [_of_plugin(member.plugin) for member in config.backbone.members]
+    for plugin in config.plugins:  # what the dataset gave is in the id, so its hash is not needed
+        plugin.code().require_current()
+    code = {kind: [each.digest for each in found] for kind, found in _code(config).items()}
     pretraining = (job for fold in folds for job in fold.pretraining.values())
     generators = (fold.generator for fold in folds if fold.generator)
     external = (
         [auxiliary.digest for auxiliary in context.external.auxiliaries.values()],
         [corpus.digests for corpus in context.external.corpora.values()],
     )
+    libraries: list[object] = [np, PIL, torch]
+    if config.request.tune == "full":
+        libraries += [Crops, arrange] if getattr(config.train, "lora", 0) else [Crops]
     hashes = {
-        "harness": _current(
-            run_split, thinned, training_part, Scorer, deal_blocks, *map(type, harness)
-        ),
-        "backbone": digest(backbones, _keys(pretraining)),
-        "augmenter": digest(*augmenters, _keys(generators)),
-        "head": _of_plugin(config.head.plugin),
+        "harness": digest(_harness(), code_digest(*libraries)),
+        "backbone": digest(code["backbone"], _keys(pretraining)),
+        "augmenter": digest(code["augmenter"], _keys(generators)),
+        "head": digest(code["head"]),
         "auxiliary": digest(external),
     }
     if config.faces != "whole":
@@ -46,26 +52,48 @@ def code_stamp(experiment: Experiment) -> Stamp:
 
 
 def full_stamp(experiment: Experiment) -> Stamp:
-    """This loads the backbones, to hash their weights and to probe them."""
-    code = code_stamp(experiment)
+    """This loads the backbones, to hash their weights and to probe them. It also replays each
+    plugin that is not built in, and stamps that as `own head` or the like."""
+    config, stamp = experiment.config, dict(code_stamp(experiment))
     starts = experiment.method.starting_points(experiment.folds[0].pretraining)
+    stamp["weights"] = digest([start.weights for start in starts])[:16]
+    stamp["probe"] = [value for start in starts for value in start.sketch]
+    widths = [
+        start.width
+        for start, member in zip(starts, config.backbone.members, strict=True)
+        for _ in experiment.context.framing.views((), member.plugin.framing)
+    ]
+    for kind, code in _code(config).items():
+        if all(each.is_built_in for each in code):
+            continue
+        own = [each.without_libraries for each in code]
+        if kind != "backbone" or config.request.tune == "full":
+            behaviour = behaviour_of(kind, experiment, widths)
+            stamp[f"the {kind}'s output"] = behaviour.sketch
+            own.append(behaviour.key)
+            if not behaviour.repeats:
+                progress.note(
+                    f"The {kind} gives other numbers each time for one seed, so its stored work "
+                    "cannot be checked or used again. Draw its random numbers from the seed."
+                )
+        stamp[f"own {kind}"] = digest(own)[:16]
+    return stamp
+
+
+@cache
+def _harness() -> str:
+    """A hash of every part of fbpbench that a run passes through."""
+    home = Path(__file__).parents[1]
+    files = sorted(file for package in _COMPUTING for file in (home / package).rglob("*.py"))
+    return digest([file.read_text("utf-8") for file in files])
+
+
+def _code(config: Config) -> dict[str, list[Code]]:
     return {
-        **code,
-        "weights": digest([start.weights for start in starts])[:16],
-        "probe": [value for start in starts for value in start.sketch],
+        "backbone": [member.code() for member in config.backbone.members],
+        "augmenter": [member.code() for member in config.augmenters.members],
+        "head": [config.head.code()],
     }
-
-
-def _of_plugin(plugin: Plugin) -> str:
-    """An option that is text may name a file, whose content the run's id does not cover."""
-    texts = [value for value in vars(plugin).values() if isinstance(value, str)]
-    return digest(_current(type(plugin)), list(named_files(texts, [Path()], notes=True).values()))
-
-
-def _current(*roots: object) -> str:
-    reach = Reach(roots)
-    reach.require_current()
-    return reach.digest
 
 
 def _keys(jobs: Iterable[KeyedJob]) -> list[str]:

@@ -17,7 +17,8 @@ from fbpbench.data.images import Pinned, decode
 from fbpbench.data.pixel_cache import cached_pixels
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import digest
-from fbpbench.storage.provenance.code import Reach, code_digest
+from fbpbench.storage.provenance.behaviour import observe
+from fbpbench.storage.provenance.code import Code, code_digest
 from fbpbench.storage.tensors import state_digest
 from fbpbench.training import model_files, synthetic
 from fbpbench.training.external import ExternalData
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 class RunContext:
     team: "Accelerator | None" = None
+    _quiet = False
 
     def __init__(
         self,
@@ -41,7 +43,7 @@ class RunContext:
     ) -> None:
         self.hardware, self.cache = hardware, cache
         self.external = external or ExternalData(cache)
-        self.jobs = Jobs(hardware, cache, self.pin)
+        self.jobs = Jobs(hardware, cache, self.pin, self)
         self.framing = Framing(faces, cache)
         self._noted: set[str] = set()
         self._details: dict[str, Any] = {}
@@ -58,7 +60,7 @@ class RunContext:
         return self.hardware.gradient_scaler()
 
     def note(self, message: str) -> None:
-        if message not in self._noted:
+        if message not in self._noted and not self._quiet:
             self._noted.add(message)
             progress.note(message)
 
@@ -97,8 +99,11 @@ class RunContext:
     def synthesise(
         self, model: nn.Module, keys: Sequence[Sequence[object]], draw: Draw
     ) -> list[Drawn]:
-        code = Reach([draw, model], code_only=True).digest, code_digest(decode, synthetic.by_name)
-        maker = digest(state_digest(model.state_dict()), code, self.hardware.key)
+        code = Code([draw, *map(type, model.modules())])
+        ours = code_digest(decode, synthetic.by_name)
+        maker = digest(state_digest(model.state_dict()), code.digest, ours, self.hardware.key)
+        if keys and not code.is_built_in:
+            maker = digest(maker, observe(lambda: next(iter(draw({0: 0})))[1].float().mean()).key)
         files = {item for key in keys for item in key if isinstance(item, Path)}
         contents: dict[object, str] = {file: self.pin(file).digest for file in files}
         names = [digest([contents[x] if isinstance(x, Path) else x for x in key]) for key in keys]
@@ -116,10 +121,10 @@ class RunContext:
     def pin(self, file: ImageFile) -> Pinned:
         return self.framing.pin(file)
 
-    def recording_into(self, details: dict[str, Any]) -> Self:
+    def recording_into(self, details: dict[str, Any], quiet: bool = False) -> Self:
         """A context for one call of a plugin, whose `record` fills `details`."""
         lent = copy(self)
-        lent._details = details
+        lent._details, lent._quiet = details, quiet
         return lent
 
     def _tell_doubts(self, files: Sequence[ImageFile], source: str) -> None:

@@ -127,7 +127,7 @@ def feature_folder(
     backbone: ConfiguredPlugin[Backbone], job: KeyedJob | None, context: RunContext
 ) -> Path:
     """It stands for the backbone's options and code, its pre-training, and the hardware."""
-    code = code_digest(type(backbone.plugin)), code_digest(Extractor, Hardware)
+    code = backbone.code().digest, code_digest(Extractor, Hardware, images.decode, inputs.beside)
     record = {name: value for name, value in backbone.record.items() if name != "framing"}
     key = digest(record, code, job and job.key, context.hardware.key)
     return context.cache.path("features", key)

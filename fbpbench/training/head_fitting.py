@@ -65,9 +65,8 @@ class HeadFitter:
             network.restore(fit)
             return from_outputs(head, network.eval().on_features(features), task, scale, who)
 
-    def _train(
-        self, features: Tensor, labels: Labels, rows: InnerSplit, seed: int, epochs: int | None
-    ) -> tuple[Fit, Curve]:
+    def learner(self, features: Tensor, labels: Labels, rows: InnerSplit, seed: int) -> Learner:
+        """A new network of a trainable head, ready for its first epoch."""
         head, options, hardware = self.head.plugin, self.options, self.hardware
         assert isinstance(head, TrainableHead)
         assert isinstance(options, LoopOptions)
@@ -83,13 +82,18 @@ class HeadFitter:
         if options.scale_inputs:
             scaler = FixedScaler(feature_scaling(features[rows.fit], features.dtype, labels.widths))
         network = Network(nn.Identity(), scaler, module)
-        learner = Learner(network, head, inputs, labels, rows, options, hardware)
+        return Learner(network, head, inputs, labels, rows, options, hardware)
+
+    def _train(
+        self, features: Tensor, labels: Labels, rows: InnerSplit, seed: int, epochs: int | None
+    ) -> tuple[Fit, Curve]:
+        learner = self.learner(features, labels, rows, seed)
         curve = take_steps(
             learner,
-            epochs or options.epochs,
+            epochs or learner.options.epochs,
             label=f"Training the head {self.head.name!r}",
             stage=("head", seed),
-            hardware=hardware,
+            hardware=self.hardware,
             checkpoint=None,
             stop=learner.settled,
         )

@@ -1,10 +1,15 @@
 """Trains the models that plugins ask for, such as a DiT or a GAN, and caches them."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from fbpbench.api import Context, ImageFile, Job, Trainer
 from fbpbench.data import images
@@ -12,7 +17,8 @@ from fbpbench.errors import blaming
 from fbpbench.storage import tensors
 from fbpbench.storage.cache import Cache, locked
 from fbpbench.storage.files import digest
-from fbpbench.storage.provenance.code import Reach, code_digest
+from fbpbench.storage.provenance.behaviour import observe
+from fbpbench.storage.provenance.code import Code, code_digest
 from fbpbench.training.hardware import Hardware
 from fbpbench.training.loop import take_steps
 
@@ -32,6 +38,8 @@ class Jobs:
     hardware: Hardware
     cache: Cache
     pin: Callable[[ImageFile], images.Pinned]
+    context: Context
+    _replayed: dict[str, str] = field(default_factory=dict)
 
     def identity(self, job: Job) -> str:
         """A hash of the job's settings and data. Users' folders hold it, so it must not change."""
@@ -39,9 +47,12 @@ class Jobs:
         return digest(job.name, job.version, dict(job.settings), job.steps, job.seed, data)
 
     def keyed(self, job: Job) -> KeyedJob:
-        own = Reach([job.start], code_only=True).digest
-        ours = code_digest(Jobs.carry_out, Hardware, images.batches)
-        return KeyedJob(job, digest(self.identity(job), own, ours, self.hardware.key))
+        code, identity = Code([job.start]), self.identity(job)
+        ours = code_digest(Jobs, take_steps, Hardware, images.batches)
+        key = digest(identity, code.digest, ours, self.hardware.key)
+        if key not in self._replayed and not code.is_built_in:
+            self._replayed[key] = observe(partial(self._first_step, job)).key
+        return KeyedJob(job, digest(key, self._replayed.get(key)))
 
     def trained(self, keyed: KeyedJob, context: Context) -> tensors.State:
         """The state of the job's product: from the cache, resumed, or trained now."""
@@ -89,6 +100,17 @@ class Jobs:
         report = {"n_images": len(job.images), "steps": job.steps, "curve": curve}
         report["seconds"] = round(time.monotonic() - began, 1)
         return {name: t.cpu() for name, t in trainer.product.state_dict().items()}, report
+
+    def _first_step(self, job: Job) -> Tensor:
+        """The step's values, and how far it moves the product."""
+        with blaming(f"The training of the {job.name}", job.memory_option):
+            with self.hardware.seeded(job.name, job.seed):
+                trainer = job.start(self.context)
+                before = [weight.detach().clone() for weight in trainer.product.parameters()]
+                values = list(map(float, trainer.step(0).values()))
+            pairs = zip(before, trainer.product.parameters(), strict=True)
+            moved = sum(float((new.detach() - old).abs().sum()) for old, new in pairs)
+        return torch.tensor([*values, math.log1p(moved)])
 
     def _files(self, keyed: KeyedJob) -> tuple[Path, Path]:
         folder = self.cache.path("models", keyed.key)

@@ -8,6 +8,7 @@ from torch import Tensor
 from fbpbench.api import Encoder
 from fbpbench.data import images
 from fbpbench.errors import blaming
+from fbpbench.storage.provenance.behaviour import sketch
 from fbpbench.storage.provenance.stamp import alike
 from fbpbench.storage.tensors import state_digest
 from fbpbench.training.inputs import made_up
@@ -19,12 +20,13 @@ class Identity:
     weights: str
     """A hash of the backbone's weights."""
     sketch: list[float]
-    """Eight random projections of the probe's features. They keep distances well enough to tell
-    a change from rounding."""
+    """Of the probe's features."""
+    width: int
+    """How many features it gives."""
 
 
 @torch.no_grad()
-def probe(encoder: Encoder, name: str) -> Tensor:
+def probe(encoder: Encoder, name: str, training: bool = False) -> Tensor:
     """The features of the two images, computed on the CPU in float32 so that machines agree."""
     size, who = encoder.preprocess.size, f"The backbone {name!r}"
     # A lazy layer draws its weights at its first input, and must draw the same ones every time.
@@ -32,15 +34,13 @@ def probe(encoder: Encoder, name: str) -> Tensor:
         torch.default_generator.manual_seed(0)
         pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
         batch = images.normalise(pixels, encoder.preprocess)
-        output = encoder.module.eval().cpu()(batch, **made_up(encoder.inputs))
+        output = encoder.module.train(training).cpu()(batch, **made_up(encoder.inputs))
     return checked(output, (2, None), who)
 
 
 def identify(encoder: Encoder, name: str) -> Identity:
     features = probe(encoder, name)
-    directions = torch.rand(8, features.numel(), generator=torch.Generator().manual_seed(0)) - 0.5
-    sketch = [float(f"{x:.7g}") for x in directions.double() @ features.double().flatten()]
-    return Identity(state_digest(encoder.module.state_dict()), sketch)
+    return Identity(state_digest(encoder.module.state_dict()), sketch(features), features.shape[1])
 
 
 def close(first: Tensor, second: Tensor) -> bool:

@@ -1,23 +1,26 @@
 """A stored feature, model or result is used again exactly when nothing that made it has changed."""
 
 import importlib
-import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import save_file
 
-import fbpbench_dit
-import fbpbench_gan
 import guests
 from fbpbench.api import UserError
+from fbpbench.config.registry import PLUGIN_KINDS, discover
+from fbpbench.storage.provenance.code import Code
 from fbpbench.training.jobs import Jobs
-from support import ROOT, TINY_DIT, TINY_GAN, cli, launch, own_dataset, picture, predictions, tiny
+from fbpbench_gan.groups import Group
+from fbpbench_heads.ridge import Ridge
+from support import cli, own_dataset, picture, predictions, tiny
 
 OWN = {"head": "own", "protocol": "8:2"}
 CODE = "guest_own/code.py"
+SAMPLE = Group.sample
 
 
 def first_prediction(**method):
@@ -54,20 +57,12 @@ def test_an_unchanged_run_is_not_repeated():
             "0.0",
             "1.0",
         ),
-        (
-            "SHIFT",
-            "SHIFT = float(pathlib.Path(__file__).with_name('c.json').read_text())",
-            "guest_own/c.json",
-            "0.0",
-            "1.0",
-        ),
     ],
-    ids=["method", "constant", "module", "function", "getattr", "late import", "data"],
+    ids=["method", "constant", "module", "function", "getattr", "late import"],
 )
 def test_an_edit_while_python_runs_is_refused_until_a_restart(shift, imports, file, old, new, site):
     guests.fitted_head(site, shift, imports)
     site.write("guest_tools.py", "def shift(): return 0.0")
-    site.write("guest_own/c.json", "0.0")
     before = first_prediction(**OWN)
     site.edit(file, old, new)
     with pytest.raises(UserError, match=r"has changed since Python loaded it.*Restart Python"):
@@ -86,7 +81,7 @@ def test_an_edit_between_the_import_and_the_first_run_is_refused_until_a_reload(
     assert first_prediction(**OWN) > 3.5
 
 
-def test_comments_docstrings_line_ends_and_unused_code_change_nothing(site):
+def test_comments_docstrings_line_ends_and_other_files_change_nothing(site):
     guests.fitted_head(site)
     tiny(**OWN)
     guests.fitted_seeds()
@@ -95,7 +90,6 @@ def test_comments_docstrings_line_ends_and_unused_code_change_nothing(site):
     site.edit(CODE, "\n", "\r\n")
     tiny(**OWN)  # with no restart
     site.restart()
-    site.edit(CODE, "@dataclass", "def unused(): return 1\n@dataclass")
     site.write("guest_own/other_head.py", "A = 1")
     site.write("guest_own/NOTES.md", "Notes")
     tiny(**OWN)
@@ -140,39 +134,133 @@ def test_a_plugins_own_cache_does_not_outdate_its_runs(site):
     assert tiny(**OWN).record == tiny(**OWN).record
 
 
-@pytest.fixture
-def copy_of_the_project(tmp_path):
-    """A function that edits a copy of the source, and says whether a run is then reused."""
-    shutil.copytree(ROOT / "fbpbench", tmp_path / "source/fbpbench")
-    shutil.copytree(ROOT / "plugins", tmp_path / "source", dirs_exist_ok=True)
-
-    def reused_after(edits):
-        for name, (old, new) in edits.items():
-            path = tmp_path / "source" / name
-            assert old in path.read_text("utf-8")
-            path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
-        flags = "--backbone=pixels", "--head=linear", "--protocol=8:2", "--seeds=1"
-        environment = os.environ | {"PYTHONPATH": str(tmp_path / "source")}
-        process = launch("run", *flags, "--set=train.epochs=2", env=environment)
-        output = process.communicate()[0]
-        assert process.returncode == 0, output
-        return "Nothing has changed" in output
-
-    return reused_after
+def test_a_value_that_a_setter_changes_gives_a_new_result_each_time(site):
+    guests.fitted_head(site, "WEIGHT", "WEIGHT = 0")
+    module, found = importlib.import_module("guest_own.code"), []
+    for module.WEIGHT in (0, 1, 0.5):
+        found.append(first_prediction(**OWN))
+    assert [value - found[0] for value in found] == pytest.approx([0, 1, 0.5], abs=1e-5)
 
 
-def test_only_the_code_that_a_run_uses_outdates_it(copy_of_the_project):
-    assert not copy_of_the_project({})
-    assert copy_of_the_project(
-        {
-            "fbpbench/leaderboard/latex.py": ("booktabs and", "booktabs, and"),
-            "fbpbench/training/crops.py": ("size / 7", "size / 6"),
-            "fbpbench/training/learner.py": ("# forgets the", "# It forgets the"),
-            "fbpbench_heads/ridge.py": ("logspace(-2", "logspace(-3"),
-            "fbpbench_heads/neural.py": ("nn.ReLU()", "nn.GELU()"),  # mlp, which shares the file
-        }
-    )
-    assert not copy_of_the_project({"fbpbench/training/learner.py": ("min(0.99", "min(0.9")})
+@pytest.mark.parametrize(
+    ("limit", "change"),
+    [
+        ("SETTINGS.sizes['batch']", lambda module: module.SETTINGS.sizes.update(batch=70)),
+        ("int(open(f'{NAME}.yaml').read())", lambda module: Path("c.yaml").write_text("70")),
+    ],
+    ids=["variable", "file"],
+)
+def test_a_setting_that_only_matters_on_more_rows_than_the_replay_has(limit, change, site):
+    imports = "import types\nNAME, SETTINGS = 'c', types.SimpleNamespace(sizes={'batch': 1000})"
+    guests.fitted_head(site, f"(len(features) > {limit})", imports)
+    Path("c.yaml").write_text("1000")
+    method = OWN | {"set": {"dataset.n_samples": 100}}
+    before = first_prediction(**method)
+    change(importlib.import_module("guest_own.code"))
+    assert first_prediction(**method) == pytest.approx(before + 1)
+
+
+def test_logs_counters_and_saved_weights_lose_no_work(site):
+    imports = """
+LOG, CALLS = f"train-{time.time()}.log", 0
+def noted():
+    global CALLS
+    CALLS += 1
+    print(time.time(), file=open(LOG, "a"))
+    print(CALLS, file=open("losses.csv", "a"))
+    torch.save(torch.rand(1) + time.time(), "last.pt")
+    return 0
+"""
+    guests.fitted_head(site, "noted()", imports)
+    Path("stop").write_text("4")
+    with pytest.raises(KeyboardInterrupt):
+        tiny(head="own")
+    Path("stop").unlink()
+    guests.fitted_seeds(), site.restart()
+    assert tiny(head="own").record == tiny(head="own").record
+    assert guests.fitted_seeds() == [4, 5]
+
+
+def test_a_head_that_needs_more_rows_is_replayed_on_the_whole_part(site, monkeypatch):
+    guests.fitted_head(site, "float(os.environ['SHIFT']) + 0 * features[70, 0]")
+    method = OWN | {"set": {"dataset.n_samples": 120}}
+    monkeypatch.setenv("SHIFT", "0")
+    before = tiny(**method)
+    assert tiny(**method).record == before.record
+    first = float(predictions(before)[0]["prediction"])
+    monkeypatch.setenv("SHIFT", "1")
+    assert first_prediction(**method) == pytest.approx(first + 1)
+
+
+SETTING = "float(os.environ['SETTING'])"
+REPLAYED = {
+    "a loss in its last epoch": f"""
+class Plugin(api.TrainableHead):
+    def module(self, n_features, task, scale):
+        return nn.Sequential(nn.Linear(n_features, 1), nn.Flatten(0))
+    def terms(self, batch):
+        target = batch.labels.target + {SETTING} * (batch.epoch.number == batch.epoch.total)
+        return {{"error": (batch.outputs - target).square().mean()}}
+""",
+    "added samples": f"""
+class Plugin(api.Augmenter):
+    def plan(self, part, context):
+        return api.Plan(9)
+    def augment(self, part, seed, context):
+        return [replace(sample, score=2 + {SETTING}) for sample in part.samples[:9]]
+""",
+    "changed batches": f"""
+class Plugin(api.BatchAugmenter):
+    def transform(self, images, labels):
+        return images * (1 - {SETTING}), labels
+""",
+    "a backbone as it trains": f"""
+class Net(nn.Linear):
+    def forward(self, images):
+        return nn.functional.dropout(super().forward(images.flatten(1)), {SETTING}, self.training)
+class Plugin(api.Backbone):
+    def build(self):
+        return api.Encoder(Net(48, 8), api.Preprocess(4), "nothing")
+""",
+    "a pre-training": f"""
+class Grow(api.Trainer):
+    def __init__(self, context):
+        self.parts, self.product = {{}}, nn.Conv2d(3, 2, 4)
+    def step(self, index):
+        self.product.weight.data[0, 0] += {SETTING}
+        return {{"loss": 1}}
+class Net(nn.Conv2d):
+    def forward(self, images):
+        return super().forward(images).flatten(1)
+class Plugin(api.Backbone):
+    def build(self):
+        return api.Encoder(Net(3, 2, 4), api.Preprocess(4), "nothing")
+    def pretraining(self, images, context):
+        return api.Job("model", 1, {{}}, images, 2, 0, Grow)
+""",
+}
+
+
+@pytest.mark.parametrize("what", REPLAYED)
+def test_the_replay_sees_a_change_that_no_source_shows(what, site, cold, monkeypatch):
+    kind = next(kind for kind in ("Head", "Augmenter", "Backbone") if kind in REPLAYED[what])
+    site.plugin(kind.lower(), "own", REPLAYED[what])
+    method = {"head": "linear", "tune": "full", "protocol": "8:2", kind.lower(): "own"}
+    method["set"] = {"train.epochs": 3, "train.patience": None}
+    monkeypatch.setenv("SETTING", "0")
+    first = tiny(**method)
+    assert tiny(**method).record == first.record
+    before = predictions(first)
+    monkeypatch.setenv("SETTING", "0.5")
+    assert_made_again(before, cold, **method)
+
+
+def test_built_in_plugins_need_no_replay_until_something_in_them_is_replaced(monkeypatch):
+    offers = (offer for offer in discover().offers if offer.kind in PLUGIN_KINDS)
+    assert all(Code([offer.load()]).is_built_in for offer in offers)
+    before, predict = first_prediction(), Ridge.predict
+    monkeypatch.setattr(Ridge, "predict", lambda *given: predict(*given) + 1)
+    assert first_prediction() == pytest.approx(before + 1)
 
 
 @pytest.fixture
@@ -188,75 +276,31 @@ def trainings(monkeypatch):
     return names
 
 
-def install_a_copy(site, package, kind, name, target):
-    """A first-party plugin as `guest_copy`, which a test may edit."""
-    for file in Path(package.__file__).parent.glob("*.py"):
-        text = file.read_text("utf-8").replace(package.__name__, "guest_copy")
-        site.write(f"guest_copy/{file.name}", text)
-    site.plugin(kind, name, f"from guest_copy.{target} as Plugin")
-
-
-def assert_each_edit_changes_the_predictions(site, trainings, method, edits):
-    """Each edit ends with the number of trainings that there must have been by then."""
-    seen = [predictions(tiny(**method))]
-    for file, old, new, count in edits:
-        site.edit(f"guest_copy/{file}", old, new)
-        site.restart()
-        seen.append(predictions(tiny(**method)))
+@pytest.mark.parametrize(
+    ("method", "using", "training"),
+    [
+        (
+            {"backbone": "dit"},
+            ("fbpbench_dit.features.grid_means", lambda maps, cells: maps[..., :cells, :cells]),
+            ("fbpbench_dit.pretraining.average_decay", lambda step: 0.9),
+        ),
+        (
+            {"augmenter": "gan"},
+            ("fbpbench_gan.groups.Group.sample", lambda *given: replace(SAMPLE(*given), score=3)),
+            ("fbpbench_gan.training._MIXING", 0.0),
+        ),
+    ],
+    ids=["dit", "gan"],
+)
+def test_a_model_is_trained_again_for_its_training_code_alone(
+    method, using, training, trainings, cold, monkeypatch
+):
+    cold()
+    seen = [predictions(tiny(protocol="8:2", **method))]
+    for change, count in ((using, 1), (training, 2)):
+        monkeypatch.setattr(*change)
+        seen.append(predictions(tiny(protocol="8:2", **method)))
         assert seen[-1] not in seen[:-1]
-        assert len(trainings) == count
-
-
-def test_a_dit_is_trained_again_for_its_training_code_and_not_for_its_read_out(
-    site, trainings, cold
-):
-    cold()
-    install_a_copy(site, fbpbench_dit, "backbone", "copy2", "backbone import Dit")
-    method = {"backbone": "copy2", "protocol": "8:2", "set": TINY_DIT}
-    edits = (
-        ("features.py", "values.float().mT", "values.float().square().mT", 1),
-        ("backbone.py", "(self.depth + 1) // 2", "self.depth", 1),
-        ("pretraining.py", "(), noise)", "(), images)", 2),
-        ("model.py", "nn.GELU()", "nn.Tanh()", 3),
-    )
-    assert_each_edit_changes_the_predictions(site, trainings, method, edits)
-
-
-def test_a_gan_is_trained_again_for_its_training_code_and_drawn_again_for_its_drawing(
-    site, trainings, cold
-):
-    cold()
-    install_a_copy(site, fbpbench_gan, "augmenter", "copy2", "augmenters import Gan")
-    method = {"augmenter": "copy2", "protocol": "8:2", "set": TINY_GAN}
-    edits = (
-        ("sources.py", ".sample(label, random)", ".sample(label, random, 0.5)", 1),
-        ("training.py", "_MIXING = 0.9", "_MIXING = 0.0", 2),
-    )
-    assert_each_edit_changes_the_predictions(site, trainings, method, edits)
-
-
-def test_a_trainer_that_holds_its_plugin_depends_only_on_the_methods_that_it_calls(site, trainings):
-    source = """
-        class Count(api.Trainer):
-            def __init__(self, plugin):
-                self.plugin, self.parts, self.product = plugin, {}, nn.Flatten()
-            def step(self, index):
-                return {"loss": self.plugin.penalty()}
-
-        @dataclass(frozen=True)
-        class Plugin(api.Backbone):
-            def penalty(self):
-                return 0.5
-            def build(self):
-                return api.Encoder(nn.Flatten(), api.Preprocess(4), "nothing")
-            def pretraining(self, images, context):
-                return api.Job("model", 1, {}, images, 1, 0, lambda context: Count(self))
-    """
-    site.plugin("backbone", "own", source)
-    for old, new, count in (("0.5", "0.5", 1), ("(4)", "(5)", 1), ("0.5", "0.7", 2)):
-        site.edit(CODE, old, new)
-        site.restart()
-        tiny(backbone="own", protocol="8:2")
         assert len(trainings) == count
 
 

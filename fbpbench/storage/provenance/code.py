@@ -1,326 +1,202 @@
-"""Hashes all the loaded code that some classes or functions can reach.
+"""The first check: hashes of source code.
 
-For the head `ridge`, that is its class, the functions that its methods call, the constants that
-those read, and the version of torch. It is not the other heads in the same package.
+The code of the head `ridge` is the whole module that defines it, each module that this imports,
+and the versions of the libraries among those. A class that was typed in a notebook or a script
+has no module of its own, so its methods, and the functions and classes that they name, stand in.
 """
 
 import copyreg
+import dis
 import hashlib
 import sys
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
-from importlib.util import resolve_name
-from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from fbpbench.api import Plugin
-from fbpbench.storage.files import content_digest, digest
-from fbpbench.storage.provenance import bytecode, data_files
-from fbpbench.storage.provenance.libraries import Library, library_of
-from fbpbench.storage.provenance.sources import Source, source_of
+from fbpbench.storage.files import digest
+from fbpbench.storage.provenance.libraries import Library, is_built_in, is_harness, library_of
+from fbpbench.storage.provenance.sources import Source, instructions, nested, source_of, spec_of
+from fbpbench.storage.provenance.stamp import NUMERICS
 from fbpbench.storage.tensors import state_digest
 
-# These parts of fbpbench cannot change a number, or their products are hashed by content.
-_BYSTANDERS = tuple(
-    f"fbpbench.{name}"
-    for name in (
-        *("errors", "progress", "storage.cache", "storage.provenance", "storage.shards"),
-        *("config.options", "config.plugins", "config.registry", "config.resolve"),
-        "config.methods",
-        *("data.auxiliary", "data.corpus", "data.files", "data.load", "data.tables"),
-        *("results.schema", "runner.prepare", "runner.writer"),
-    )
-)
-_SCALARS = (type(None), bool, int, float, complex)
-_WRITING = {"a", "ab", "w", "wb", "savetxt", "touch", "unlink", "write", "write_text"}
-_READING = {
-    "genfromtxt",
-    "loadtxt",
-    "open",
-    "parse",
-    "read",
-    "read_bytes",
-    "read_csv",
-    "read_excel",
-    "read_text",
-}
+_PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_WRAPPERS = (partial, MethodType, property, cached_property, classmethod, staticmethod)
+_WRAPPED = ("func", "args", "keywords", "__func__", "__self__", "fget")
 
 
 def code_digest(*roots: object) -> str:
-    """A hash of the code and the values that the roots reach, and of their libraries' versions."""
-    return Reach(roots).digest
+    return Code(roots).digest
 
 
-class Reach:
-    """All that some roots reach.
+class Code:
+    """The code of some classes and functions, and with `deep` of all that some objects hold.
 
-    With `code_only`, the values that a function closes over or is given by `partial` are left
-    out, and of such a value's class only the members that the code names are followed. A trainer
-    that holds its plugin then depends on the methods that it calls, not on the whole plugin.
+    fbpbench's own modules count only where they define a root. So a key for the harness's cached
+    work names one thing from each module that can change that work.
     """
 
-    def __init__(self, roots: Iterable[object], code_only: bool = False) -> None:
-        self._code_only = code_only
-        self._hash = hashlib.sha256()
-        self._numbers: dict[int, tuple[int, object]] = {}
-        self._pending: deque[object] = deque()
-        self._libraries: dict[str, Library | None] = {}
+    def __init__(self, roots: Iterable[object], deep: bool = False) -> None:
         self._sources: dict[str, Source | None] = {}
+        self._libraries: dict[str, Library] = {}
         self._functions: list[tuple[Source, FunctionType]] = []
-        self._names = {"__call__"}
-        self._members_if_named: list[tuple[str, object]] = []
-        for root in roots:
-            self._captured(root)
-        while self._pending or self._add_named_members():
-            if self._pending:
-                self._describe(self._pending.popleft())
-
-    @property
-    def code(self) -> str:
-        """The hash without the libraries' versions."""
-        return self._hash.hexdigest()
+        self._typed: set[str] = set()
+        self._constants: set[str] = set()
+        self._add(roots, deep)
 
     @property
     def digest(self) -> str:
-        libraries = filter(None, self._libraries.values())
-        return digest(self.code, sorted({v for library in libraries for v in library.versions}))
+        versions = {version for each in self._libraries.values() for version in each.versions}
+        return digest(self.without_libraries, sorted(versions), NUMERICS)
+
+    @property
+    def without_libraries(self) -> str:
+        sources = {name: source.digest for name, source in self._sources.items() if source}
+        return digest(sources, sorted(self._typed), sorted(self._constants))
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it all comes with fbpbench. Such code reads nothing but its options."""
+        names = (name for name, source in self._sources.items() if source)
+        return not self._typed and all(map(is_built_in, names))
 
     def require_current(self) -> None:
         """Refuse if any of the code has been edited or upgraded since Python loaded it."""
         for found in (*self._sources.values(), *self._libraries.values()):
             if found:
                 found.require_unchanged()
+        for source in filter(None, self._sources.values()):
+            loaded = vars(sys.modules.get(source.spec.name, object)).values()
+            self._functions += [(source, f) for f in loaded if isinstance(f, FunctionType)]
         for source, function in self._functions:
-            source.require_has(function.__code__)
+            source.require_has(function)
 
-    def _write(self, *parts: object) -> None:
-        self._hash.update(repr(parts).encode(errors="backslashreplace"))
-
-    def _add(self, *values: object) -> None:
-        """Small values are written at once. Others get a number and wait, which ends cycles."""
-        for value in values:
-            if type(value) is bytes:  # such as the content of a large array
-                self._write(hashlib.sha256(value).digest())
-            elif type(value) is str or isinstance(value, PurePath):
-                files = data_files.named_files([str(value)], [Path()]).values()
-                self._write(value.name if isinstance(value, PurePath) else value, *files)
-            elif type(value) in _SCALARS:
-                self._write(value)
-            elif type(value) is tuple:
-                self._write(len(value))
-                self._add(*value)
-            else:
-                if id(value) not in self._numbers:
-                    self._numbers[id(value)] = len(self._numbers), value
-                    self._pending.append(value)
-                self._write("#", self._numbers[id(value)][0])
-
-    def _captured(self, value: object) -> None:
-        if not self._code_only or isinstance(value, type | FunctionType | ModuleType):
-            self._add(value)
-        elif isinstance(value, partial):
-            for part in (value.func, *value.args, *value.keywords.values()):
-                self._captured(part)
-        elif isinstance(value, MethodType):
-            self._add(value.__func__)
-            self._captured(value.__self__)
-        elif callable(value):
-            self._add(type(value))
-        else:
-            for cls in type(value).__mro__:
-                if not (library_of(cls.__module__) or cls.__module__.startswith(_BYSTANDERS)):
-                    self._members_if_named += _members(cls)
-
-    def _add_named_members(self) -> bool:
-        waiting = self._members_if_named
-        self._members_if_named = [member for member in waiting if member[0] not in self._names]
-        # A plain value there is an option's default, and the options are in the job's settings.
-        self._add(*(v for name, v in waiting if name in self._names and _is_code(v)))
-        return len(waiting) > len(self._members_if_named)
-
-    def _describe(self, value: Any) -> None:
-        if isinstance(value, FunctionType):
-            self._function(value)
-        elif isinstance(value, type):
-            self._class(value)
-        elif isinstance(value, ModuleType):
-            self._module(value)
-        elif isinstance(value, Tensor) and not is_lazy(value):
-            self._write(state_digest({"": value.to_dense()}), value.requires_grad)
-        elif isinstance(value, set | frozenset):
-            self._add(*sorted(value, key=repr))
-        elif isinstance(value, property):
-            self._add(value.fget, value.fset)
-        elif isinstance(value, cached_property):
-            self._add(value.func)
-        elif isinstance(value, classmethod | staticmethod):
-            self._add(type(value), value.__func__)
-        elif isinstance(value, MethodType):
-            self._add(value.__func__, value.__self__)
-        else:
-            self._instance(value)
-
-    def _instance(self, value: Any) -> None:
-        self._add(type(value), getattr(value, "__dict__", {}).get("__wrapped__"))
-        # The copy protocol takes any object apart. A lock or an open file has only its type.
-        with suppress(Exception):
-            reduce = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(4))
-            if isinstance(parts := reduce(value), str):
-                self._write(parts)
-            else:
-                self._add(*parts[:3], *(tuple(items or ()) for items in parts[3:5]))
+    def _add(self, roots: Iterable[object], deep: bool = False) -> None:
+        for part in _parts(roots, deep):
+            if isinstance(part, ModuleType):
+                self._import(part.__name__)
+            elif isinstance(part, type):
+                self._enter(vars(sys.modules.get(part.__module__, object)))
+            elif isinstance(part, FunctionType):
+                self._function(part)
 
     def _function(self, function: FunctionType) -> None:
-        code, variables = function.__code__, function.__globals__
-        closure = {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # a variable that has no value yet
-                closure[name] = cell.cell_contents
-        module = variables.get("__name__") or ""
-        if not self._is_followed(module):
-            if not module.startswith(_BYSTANDERS):  # a library's decorator holds what it wraps
-                self._add(code.co_qualname, *closure.values())
-            return
-        source = self._enter(variables)
-        if source:
+        if source := self._enter(function.__globals__):
             self._functions.append((source, function))
-        self._write(bytecode.behaviour(code))
-        self._names.update(name for part in bytecode.nested(code) for name in part.co_names)
-        self._files_named(code, variables)
-        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-            self._add(default)
-        for use in bytecode.uses(code):
-            if isinstance(use, bytecode.Import):
-                self._import(use, variables)
-            elif use.name in closure:
-                if not _only_appends(closure[use.name], use):
-                    self._captured(self._resolved(closure[use.name], use.attributes))
-            elif use.name in ("globals", "eval"):
-                self._add(sys.modules.get(module))
-            elif use.name in variables and not _only_appends(variables[use.name], use):
-                self._variable(variables, use.name, use.attributes)
-            if isinstance(use, bytecode.Use) and "import_module" in (use.name, *use.attributes):
-                self._whole_package(module)
-
-    def _variable(self, variables: Mapping[str, Any], name: str, attributes: Iterable[str]) -> None:
-        source, value, rest = self._enter(variables), variables[name], iter(attributes)
-        if name.startswith("__") or (source and name in source.caches):
-            return
-        followed = isinstance(value, ModuleType) and self._is_followed(value.__name__)
-        if followed and (member := next(rest, "")) in vars(value):
-            self._variable(vars(value), member, rest)
-        elif _is_ours(variables) and isinstance(value, str):
-            self._write(value)  # a name such as result.json, which is no file of this run
-        else:
-            self._add(value)
-
-    def _resolved(self, value: object, attributes: Iterable[str]) -> object:
-        for name in attributes:
-            if not (isinstance(value, ModuleType) and self._is_followed(value.__name__)):
-                break
-            value = vars(value).get(name)
-        return value
-
-    def _class(self, cls: type) -> None:
-        # A class that `exec` made in a bare namespace claims to be built in.
-        has_methods = any(isinstance(member, FunctionType) for member in vars(cls).values())
-        if not (
-            self._is_followed(cls.__module__) or (cls.__module__ == "builtins" and has_methods)
-        ):
-            if not cls.__module__.startswith(_BYSTANDERS):
-                self._write(cls.__module__, cls.__qualname__)
-            return
-        variables = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-        self._enter(variables)
-        self._add(cls.__bases__, *_members(cls))
-
-    def _module(self, module: ModuleType) -> None:
-        """A module that is used as a whole, as in `getattr(losses, name)`."""
-        self._write(module.__name__)
-        if self._is_followed(module.__name__):
-            for name in sorted(vars(module)):
-                self._variable(vars(module), name, ())
-
-    def _import(self, statement: bytecode.Import, variables: Mapping[str, Any]) -> None:
-        name = resolve_name(statement.module, variables.get("__package__"))
-        if self._is_followed(name):
-            with suppress(ImportError):  # the code meets the same error, if it gets there
-                __import__(name, fromlist=statement.names)
-                module = import_module(name)
-                for member in filter(vars(module).__contains__, statement.names):
-                    self._variable(vars(module), member, ())
-                if not statement.names:
-                    self._add(module)
-
-    def _whole_package(self, module: str) -> None:
-        """Code that imports by a computed name may reach any file of its package."""
-        for folder in _package_folders(module):
-            self._write([content_digest(file) for file in sorted(folder.rglob("*.py"))])
+        elif not library_of(function.__globals__.get("__name__", "")):
+            defaults = *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()
+            numbers = [value for value in defaults if isinstance(value, int | float)]
+            self._typed.add(digest(instructions(function.__code__), numbers))
+            steps = (s for code in nested(function.__code__) for s in dis.get_instructions(code))
+            for step in steps:
+                if step.opname == "IMPORT_NAME":
+                    self._import(step.argval)
 
     def _enter(self, variables: Mapping[str, Any]) -> Source | None:
-        """Note a followed module: its file, what importing it does, and its package's data."""
-        name = variables.get("__name__") or ""
+        """Take in the module that has these global variables."""
+        name = variables.get("__name__", "__main__")
+        if name == "__main__" or self._as_library(name):
+            return None
         if name not in self._sources:
-            package = name.partition(".")[0]
-            first = all(other.partition(".")[0] != package for other in self._sources)
-            source = self._sources[name] = source_of(variables)
-            if package != "fbpbench":
-                self._write(source and source.effects)
-                for folder in _package_folders(name) if first else ():
-                    self._write(data_files.package_files(folder))
+            self._take(name, source_of(variables.get("__spec__")))
         return self._sources[name]
 
-    def _files_named(self, code: CodeType, variables: Mapping[str, Any]) -> None:
-        """The files that a function names, in itself or through its module's variables."""
-        if _is_ours(variables):
-            return
-        used = (
-            variables.get(use.name) for use in bytecode.uses(code) if isinstance(use, bytecode.Use)
-        )
-        values = [str(value) for value in used if isinstance(value, str | Path)]
-        folders = [Path(variables.get("__file__") or "").parent, Path(), *map(Path, values)]
-        texts = bytecode.texts(code)
-        names = {name for part in bytecode.nested(code) for name in part.co_names}
-        notes = _WRITING.isdisjoint([*texts, *names]) and not _READING.isdisjoint(names)
-        self._write(list(data_files.named_files([*texts, *values], folders, notes).values()))
+    def _import(self, name: str) -> None:
+        """`name` may end in something that a module defines, as in `losses.huber`."""
+        if name and not (name in self._sources or is_harness(name) or self._as_library(name)):
+            self._take(name, source_of(spec_of(name)))
+            self._import(name.rpartition(".")[0])
 
-    def _is_followed(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        if package not in self._libraries:
-            self._libraries[package] = library_of(package) if package else None
-        return self._libraries[package] is None and not module.startswith(_BYSTANDERS)
+    def _take(self, name: str, source: Source | None) -> None:
+        self._sources[name] = source
+        for imported in source.imports() if source else ():
+            self._import(imported)
+        if source and is_built_in(name) and not is_harness(name):
+            # These are never replayed, so a value or function that a user put in must count here.
+            for key, value in vars(import_module(name)).items():
+                if isinstance(value, int | float | tuple):
+                    self._constants.add(f"{name}.{key} {object_digest(value)}")
+                elif isinstance(value, FunctionType | type) and not is_built_in(value.__module__):
+                    self._add([value])
 
-
-def _members(cls: type) -> list[tuple[str, object]]:
-    """Python's own entries, such as the docstring, are left out. So are a plugin's presets, since
-    a run's id holds the options that they gave."""
-    return [
-        (name, value)
-        for name, value in sorted(vars(cls).items())
-        if (isinstance(value, FunctionType) or not name.startswith("__"))
-        and not (name == "presets" and Plugin in cls.__mro__)
-    ]
+    def _as_library(self, name: str) -> bool:
+        package = name.partition(".")[0]
+        if package not in self._libraries and (library := library_of(package)):
+            self._libraries[package] = library
+        return package in self._libraries
 
 
-def _is_ours(variables: Mapping[str, Any]) -> bool:
-    return str(variables.get("__name__")).partition(".")[0] == "fbpbench"
+def object_digest(value: object) -> str:
+    """A hash of an option that is a Python object: its state, and its classes' own methods."""
+    hashed = hashlib.sha256()
+    for part in _parts([value], deep=True):
+        said: object = type(part).__name__
+        if isinstance(part, Tensor) and not is_lazy(part):
+            said = state_digest({"": part.to_dense()}), part.requires_grad
+        elif isinstance(part, FunctionType) and not library_of(part.__module__ or ""):
+            said = instructions(part.__code__)
+        elif isinstance(part, FunctionType | type | ModuleType):
+            said = part.__name__
+        elif isinstance(part, _PLAIN):
+            said = hashlib.sha256(part).digest() if isinstance(part, bytes) else part
+        hashed.update(ascii(said).encode())
+    return hashed.hexdigest()
 
 
-def _is_code(value: object) -> bool:
-    return callable(value) or hasattr(value, "__get__")
+def _parts(roots: Iterable[object], deep: bool) -> Iterator[object]:
+    """The roots and what they hold, each once. Only with `deep` is an object's state taken."""
+    pending, seen = deque(roots), dict[int, tuple[int, object]]()
+    while pending:
+        value = pending.popleft()
+        if id(value) in seen:
+            yield seen[id(value)][0]
+            continue
+        yield value
+        if not isinstance(value, (*_PLAIN, tuple)):  # whether these are shared is an accident
+            seen[id(value)] = len(seen), value
+        if type(value) not in _PLAIN and not isinstance(value, Tensor | ModuleType):
+            pending += _inside(value, deep)
 
 
-def _only_appends(value: object, use: bytecode.Use) -> bool:
-    """Adding to a list, such as a log of losses, does not read it."""
-    return isinstance(value, list) and use.attributes[:1] in (("append",), ("extend",))
+def _inside(value: Any, deep: bool) -> Iterator[object]:
+    if isinstance(value, FunctionType):
+        for cell in value.__closure__ or ():  # a library's decorator holds what it wraps
+            with suppress(ValueError):  # a variable that has no value yet
+                yield cell.cell_contents
+        yield from value.__defaults__ or ()
+        if value.__globals__.get("__name__") == "__main__" or not value.__globals__.get("__spec__"):
+            names = (name for code in nested(value.__code__) for name in code.co_names)
+            named = map(value.__globals__.get, names)
+            yield from (each for each in named if callable(each) or isinstance(each, ModuleType))
+    elif isinstance(value, type):
+        # A class that `exec` made in a bare namespace claims to be built in.
+        if value.__module__ == "builtins" or not library_of(value.__module__):
+            members = (v for k, v in sorted(vars(value).items()) if not k.startswith("__annotate"))
+            yield from (v for v in members if isinstance(v, (FunctionType, *_WRAPPERS)))
+            yield from value.__bases__
+    elif isinstance(value, _WRAPPERS):
+        yield from (getattr(value, name, None) for name in _WRAPPED)
+    elif type(value) is tuple:
+        yield from (len(value), *value)
+    else:
+        yield from (type(value), getattr(value, "__dict__", {}).get("__wrapped__"))
+        if deep:
+            yield from _state(value)
 
 
-def _package_folders(module: str) -> list[Path]:
-    return [Path(p) for p in getattr(sys.modules.get(module.partition(".")[0]), "__path__", ())]
+def _state(value: Any) -> list[object]:
+    """The copy protocol takes any object apart. A lock or an open file has nothing to show."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    with suppress(Exception):
+        parts = copyreg.dispatch_table.get(type(value), lambda _: value.__reduce_ex__(4))(value)
+        if isinstance(parts, str):
+            return [parts]
+        return [*parts[:3], *(tuple(items or ()) for items in parts[3:5])]
+    return []

@@ -2,12 +2,12 @@
 
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 from fbpbench.storage.files import digest
@@ -29,11 +29,22 @@ class Library:
 _first_seen: dict[str, tuple[ModuleSpec, Library | None]] = {}
 
 
+def is_harness(module: str) -> bool:
+    return module.partition(".")[0] == "fbpbench"
+
+
+def is_built_in(module: str) -> bool:
+    """Whether a module is the harness's, or that of a plugin that comes with it."""
+    return is_harness(module) or module.partition(".")[0] in _built_in_plugins()
+
+
 def library_of(module: str) -> Library | None:
     """None for the user's own code, for a plugin's, and for fbpbench's."""
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:
         return Library(package, Path(), ())
+    if not package or is_built_in(package):
+        return None
     # A loaded package keeps the version that it had when it was first seen.
     spec = getattr(sys.modules.get(package), "__spec__", None)
     if spec is None:
@@ -52,7 +63,13 @@ def _library(package: str, spec: ModuleSpec | None) -> Library | None:
 
 
 def _versions(package: str, folder: Path) -> tuple[str, ...]:
-    owner = next((found for found in _candidates(package, folder) if _owns(found, package)), None)
+    return _versions_at(package, folder, folder.stat().st_mtime_ns if folder.exists() else 0)
+
+
+@cache
+def _versions_at(package: str, folder: Path, last_install: int) -> tuple[str, ...]:
+    likely = (metadata.distributions(name=name, path=[str(folder)]) for name in (package, None))
+    owner = next((found for found in chain(*likely) if _owns(found, package)), None)
     if owner is None or owner.entry_points.select(group="fbpbench"):
         return ()
     versions, pending = {}, [owner]
@@ -70,11 +87,6 @@ def _versions(package: str, folder: Path) -> tuple[str, ...]:
     return tuple(versions.values())
 
 
-def _candidates(package: str, folder: Path) -> Iterator[metadata.Distribution]:
-    yield from metadata.distributions(name=package, path=[str(folder)])
-    yield from metadata.distributions(path=[str(folder)])
-
-
 def _owns(found: metadata.Distribution, package: str) -> bool:
     if record := found.read_text("RECORD"):
         return any(f"\n{package}{mark}" in f"\n{record}" for mark in "/.")
@@ -88,6 +100,12 @@ def _owns(found: metadata.Distribution, package: str) -> bool:
 def _listed_files(found: metadata.Distribution, package: str) -> list[str]:
     lines = (found.read_text("RECORD") or "").splitlines()
     return sorted(line for line in lines if line.startswith(package) and ".dist-info" not in line)
+
+
+@cache
+def _built_in_plugins() -> set[str]:
+    points = metadata.distribution("fbpbench").entry_points.select(group="fbpbench")
+    return {point.module for point in points}
 
 
 @cache

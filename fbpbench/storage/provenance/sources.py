@@ -1,21 +1,17 @@
-"""Compares the code that Python has loaded with its files, which may have been edited since."""
+"""A module's source: its hash, what it imports, and whether Python still runs what its file has."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType
-from typing import Any
+from types import CodeType, FunctionType
 
 from fbpbench.api import UserError
-from fbpbench.storage.files import content_digest
-from fbpbench.storage.provenance import bytecode
-from fbpbench.storage.provenance.data_files import named_files
-
-_FILLERS = ("add", "append", "extend", "setdefault", "update")
-_EMPTY: tuple[object, ...] = (None, 0, [], {}, set())
+from fbpbench.storage.files import digest
 
 
 class EditedWhileRunning(UserError):
@@ -29,106 +25,104 @@ class EditedWhileRunning(UserError):
 
 @dataclass(frozen=True)
 class Source:
-    """A module's file, as it was when this process first saw the loaded module."""
+    """A module's file, as it was when this process first saw the module."""
 
     spec: ModuleSpec
-    path: Path
     text: bytes
-    settings: Mapping[Path, str]
-    """The hashes of the data files that the module may have read once and then kept."""
-    caches: frozenset[str]
-    """Variables that start empty and that the module's own code fills."""
-    effects: str
-    """The statements that act when the module is imported, such as `torch.set_x(1)`."""
+
+    @property
+    def digest(self) -> str:
+        """Comments, docstrings and line endings do not change it."""
+        return _parsed(self.text)[0]
+
+    def imports(self) -> Iterator[str]:
+        """Its package, and every name in an import statement, inside functions too."""
+        yield self.spec.name.rpartition(".")[0]
+        for name in _parsed(self.text)[1]:
+            if self.spec.parent or not name.startswith("."):
+                yield resolve_name(name, self.spec.parent)
 
     def require_unchanged(self) -> None:
-        text = self.path.read_bytes() if self.path.exists() else b""
-        if text != self.text and _behaviour(text) != _behaviour(self.text):
-            raise EditedWhileRunning(self.path)
-        for file, before in self.settings.items():
-            if file.exists() and content_digest(file) != before:
-                raise EditedWhileRunning(file)
+        path = Path(str(self.spec.origin))
+        if not path.exists() or _parsed(path.read_bytes())[0] != self.digest:
+            raise EditedWhileRunning(path)
 
-    def require_has(self, code: CodeType) -> None:
+    def require_has(self, function: FunctionType) -> None:
         """Catches an edit that came after the import, but before the module was first seen."""
-        if code in self._functions or not self.path.match(Path(code.co_filename).name):
-            return
-        if bytecode.behaviour(code) not in map(bytecode.behaviour, self._functions):
-            raise EditedWhileRunning(self.path)
-
-    @cached_property
-    def _functions(self) -> list[CodeType]:
-        return list(bytecode.nested(_compiled(self.text)))
+        code = function.__code__
+        # Other loaders, such as pytest's, rewrite the code, which then never matches its file.
+        if type(self.spec.loader) is SourceFileLoader and code.co_filename == self.spec.origin:
+            namesakes = _functions(self.text).get(code.co_qualname, [code])
+            if code not in namesakes and instructions(code) not in map(instructions, namesakes):
+                raise EditedWhileRunning(self.spec.origin)
 
 
 _first_seen: dict[str, Source] = {}
 
 
-def source_of(variables: Mapping[str, Any]) -> Source | None:
-    """The source of the module that has these global variables. A script or notebook has none."""
-    spec, name = variables.get("__spec__"), variables.get("__name__")
-    # Other loaders, such as pytest's, rewrite the code, which then never matches its file.
-    if spec is None or name == "__main__" or type(spec.loader) is not SourceFileLoader:
+def source_of(spec: ModuleSpec | None) -> Source | None:
+    """None for code that has no file to stand for it, such as a notebook's."""
+    if spec is None or not Path(str(spec.origin)).is_file():
         return None
     # Importing a module afresh, or reloading it, gives it a new spec.
     if spec.name not in _first_seen or _first_seen[spec.name].spec is not spec:
-        path = Path(spec.origin)
-        try:
-            text = path.read_bytes()
-            tree = ast.parse(text)
-        except (FileNotFoundError, SyntaxError) as error:
-            raise EditedWhileRunning(path) from error
-        filled = (name for name in _filled(tree) if name in variables)
-        caches = frozenset(name for name in filled if _is_empty(variables[name]))
-        remembers = bool(caches) or any(map(_is_memoised, list(variables.values())))
-        # A name in a package's code, such as labels.csv, is not a setting in the current folder.
-        folders = [path.parent] if spec.parent else [path.parent, Path.cwd()]
-        settings = named_files(list(_texts(tree, in_functions=remembers)), folders)
-        effects = "\n".join(ast.unparse(node) for node in tree.body if _acts(node))
-        _first_seen[spec.name] = Source(spec, path, text, settings, caches, effects)
+        _first_seen[spec.name] = Source(spec, Path(str(spec.origin)).read_bytes())
     return _first_seen[spec.name]
 
 
-def _compiled(text: bytes) -> CodeType:
-    return compile(text, "", "exec", dont_inherit=True)
+def spec_of(name: str) -> ModuleSpec | None:
+    """None if the name is that of no module, or its package fails to import."""
+    with suppress(Exception):
+        return find_spec(name)
+    return None
 
 
-def _behaviour(text: bytes) -> str | None:
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """The code, and that of every function, class and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def instructions(code: CodeType) -> str:
+    """A hash of compiled code, without its line numbers. It serves where there is no source."""
+
+    def shown(constant: object) -> object:
+        if isinstance(constant, CodeType):
+            return instructions(constant)
+        return sorted(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
+
+    names = code.co_names, code.co_varnames, code.co_freevars
+    steps = code.co_code.hex(), code.co_exceptiontable.hex()
+    return digest(steps, names, list(map(shown, code.co_consts)))
+
+
+@cache
+def _parsed(text: bytes) -> tuple[str, list[str]]:
+    """The hash of a file without its docstrings, and the names that it imports."""
     try:
-        return bytecode.behaviour(_compiled(text))
-    except SyntaxError:
-        return None
-
-
-def _texts(node: ast.AST, in_functions: bool) -> Iterator[str]:
-    if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield node.value
-    elif in_functions or not isinstance(node, ast.FunctionDef | ast.Lambda):
-        for child in ast.iter_child_nodes(node):
-            yield from _texts(child, in_functions)
-
-
-def _filled(tree: ast.Module) -> Iterator[str]:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):  # a compiled extension, or an edit that is half made
+        return digest(text.hex()), []
+    names = []
     for node in ast.walk(tree):
-        match node:
-            case ast.Global(names):
-                yield from names
-            case ast.Subscript(ast.Name(name), _, ast.Store()):
-                yield name
-            case ast.Call(ast.Attribute(ast.Name(name), method)) if method in _FILLERS:
-                yield name
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            home = "." * node.level + (f"{node.module}." if node.module else "")
+            names += [home + alias.name for alias in node.names]
+        elif isinstance(body := getattr(node, "body", None), list):
+            body[:] = [
+                s for s in body if not (type(s) is ast.Expr and type(s.value) is ast.Constant)
+            ]
+    return digest(ast.dump(tree)), names
 
 
-def _is_empty(value: object) -> bool:
-    return any(isinstance(value, type(empty)) and value == empty for empty in _EMPTY)
-
-
-def _is_memoised(value: object) -> bool:
-    return hasattr(type(value), "cache_clear")
-
-
-def _acts(node: ast.stmt) -> bool:
-    match node:
-        case ast.Expr(ast.Call()) | ast.Assign([ast.Attribute(), *_]):
-            return True
-    return False
+@cache
+def _functions(text: bytes) -> dict[str, list[CodeType]]:
+    found: dict[str, list[CodeType]] = {}
+    with suppress(SyntaxError):
+        for code in nested(compile(text, "", "exec", dont_inherit=True)):
+            found.setdefault(code.co_qualname, []).append(code)
+    return found

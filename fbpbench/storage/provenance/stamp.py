@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 Stamp = Mapping[str, str | list[float]]
-"""Hashes of the code and the weights, the hardware, and under `probe` a sketch of what the
-backbones compute."""
+"""Hashes of the code and the weights, the hardware, and sketches of what the plugins compute."""
 
 NUMERICS = 1
 """The edition of fbpbench's arithmetic. It is raised whenever a change to the harness or to a
@@ -20,12 +19,12 @@ def alike(first: Sequence[float], second: Sequence[float]) -> bool:
 
 def changes(stored: Stamp, current: Stamp) -> list[str]:
     """The names of the parts of `current` that `stored` does not match."""
-    changed = [key for key in current if key != "probe" and stored.get(key) != current[key]]
-    before, now = stored.get("probe"), current.get("probe")
-    if (
-        not changed
-        and isinstance(now, list)
-        and not (isinstance(before, list) and alike(before, now))
-    ):
-        return ["the backbone's output"]
-    return changed
+    hashes = [
+        key for key, now in current.items() if isinstance(now, str) and stored.get(key) != now
+    ]
+    sketches = []
+    for key, now in current.items():
+        before = stored.get(key)
+        if isinstance(now, list) and not (isinstance(before, list) and alike(before, now)):
+            sketches.append("the backbone's output" if key == "probe" else key)
+    return list(dict.fromkeys(key.removeprefix("own ") for key in hashes)) or sketches
