@@ -37,7 +37,7 @@ FITTED_HEAD = """
 class Plugin(api.FittedHead):
     def fit(self, features, labels, inner, seed):
         stop = pathlib.Path("stop")
-        if stop.exists() and stop.read_text() == str(seed):
+        if seed and stop.exists() and stop.read_text() == str(seed):
             raise KeyboardInterrupt
         with open("fits.log", "a") as log:
             log.write(f"{{seed}} ")

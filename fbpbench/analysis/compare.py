@@ -11,6 +11,7 @@ from fbpbench.results import summary
 from fbpbench.results.bootstrap import Bootstrap, TestPart, bootstrap
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
+from fbpbench.results.schema import PREDICTIONS
 from fbpbench.results.scoring import Scorer
 from fbpbench.results.significance import (
     ALPHA,
@@ -114,7 +115,8 @@ def compare(a: Run, b: Run, metric: str | None = None, data_dir: Labelled = None
     if metric not in first.headings:
         raise unknown("metric", metric, first.headings)
     test, resampled = paired(first, second, metric), None
-    if test.why_not not in (OTHER_IMAGES, TOO_FEW_IMAGES):
+    has_predictions = all((run.folder / PREDICTIONS).exists() for run in (first, second))
+    if has_predictions and test.why_not not in (OTHER_IMAGES, TOO_FEW_IMAGES):
         with using_cache():
             if truth := optional_ground_truth(first, data_dir):
                 resampled = bootstrap(_test_parts(first, second, truth), metric)

@@ -171,7 +171,8 @@ def _record(derived: Derived, truth: GroundTruth) -> Record:
     for key in _PAIRED_ON if derived.sources else ():
         used = {str(source["stamp"].get(key)) for source in derived.sources}
         record["stamp"][key] = digest(sorted(used))[:16]
-    if numerics := min((int(str(s["stamp"]["numerics"])) for s in derived.sources), default=0):
+    made = (source for source in derived.sources if source["config"].get("origin") != "imported")
+    if numerics := min((int(str(source["stamp"]["numerics"])) for source in made), default=0):
         record["numerics"] = numerics
     record["name"] = derived.name
     record["finished"] = datetime.now(UTC).isoformat(timespec="seconds")

@@ -62,6 +62,8 @@ def ensemble(
         "origin": "ensemble",
         "made_from": [member.id for member in members],
     }
+    if any(member.imported and member.sources for member in members):
+        config["imported"] = True  # the members' ids do not show it, so the ensemble's own must
     derived = Derived(
         without_method(config, "ensemble"),
         name,

@@ -36,7 +36,9 @@ from fbpbench.storage.files import (
 )
 from fbpbench.storage.provenance.stamp import Stamp
 
-_IGNORED = b"/.*\n/models/\n/unfinished/\n/superseded/\n/report.html\n"
+# Each score of known predictions is an equation in the labels, so enough runs give the labels away.
+_PRIVATE = f"/*\n!/{RESULT}\n".encode()
+_PUBLIC = _PRIVATE + f"!/{PREDICTIONS}\n".encode()
 _CHECKSUMS = ".checksums.json"
 _INCOMING, _OUTGOING = Path(UNFINISHED, "incoming"), Path(UNFINISHED, "outgoing")
 
@@ -46,7 +48,7 @@ def locked_run(run: Path) -> Iterator[None]:
     """Keep other processes out of the run's folder."""
     with locked(run / ".lock", "this run"):
         if not (run / ".gitignore").exists():
-            write_bytes(run / ".gitignore", _IGNORED)
+            write_bytes(run / ".gitignore", _PRIVATE)
         _complete_swap(run)
         yield
 
@@ -76,11 +78,15 @@ def whole_stamp(version: Path) -> Stamp | None:
 
 
 def make_current(run: Path, version: Path) -> None:
-    """Move a whole version to the top. What was there goes under `superseded`."""
+    """Move a whole version to the top. What was there goes under `superseded`. Git takes the
+    predictions only if the labels are public."""
     if version != run:
         (run / _OUTGOING).mkdir(parents=True, exist_ok=True)
         move(version, run / _INCOMING)
         _complete_swap(run)
+    ignored = _PUBLIC if read_result(run).record["data"].get("public_labels") else _PRIVATE
+    if (run / ".gitignore").read_bytes() != ignored:
+        write_bytes(run / ".gitignore", ignored)
 
 
 def renamed(run: Path, name: str | None) -> Result:

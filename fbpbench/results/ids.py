@@ -15,3 +15,8 @@ def run_id(config: ConfigRecord, data: object) -> str:
 
 def slug(*words: str) -> str:
     return "_".join(re.sub(r"[^a-z0-9]+", "-", word.lower().replace(":", "to")) for word in words)
+
+
+def is_imported(run: str) -> bool:
+    """Whether an id is that of imported predictions."""
+    return run.split("_")[1:4] == ["imported", "none", "none"]

@@ -35,6 +35,11 @@ def read_validation(folder: Path) -> Predictions:
 def read_predictions(folder: Path, record: Record) -> Predictions:
     path, scores = folder / PREDICTIONS, record["config"]["task"] == "regression"
     found: Predictions = {(split["seed"], split["fold"]): {} for split in record["splits"]}
+    if not path.exists():
+        raise UserError(
+            f"{folder} has no {PREDICTIONS}. Git leaves that file out unless the dataset's labels "
+            "are public, so get it from whoever made the run, or run the method again."
+        )
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(file)
         try:

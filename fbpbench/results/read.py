@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fbpbench.api import UserError
 from fbpbench.errors import unknown
+from fbpbench.results.ids import is_imported
 from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.reference import located
 from fbpbench.results.result import Result
@@ -44,6 +45,8 @@ def load(run: Run, **plugins: Any) -> Result:
     """
     for kind in plugins.keys() - set(_KINDS):
         raise unknown("kind of plugin", kind, _KINDS)
+    if not isinstance(run, Result | str | PathLike):
+        raise UserError(f"A run is a result or its folder, not a {type(run).__name__}.")
     result = run.relocated() if isinstance(run, Result) else read_result(located(Path(run)))
     return replace(result, plugins={**result.plugins, **plugins})
 
@@ -65,6 +68,8 @@ def read_result(folder: Path) -> Result:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise DamagedResult(f"{path} is damaged: {place}: {first['msg']}.") from error
+    except RecursionError:
+        raise DamagedResult(f"{path} is damaged: it is nested too deeply.") from None
     except (ValueError, TypeError, KeyError) as error:
         raise DamagedResult(f"{path} is damaged: {error}.") from error
     return result
@@ -122,6 +127,9 @@ def _check_agreement(result: Result) -> None:
         raise ValueError("its sources are not the runs that it was made from")
     if result.origin not in (None, "imported") and not made_from:
         raise ValueError("it names no run that it was made from")
+    # Ids cannot be edited unseen, and they say which runs were imported.
+    if not result.imported and (config.get("imported") or any(map(is_imported, made_from))):
+        raise ValueError("it was made from imported predictions, but is not marked so")
     taken = sorted(fold for source in result.sources for fold in source.get("folds", ()))
     if result.origin == "tuned" and taken != list(range(1, folds + 1)):
         raise ValueError("a fold has no cell, or several")

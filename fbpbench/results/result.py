@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from fbpbench.results.schema import (
     Summary,
 )
 from fbpbench.storage.files import read_json
+from fbpbench.storage.provenance.stamp import NUMERICS, changes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,6 +120,22 @@ class Result:
     def imported(self) -> bool:
         """Whether any of the predictions come from training that the harness did not guard."""
         return self.origin == "imported" or any(source["imported"] for source in self.sources)
+
+    @cached_property
+    def changed_sources(self) -> list[str]:
+        """The ids of an ensemble's members that lie beside it, and have since been made again with
+        other code."""
+        changed = []
+        for source in self.sources if self.origin == "ensemble" else ():
+            now = read_json(self.folder.parent / source["id"] / RESULT)
+            if isinstance(now, dict) and changes(source["stamp"], now.get("stamp", {})):
+                changed.append(source["id"])
+        return changed
+
+    @property
+    def outdated(self) -> bool:
+        """Whether an older edition of fbpbench's arithmetic made the predictions."""
+        return self.origin != "imported" and self.record.get("numerics", 0) < NUMERICS
 
     @property
     def faces(self) -> Faces:

@@ -40,6 +40,8 @@ def marks(result: Result) -> str:
         found.append(f"given {' and '.join(inputs)}")
     if result.origin == "cross-dataset" and result.sources:
         found.append(f"trained on {result.sources[0]['config']['dataset']['name']}")
+    if result.changed_sources:
+        found.append("made from a run that has since changed")
     return "".join(f" ({mark})" for mark in found)
 
 
@@ -154,7 +156,11 @@ def notes(result: Result) -> list[str]:
         named = (f"{word} {plus_minus(**scores[m])}" for m, word in DISTRIBUTION_METRICS.items())
         found.append(f"Predicted distributions of ratings: {', '.join(named)}.")
     if named_method := result.record.get("method"):
-        found.append(" ".join([f"After {named_method['citation']}.", *named_method["departures"]]))
+        found.append(
+            " ".join(
+                [f"The method's source: {named_method['citation']}.", *named_method["departures"]]
+            )
+        )
     if held_out := result.splits[0].get("n_held_out"):
         found.append(
             f"Validation images ({held_out:,} in the first split) chose the epoch, and are not "
@@ -186,6 +192,8 @@ def _origin_notes(result: Result) -> list[str]:
             "These scores rest on imported predictions. fbpbench did not guard their training, so "
             "it cannot say that the test images were kept out of it."
         )
+    if changed := result.changed_sources:
+        found.append(f"Since this was made, {' and '.join(changed)} changed. Make it again.")
     if result.origin == "ensemble":
         found += [f"Run {n} is {described(run)}." for n, run in enumerate(sources, 1)]
     if result.origin == "tuned":

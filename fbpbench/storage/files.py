@@ -47,7 +47,7 @@ def read_bytes(path: Path | zipfile.Path) -> bytes:
 
 def read_json(path: Path) -> Any:
     """The file's content, or None if it is absent or damaged."""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
         return json.loads(path.read_bytes())
     return None
 

@@ -1,15 +1,17 @@
 """`ensemble`."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
 
 import fbpbench
+import guests
 from fbpbench.api import UserError
 from fbpbench.results.predictions import read_validation
 from runs import EDGES, on
-from support import cli, cli_json
+from support import cli, cli_json, tiny
 
 
 def test_it_is_the_mean_and_has_a_validation_score_of_its_own(faces):
@@ -55,3 +57,31 @@ def test_classes_are_voted_on_and_an_imported_run_marks_the_whole(faces):
     assert "Vote: ensemble of 3 (imported)" in fbpbench.report(joined).read_text("utf-8")
     with pytest.raises(UserError, match="three or more"):
         fbpbench.ensemble(runs[:2], faces)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_mark_of_imported_predictions_cannot_be_removed(nested):
+    own = tiny()
+    outside = fbpbench.import_predictions(
+        own.predictions, "demo", "x", set={"dataset.n_samples": 60}
+    )
+    joined = fbpbench.ensemble([own, outside])
+    if nested:
+        joined = fbpbench.ensemble([own, joined])
+    for source in joined.record["sources"]:
+        source["imported"] = False
+    (joined.folder / "result.json").write_text(json.dumps(joined.record))
+    with pytest.raises(UserError, match="not marked so"):
+        fbpbench.verify(joined.folder)
+
+
+def test_an_ensemble_is_marked_once_a_member_has_changed(site):
+    guests.fitted_head(site)
+    joined = fbpbench.ensemble([tiny(), tiny(head="own")])
+    assert "changed" not in str(joined)
+    guests.fitted_head(site, "1.0")
+    site.restart()
+    changed = tiny(head="own")
+    assert fbpbench.load(joined.folder).changed_sources == [changed.id]
+    assert fbpbench.table()["method"].str.contains("has since changed").sum() == 1
+    assert not fbpbench.ensemble([tiny(), changed]).changed_sources

@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -55,9 +54,7 @@ def observe(replay: Callable[[], Tensor]) -> Behaviour:
     a counter or a log, and no setting."""
     outputs, readings = [], []
     for watch in (_Watch(), _Watch()):
-        with watch.active():
-            output = replay()
-        outputs.append(sketch(output.detach().cpu().nan_to_num()))
+        outputs.append(sketch(watch.run(replay).detach().cpu().nan_to_num()))
         readings.append({*watch.code(), *watch.numbers(), *watch.files()})
     return Behaviour(digest(sorted(readings[0] & readings[1])), outputs[1], alike(*outputs))
 
@@ -70,8 +67,7 @@ class _Watch:
     """Each file that was opened, with the modules of the calls that led there, innermost first."""
     written: set[Path] = field(default_factory=set)
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
+    def run(self, replay: Callable[[], Tensor]) -> Tensor:
         def trace(frame: FrameType, event: str, argument: object) -> None:
             self.frames.setdefault(frame.f_code, frame)
 
@@ -80,7 +76,7 @@ class _Watch:
         _watching.watch = self
         sys.settrace(trace)
         try:
-            yield
+            return replay()
         finally:
             sys.settrace(tracer)
             _watching.watch = outer

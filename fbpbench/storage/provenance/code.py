@@ -122,7 +122,7 @@ class Code:
             for key, value in vars(import_module(name)).items():
                 if isinstance(value, int | float | tuple):
                     self._constants.add(f"{name}.{key} {object_digest(value)}")
-                elif isinstance(value, FunctionType | type) and not is_built_in(value.__module__):
+                elif isinstance(value, FunctionType | type) and not is_harness(value.__module__):
                     self._add([value])
 
     def _as_library(self, name: str) -> bool:

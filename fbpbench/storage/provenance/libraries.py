@@ -55,11 +55,10 @@ def library_of(module: str) -> Library | None:
 
 
 def _library(package: str, spec: ModuleSpec | None) -> Library | None:
-    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
-    if not (places and (place := next(iter(places)))):
-        return None
-    versions = _versions(package, Path(place).parent)
-    return Library(package, Path(place).parent, versions) if versions else None
+    place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    if place and (versions := _versions(package, Path(place).parent)):
+        return Library(package, Path(place).parent, versions)
+    return None
 
 
 def _versions(package: str, folder: Path) -> tuple[str, ...]:
