@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from statistics import fmean
 
 from fbpbench.api import (
@@ -13,16 +13,17 @@ from fbpbench.api import (
     FacePlace,
     Files,
     Problem,
+    Ratings,
     Reading,
     Row,
     Sample,
     Scale,
+    TableFormat,
     UserError,
 )
 from fbpbench_datasets.copies import MEBEAUTY, listed_copies
 from fbpbench_datasets.ids import name_hash, unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
-from fbpbench_datasets.mebeauty_ratings import read_workbook, short_name
 from fbpbench_datasets.ratings import optional_ratings, with_histograms
 
 _CLASS_EDGES = (3.5, 6.5)
@@ -37,6 +38,7 @@ ba33db6b bed906ec bf6de222 cac319af d8ca4868 dd2f2078 f13ddf73 f4613aae fa43c838
 """
 _KNOWN_CONFLICT = "67fc7fd4"
 _OFFICIAL_SPLIT = "e6c7db0d4255fbde"  # the `split_hash` of the published lists
+_WORKBOOK = TableFormat({"image": ["image"], "path": ["path"], "mean": ["mean"]}, sheet="Sheet1")
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,9 @@ or download its zip, and give the zip or the folder:
             listed.append([row.cells["image"] for row in rows])
             for row, image, score in scored_rows(rows, find, problems):
                 name = row.cells["image"]
-                sample = Sample(name, image, score, row=row.place)
                 subgroups = dict(zip(("gender", "ethnicity"), name.split("/")[:-1], strict=False))
-                split = replace(sample, split="test" if side == "test" else "train")
-                samples.append(replace(split, subgroups=subgroups))
+                sample = Sample(name, image, score, subgroups=subgroups, row=row.place)
+                samples.append(replace(sample, split="test" if side == "test" else "train"))
 
         reading = Reading(originals, unlisted(find, (sample.image for sample in samples)))
         problems = _with_known_gaps(problems, reading.unlisted, files)
@@ -91,7 +92,7 @@ or download its zip, and give the zip or the folder:
             problems,
             _CREDIT,
             split_source=source_of(listed, _OFFICIAL_SPLIT),
-            ratings=optional_ratings(workbook, read_workbook, files, "histograms" in wanted),
+            ratings=optional_ratings(workbook, _read_workbook, files, "histograms" in wanted),
             reading=reading,
             public_labels=True,
             copies=listed_copies(MEBEAUTY, {sample.id: sample.id for sample in samples}),
@@ -116,4 +117,35 @@ def _with_known_gaps(problems: list[Problem], others: Sequence[str], files: File
 
 
 def _shortened(row: Row) -> Row:
-    return replace(row, cells={**row.cells, "image": short_name(row.cells["image"])})
+    return replace(row, cells={**row.cells, "image": _short_name(row.cells["image"])})
+
+
+def _short_name(path: str) -> str:
+    """The `gender/ethnicity/name` that a path ends with."""
+    return "/".join(PureWindowsPath(path).parts[-3:])
+
+
+def _read_workbook(workbook: Path, files: Files) -> Ratings:
+    """The ratings by short name, from a row for each image and a column for each rater. The
+    headers are crowd workers' ids, so no message shows one."""
+    table = files.open_table(workbook, _WORKBOOK)
+    if "path" not in table.columns:
+        raise UserError(f"{workbook} has no path column.")
+    raters = [at for at, h in enumerate(table.headers) if h and at not in table.columns.values()]
+    by_rater: dict[str, dict[int, float]] = {}
+    for number, cells in table.lines:
+        if path := cells[table.columns["path"]]:
+            # An image with several rows repeats its raters, who count once each.
+            given = by_rater.setdefault(_short_name(path), {})
+            try:
+                given |= {at: _rating(cells[at]) for at in raters if cells[at] and at not in given}
+            except ValueError as error:
+                raise UserError(f"{workbook} row {number}: {error}.") from error
+    values = {name: list(given.values()) for name, given in by_rater.items() if given}
+    return Ratings(values, len(set().union(*by_rater.values())))
+
+
+def _rating(cell: str) -> float:
+    if not 1 <= (value := Row({"rating": cell}, "").number("rating")) <= 10:
+        raise ValueError(f"the rating {value:g} is outside 1 to 10")
+    return value

@@ -28,8 +28,7 @@ from fbpbench_datasets.copies import SCUT, listed_copies
 from fbpbench_datasets.ids import unlisted
 from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
 from fbpbench_datasets.ratings import cached_ratings, optional_ratings
-from fbpbench_datasets.scut_landmarks import read_landmarks
-from fbpbench_datasets.scut_ratings import read_workbook
+from fbpbench_datasets.scut_files import read_landmarks, read_workbook, unpack_parquet
 
 _NEW_PREFIXES = {"fty": "AF", "mty": "AM", "ftw": "CF", "mtw": "CM"}
 _OLD_PREFIXES = {new: old for old, new in _NEW_PREFIXES.items()}
@@ -67,8 +66,6 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
         if not unzipped and (zipped := named(found, "train_test_files.zip")):
             found += files.walk(files.unpack(zipped))
         if parquet := [file for file in found if file.suffix == ".parquet"]:
-            from fbpbench_datasets.scut_parquet import unpack_parquet  # pyarrow is slow to import
-
             root, rows = unpack_parquet(parquet, files)
         else:
             rows = self._rows(path, found, files)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from fbpbench.api import IMAGE_HEADERS, OTHER_IMAGE_HEADERS, Table, TableFormat, UserError
-from fbpbench_datasets.folder.groups import USUAL_SUBGROUPS, folded
+from fbpbench_datasets.folder.categories import USUAL_SUBGROUPS, folded
 from fbpbench_datasets.folder.options import FolderOptions, Layout, is_pattern
 
 SUBGROUP, WHERE = "subgroup ", "where "  # the keys of such columns are these and their header
@@ -133,7 +133,7 @@ def rating_places(name: str, table: Table, options: FolderOptions) -> list[int]:
     named = {table.headers[at].casefold() for at in places}
     n_named = sum(map(options.names_rating_column, named))
     n_asked = len({entry for entry in options.rating_columns if not is_pattern(entry)})
-    if not places or n_named < n_asked:
+    if options.rating_columns and (not places or n_named < n_asked):
         lacking = f"{n_asked - n_named} of the headers" if places else "the columns"
         raise UserError(f"{name} does not have {lacking} in dataset.rating_columns.")
     return places

@@ -17,13 +17,25 @@ from fbpbench.api import (
     UserError,
 )
 from fbpbench_datasets.folder import scores
-from fbpbench_datasets.folder.classes import class_key, class_number, class_scale
+from fbpbench_datasets.folder.categories import (
+    class_key,
+    class_number,
+    class_scale,
+    folded,
+    with_known_groups,
+)
 from fbpbench_datasets.folder.columns import SUBGROUP
-from fbpbench_datasets.folder.groups import folded, with_known_groups
 from fbpbench_datasets.folder.layouts import Listing
 from fbpbench_datasets.folder.options import FolderOptions
-from fbpbench_datasets.folder.reader import Study, read_class_folders, read_tables
-from fbpbench_datasets.folder.sources import SIDES, Source, find_tables, image_folder
+from fbpbench_datasets.folder.reader import (
+    SIDES,
+    Source,
+    Study,
+    find_tables,
+    image_folder,
+    read_class_folders,
+    read_tables,
+)
 from fbpbench_datasets.ids import image_ids, shown_name, unlisted
 from fbpbench_datasets.ratings import Floats, with_histograms
 

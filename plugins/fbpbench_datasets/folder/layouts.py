@@ -6,14 +6,13 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain, compress, islice
-from math import isnan, nan
+from math import isnan
 from pathlib import Path
 
-from fbpbench.api import Row, Table, UserError
+from fbpbench.api import Table, UserError
+from fbpbench_datasets.folder.categories import folded, is_unknown, parse_rating
 from fbpbench_datasets.folder.columns import SUBGROUP, SUMMARY_WORDS, WHERE
-from fbpbench_datasets.folder.groups import folded, is_unknown
 
 Line = tuple[int, Sequence[str]]
 
@@ -72,15 +71,6 @@ class Contents:
     """The columns that were read, by their role."""
     raters: set[Hashable] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
-
-
-@lru_cache(maxsize=4096)
-def parse_rating(cell: str) -> float | None:
-    """A number, None for no rating, or NaN for anything else."""
-    try:
-        return Row({"rating": cell}, "").number("rating")
-    except ValueError:
-        return None if is_unknown(cell) else nan
 
 
 def chosen_lines(name: str, table: Table, wanted: Mapping[str, set[str]]) -> Iterator[Line]:

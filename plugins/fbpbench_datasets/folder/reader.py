@@ -1,22 +1,44 @@
-"""Reads the user's tables, or class folders, and finds the image of each listing."""
+"""Finds and reads the user's tables, or class folders, and finds the image of each listing."""
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from itertools import chain, islice
 from pathlib import Path
+from typing import Literal
 
 from fbpbench.api import Files, Finder, Table, UserError
-from fbpbench_datasets.folder import ambiguity, columns, layouts
-from fbpbench_datasets.folder.ambiguity import Rows, numbers
-from fbpbench_datasets.folder.layouts import Contents, Line, Listing, parse_rating
-from fbpbench_datasets.folder.options import FolderOptions, is_pattern
-from fbpbench_datasets.folder.sources import Source, part_of
+from fbpbench_datasets.folder import checks, columns, layouts
+from fbpbench_datasets.folder.categories import numbers, parse_rating
+from fbpbench_datasets.folder.checks import Rows
+from fbpbench_datasets.folder.layouts import Contents, Line, Listing
+from fbpbench_datasets.folder.options import FolderOptions
 
-_SAMPLED_LINES, _SAMPLED_IMAGES = 1000, 100
+_SAMPLED_LINES = 1000
+
+Side = Literal["train", "test"]
+SIDES: dict[str, Side] = {
+    "train": "train",
+    "training": "train",
+    "val": "train",
+    "valid": "train",
+    "validation": "train",
+    "test": "test",
+    "testing": "test",
+}
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".jsonl", ".parquet")
+_SIDE = "|".join(SIDES)
+_LABELS = "labels|metadata|ratings|scores"
+# The names of tables, in order of preference. Only the first that any file has is used.
+_NAMES = (
+    r"labels\.(csv|tsv|txt|xlsx)",
+    r"(labels|metadata)\.\w+",
+    rf"(({_LABELS})[-_ ])?({_SIDE})([-_ ]({_LABELS}))?\.\w+",
+    r"(ratings|scores)\.\w+",
+    r".*(?<!\.txt)",
+)
 
 
 @dataclass
@@ -27,6 +49,74 @@ class Study:
     roles: dict[str, str] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     raters: set[Hashable] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    name: str
+    """For messages: `labels.csv`, or `train/metadata.csv` if there are several tables."""
+    part: str | None = None
+    """`train`, `val`, `test` or the like, if the table lists one part of a split."""
+
+
+def find_tables(root: Path, files: Files, of_ratings: bool) -> list[Source]:
+    """The one label table under a folder, or one for each part of a split, or none. If the user
+    says that they are tables `of_ratings`, there may be one for each rater."""
+    candidates = [file for file in files.walk(root) if file.suffix.lower() in (*_SUFFIXES, ".txt")]
+    for name in _NAMES:
+        if tables := [file for file in candidates if re.fullmatch(name, file.name.lower())]:
+            break
+    if len(tables) <= 1:
+        return [Source(table, table.name) for table in tables]
+    names = [table.relative_to(root) for table in tables]
+    parts = [part_of([*name.parent.parts, *re.split("[-_ ]", name.stem)]) for name in names]
+    if None in parts or len(set(parts)) < len(parts):
+        if not of_ratings:
+            raise UserError(
+                f"There are several label tables: {', '.join(map(str, tables[:10]))}. If each "
+                "holds one rater's ratings, add --set dataset.layout=ratings to read them all. "
+                "Otherwise give one as --data-dir."
+            )
+        files.note(f"Tables that are read as one rater's each, in order of name: {len(tables):,}.")
+        # A file's name may be its rater's id, which no result may hold.
+        return [Source(table, f"table {number}") for number, table in enumerate(tables, 1)]
+    return [
+        Source(table, name.as_posix(), part)
+        for table, name, part in zip(tables, names, parts, strict=True)
+    ]
+
+
+def part_of(words: Sequence[str]) -> str | None:
+    """The last of these words that names a part of a split."""
+    return next((word.lower() for word in reversed(words) if word.lower() in SIDES), None)
+
+
+def image_folder(given: Path, near: Path, files: Files) -> Path:
+    """The folder that `dataset.images` means.
+
+    A result keeps only the folder's name. To verify one, a folder of that name is looked for
+    from the table upwards, then in the working folder and in FBPBENCH_DATA.
+    """
+    if given.is_absolute():
+        return files.unpack(given)
+    homes = [near, *near.parents, Path.cwd(), Path(os.environ.get("FBPBENCH_DATA", "."))]
+    places: Iterable[Path] = (
+        place for home in homes for place in (home / given, *_below(home, given, near))
+    )
+    if found := next((place for place in places if place.exists()), None):
+        return files.unpack(found.absolute())
+    raise UserError(
+        f"The run read its images from a folder called {given}, which is not near {near}. "
+        "Run this command from the folder that holds it."
+    )
+
+
+def _below(home: Path, name: Path, near: Path) -> list[Path]:
+    """Places one level deeper, though only in the folders closest to the table."""
+    if home not in (near, near.parent):
+        return []
+    return sorted(folder / name for folder in home.iterdir() if os.access(folder, os.X_OK))
 
 
 def read_tables(
@@ -51,7 +141,7 @@ def read_tables(
         if source.part:
             study.roles.setdefault("split", ", ".join(source.name for source in sources))
         if len(sources) > 1 and not source.part:
-            _require_one_rater(source, contents)
+            checks.require_one_rater(str(source.path), contents)
             contents.raters = contents.raters or {source.name}
         study.listings += contents.listings
         study.raters |= contents.raters
@@ -110,11 +200,9 @@ def _read(
         contents = layouts.row_for_each_rater(source.name, table, image_name)
     elif layout == "ratings":
         contents = layouts.row_for_each_rating(source.name, table, bool(options.person_column))
-    elif options.rating_columns:
+    else:
         raters = columns.rating_places(str(source.path), table, options)
         contents = layouts.row_for_each_image(source.name, table, raters)
-    else:
-        contents = layouts.row_for_each_image(source.name, table, ())
     for listing in contents.listings if options.missing else ():
         if listing.votes:
             listing.votes.discard(options.missing)
@@ -124,13 +212,15 @@ def _read(
     unread = [place for place in range(len(table.headers)) if place not in read]
     rows = list(islice(chain.from_iterable(sampled.values()), _SAMPLED_LINES))
     if layout != "images":
-        _require_one_trait(source, table, contents, list(sampled.values()), unread, files)
+        checks.require_one_trait(
+            source.name, table, contents, list(sampled.values()), unread, files
+        )
     elif options.layout == "auto":
-        place = ambiguity.condition_column(sampled.values(), unread)
+        place = checks.condition_column(sampled.values(), unread)
         header = None if place is None else table.headers[place]
-        _require_one_row_each(source, contents.listings, header, options.skip_bad)
+        checks.require_one_row_each(str(source.path), contents.listings, header, options.skip_bad)
     if options.rating_columns:
-        _require_only_raters(source, table, raters, rows, options, files)
+        checks.require_only_raters(source.name, table, raters, rows, options, files)
     for note in contents.notes:
         files.note(note)
     if gaps := sum(listing.votes.n_gaps for listing in contents.listings if listing.votes):
@@ -169,7 +259,7 @@ def _sampling(
     place = table.columns.get("image", table.columns.get("rater"))
     for number, cells in lines:
         key = str(number) if place is None else cells[place]
-        if key in sampled or len(sampled) < _SAMPLED_IMAGES:
+        if key in sampled or len(sampled) < checks.SAMPLED_IMAGES:
             sampled.setdefault(key, []).append(cells)
         yield number, cells
 
@@ -203,101 +293,13 @@ def _ignored(
     ]
 
 
-def _require_one_row_each(
-    source: Source, listings: Sequence[Listing], header: str | None, skip_bad: bool
-) -> None:
-    """A few rows that disagree are mistakes. Many mean that each row is a single rating, or is for
-    one condition. `header` is that of the column that tells an image's rows apart."""
-    labels: dict[str, set[object]] = defaultdict(set)
-    for listing in listings:
-        label = listing.cells.get("score", listing.cells.get("class"))
-        labels[listing.name].add(listing.votes.values.tobytes() if listing.votes else label)
-    count = sum(len(values) > 1 for values in labels.values())
-    if count <= max(1, len(labels) // (2 if skip_bad else 10)):
-        return
-    advice = "If each row is one rating, add --set dataset.layout=ratings to use their mean."
-    if header:
-        advice = (
-            f"The column {header!r} tells their rows apart. If it is a condition, such as a pose "
-            f"or a trait, choose one with --set dataset.where={header}=VALUE. If it names the "
-            f"rater, set dataset.rater_column={header}."
-        )
-    raise UserError(
-        f"{source.path} gives {count:,} images several different labels. {advice} If each image "
-        "should have one row, dataset.layout=images lists those that do not."
-    )
-
-
-def _require_one_trait(
-    source: Source,
-    table: Table,
-    contents: Contents,
-    sampled: Sequence[Rows],
-    unread: Sequence[int],
-    files: Files,
-) -> None:
-    """A column of traits has each rater rate an image again, or parts the raters into groups."""
-    repeats = defaultdict(list)
-    if (rater := table.columns.get("rater")) is not None:
-        for number, rows in enumerate(sampled if unread else ()):
-            for cells in rows:
-                if cells[rater]:
-                    repeats[number, cells[rater]].append(cells)
-    if "images" in contents.roles:
-        everyone = list(chain.from_iterable(sampled))
-        images = [(everyone, at) for at in contents.roles["images"][:_SAMPLED_IMAGES]]
-    else:
-        images = [(rows, table.columns["score"]) for rows in sampled]
-    repeating = ambiguity.condition_column(repeats.values(), unread)
-    for place in unread:
-        ratings = ([(cells[place], cells[at]) for cells in rows] for rows, at in images)
-        if place == repeating or ambiguity.are_unlike(ratings):
-            header = table.headers[place]
-            files.ambiguous(
-                f"{source.name} seems to hold ratings of several traits or conditions, which the "
-                f"column {header!r} tells apart. {layouts.choose_rows(header)}"
-            )
-
-
-def _require_only_raters(
-    source: Source,
-    table: Table,
-    places: Sequence[int],
-    rows: Rows,
-    options: FolderOptions,
-    files: Files,
-) -> None:
-    """A pattern such as `rating*` may also match `rating_time`."""
-    for pattern in filter(is_pattern, options.rating_columns):
-        matched = {
-            at: h
-            for at in places
-            if fnmatchcase((h := table.headers[at]).casefold(), pattern.casefold())
-        }
-        for place in ambiguity.odd_columns(matched, rows):
-            if not options.names_rating_column(matched[place]):
-                files.ambiguous(
-                    f"{pattern} matches column {place + 1} of {source.name}, which is unlike the "
-                    "other columns of ratings. If it is not a rater's, rename it or narrow "
-                    "dataset.rating_columns. If it is, add its header to that list."
-                )
-
-
-def _require_one_rater(source: Source, contents: Contents) -> None:
-    counts = [len(listing.votes.values) for listing in contents.listings if listing.votes]
-    if len(contents.raters) > 1 or (not contents.raters and sum(counts) > 2 * len(counts)):
-        raise UserError(
-            f"There are several label tables, and {source.path} holds more than one rater's "
-            "ratings. Join them if they rate the same trait, or give one as --data-dir."
-        )
-
-
 def _drop_split_of_ratings(study: Study, files: Files) -> None:
     """Tables called `train` and `test` may divide the raters or the ratings, and not the images."""
     rated = (item for item in study.listings if item.votes and isinstance(item.image, Path))
     tables = Counter(image for image, _ in {(item.image, item.table) for item in rated})
     is_shared = 2 * sum(count > 1 for count in tables.values()) > len(tables)
-    if is_shared and "rating" in study.roles and study.roles.pop("split", None):
+    if is_shared and {"rating", "split"} <= study.roles.keys():
+        del study.roles["split"]
         for listing in study.listings:
             del listing.cells["split"]
         files.note(
