@@ -438,3 +438,9 @@ def test_deeply_nested_json_lines(faces):
     (faces / "labels.jsonl").write_text('{"image": ' + "[" * 10**6 + "]" * 10**6 + "}")
     with pytest.raises(UserError, match="row 1 is nested too deeply"):
         loaded(faces)
+
+
+def test_raters_who_repeat_their_own_taste_are_not_traits(faces):
+    given = 2 * (study(1) + study(1, seed=1))
+    rows = with_column([LONG[0], *given], "started", lambda n: given[n][0])
+    assert scores(read(faces, rows)) == means(given)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
+from statistics import fmean
 
 import numpy as np
 
@@ -57,12 +58,16 @@ def require_one_trait(
     files: Files,
 ) -> None:
     """A column of traits has each rater rate an image again, or parts the raters into groups."""
+    if not unread:
+        return
     repeats = defaultdict(list)
     if (rater := table.columns.get("rater")) is not None:
-        for number, rows in enumerate(sampled if unread else ()):
+        for number, rows in enumerate(sampled):
             for cells in rows:
                 if cells[rater]:
                     repeats[number, cells[rater]].append(cells)
+        # Raters agree with themselves better than with others, so each counts once.
+        sampled = [list({cells[rater]: cells for cells in rows}.values()) for rows in sampled]
     images: list[tuple[Rows, int]]
     if "images" in contents.roles:
         everyone = list(chain.from_iterable(sampled))
@@ -132,12 +137,12 @@ def _are_unlike(by_image: Iterable[Iterable[tuple[str, str]]]) -> bool:
     name of its group."""
     halves: dict[str, dict[int, list[float]]] = defaultdict(dict)
     for image, ratings in enumerate(by_image):
-        groups: dict[str, list[float]] = defaultdict(list)
+        groups = defaultdict(list)
         for group, cell in ratings:
-            groups[group] += numbers([cell])
-        for group, given in groups.items():
-            if len(given) > 1:
-                halves[group][image] = [np.mean(given[::2]), np.mean(given[1::2])]
+            groups[group].append(cell)
+        for group, cells in groups.items():
+            if len(cells) > 1 and len(given := numbers(cells)) > 1:
+                halves[group][image] = [fmean(given[::2]), fmean(given[1::2])]
     first, *others = sorted(halves.values(), key=len, reverse=True) or [{}]
     for other in others:
         means = np.array([first[image] + other[image] for image in first if image in other])
