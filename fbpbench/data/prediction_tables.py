@@ -43,6 +43,7 @@ _FORMAT = TableFormat(
 )
 _TRUTH = re.compile(r"(?<![a-z])(gt|true|(ground)?truth|actual|target)(?![a-z])|^labels?$")
 _MOST_FAULTS = _MOST_SEEDS = 1000
+_MOST_OTHER_COLUMNS = 50  # that are searched for true labels
 _FEWEST_TO_JUDGE = 20  # on fewer images, honest predictions may all be right
 _ROUNDING = 0.02  # as a share of the labels' range
 
@@ -67,6 +68,7 @@ def read_answers(
     """
     table = _open(path, column)
     others = [at for at in range(len(table.headers)) if at not in table.columns.values()]
+    others = others[:_MOST_OTHER_COLUMNS]
     entries = _entries(path, table, others, dataset, splits, task)
     seeds = sorted({seed for seed, _ in entries})
     classes = dataset.data.scale.class_names
@@ -132,7 +134,8 @@ def _entries(
     faults: list[str] = []
     for number, cells in table.lines:
         row = Row({key: cells[at] for key, at in table.columns.items()}, "")
-        if not row.cells["image"]:  # a summary, say; an image that lost its name will be missed
+        # Such a row is a summary, say. An image that lost its name is reported as missing.
+        if not row.cells["image"] and n_nameless < _MOST_FAULTS:
             n_nameless += 1
             continue
         try:
@@ -146,7 +149,8 @@ def _entries(
             rest = tuple(cells[at] for at in others)
             entries[seed, name] = _Entry(number, _whole(row, "fold"), answer, rest)
         except (LookupError, ValueError) as error:
-            faults.append(f"{path.name} row {number}: {row.cells['image']}: {error}")
+            parts = f"{path.name} row {number}", row.cells["image"], str(error)
+            faults.append(": ".join(filter(None, parts)))
         if len(seeds) > _MOST_SEEDS:
             raise UserError(f"{path} is over the limit of {_MOST_SEEDS:,} seeds.")
         if len(faults) == _MOST_FAULTS:

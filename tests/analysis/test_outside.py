@@ -156,11 +156,11 @@ def test_a_datasets_other_names_are_understood(tmp_path):
     assert record(old_names=True) == record(old_names=False)
 
 
-@pytest.mark.parametrize("row", ["x,1,0\n", "000.png,1,{}\n"])
+@pytest.mark.parametrize("row", ["x,1,0\n", ",1,0\n", "000.png,1,{}\n"])
 def test_a_long_file_that_does_not_fit_is_not_read_to_its_end(row, guesses):
     Path("long.csv").write_text("image,pred,seed\n" + "".join(map(row.format, range(200_000))))
     tracemalloc.start()
-    with pytest.raises(UserError, match=r"stopped at row 1001|1,000 seeds"):
+    with pytest.raises(UserError, match=r"stopped at row [12]001|1,000 seeds"):
         mae("long.csv")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
