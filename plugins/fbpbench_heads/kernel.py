@@ -24,7 +24,6 @@ Errors = Callable[[float], Tensor]
 
 _GAMMAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _PENALTIES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
-
 _PRIOR = 1e-3  # keeps the lines finite where classes are absent or perfectly apart
 
 

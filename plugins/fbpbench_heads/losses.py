@@ -6,7 +6,6 @@ prediction, and h the histogram of its ratings.
 """
 
 import math
-from abc import ABC
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -18,21 +17,19 @@ from torch.nn.functional import cross_entropy, l1_loss, normalize, one_hot
 from fbpbench.api import (
     Batch,
     Epoch,
-    Extra,
     Labels,
     Part,
     Preset,
     Scale,
     Task,
-    TrainableHead,
     Tune,
     UserError,
     option,
 )
+from fbpbench_heads.neural import HistogramHead, NetworkHead, Output, hidden_layer, histograms
 
 _LEVELS = 5
-
-_BINS = 40  # one for each 0.1 from 1 to 5
+BINS = 40  # one for each 0.1 from 1 to 5
 
 
 def to_five(scores: Tensor, scale: Scale) -> Tensor:
@@ -51,10 +48,11 @@ def rated(labels: Labels) -> Tensor:
 
 
 @dataclass(frozen=True)
-class ScoreHead(TrainableHead, ABC):
+class ScoreHead(NetworkHead):
     """Unless a head says otherwise, column 0 of its outputs is the score, from 1 to 5."""
 
     control: ClassVar[str | None] = "squared"
+    n_outputs: ClassVar[int] = 1
 
     hidden: int = option(256, "The hidden layer's width; 0 is none.", least=0, most=65_536)
     dropout: float = option(0.3, "The dropout before and after a hidden layer.", least=0, most=0.95)
@@ -71,18 +69,17 @@ class ScoreHead(TrainableHead, ABC):
     def trunk(self, n_features: int) -> list[nn.Module]:
         if not self.hidden:
             return []
-        hidden = nn.Linear(n_features, self.hidden), nn.ReLU()
-        return [nn.Dropout(self.dropout), *hidden, nn.Dropout(self.dropout)]
+        return hidden_layer(n_features, self.hidden, self.dropout, self.dropout)
 
-    def layers(self, n_features: int, n_outputs: int) -> nn.Sequential:
-        last = nn.Linear(self.hidden or n_features, n_outputs)
-        nn.init.zeros_(last.weight)
-        nn.init.zeros_(last.bias)
-        return nn.Sequential(*self.trunk(n_features), last)
+    def width(self, n_features: int) -> int:
+        return self.hidden or n_features
+
+    def output(self, width: int, task: Task, scale: Scale) -> Output:
+        return Output(width, self.n_outputs)
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
         """The score starts at the mean. Tukey's loss has no gradient far from it."""
-        last_bias(module)[0] = rated(labels).mean()
+        Output.of(module).bias.data[0] = rated(labels).mean()
 
     def predict(self, outputs: Tensor, task: Task, scale: Scale) -> Tensor:
         return from_five(outputs[:, 0], scale)
@@ -91,16 +88,9 @@ class ScoreHead(TrainableHead, ABC):
         return {"stop_on": "metric"}  # the one rule that means the same under every loss
 
 
-def last_bias(module: nn.Module) -> Tensor:
-    return [layer for layer in module.modules() if isinstance(layer, nn.Linear)][-1].bias.data
-
-
 @dataclass(frozen=True)
 class Squared(ScoreHead):
     control: ClassVar[str | None] = None
-
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        return self.layers(n_features, 1)
 
     def loss(self, outputs: Tensor, labels: Labels) -> Tensor:
         return (outputs[:, 0] - rated(labels)).square().mean() / 2
@@ -117,9 +107,6 @@ class Robust(ScoreHead):
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return {"start": 2.0, "end": 1.0} if given.get("kind") == "tukey" else {}
-
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        return self.layers(n_features, 1)
 
     def threshold(self, epoch: Epoch) -> float:
         cosine = math.cos(math.pi * epoch.number / epoch.total)
@@ -141,12 +128,14 @@ class Combo(ScoreHead):
     """ComboLoss (Xu and Xiang): 2·|e| + |Σ k·p_k − y| + a cross-entropy on the rounded score.
     The outputs are the score, then a logit for each of the five levels."""
 
+    n_outputs = 1 + _LEVELS
+
     weights: tuple[float, float, float] = option(
         (2.0, 1.0, 1.0), "The weights of the L1, expectation and cross-entropy terms.", least=0
     )
 
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        module = self.layers(n_features, 1 + _LEVELS)
+        module = super().module(n_features, task, scale)
         module.register_buffer("class_weights", torch.ones(_LEVELS))
         return module
 
@@ -173,58 +162,37 @@ def _classes(labels: Labels) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _OfHistograms(ScoreHead):
-    def wants(self) -> frozenset[Extra]:
-        return frozenset({"histograms"})
-
-    def check(self, part: Part) -> None:
-        super().check(part)
-        if any(sample.histogram is None for sample in part.samples):
-            raise UserError(
-                "This head's loss needs the single ratings of each image, as in SCUT-FBP5500's "
-                "All_Ratings.xlsx. This dataset gives only their means."
-            )
-
-
-@dataclass(frozen=True)
-class Histogram(_OfHistograms):
+class Histogram(HistogramHead, ScoreHead):
     """Fan et al.'s Σ (h_k − p_k)². The outputs are the logits of p, and the score is Σ k·p_k."""
 
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        return self.layers(n_features, len(scale.ratings))
+    def output(self, width: int, task: Task, scale: Scale) -> Output:
+        return Output(width, len(scale.ratings))
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
-        last_bias(module).copy_(_histograms(labels).mean(0).clamp(min=1e-4).log())
+        Output.of(module).bias.data.copy_(histograms(labels).mean(0).clamp(min=1e-4).log())
 
     def loss(self, outputs: Tensor, labels: Labels) -> Tensor:
-        return (_histograms(labels) - outputs.softmax(1)).square().sum(1).mean()
-
-    def predict(self, outputs: Tensor, task: Task, scale: Scale) -> Tensor:
-        return self.distribution(outputs, scale) @ outputs.new_tensor(scale.ratings)
-
-    def distribution(self, outputs: Tensor, scale: Scale) -> Tensor:
-        return outputs.softmax(1)
+        return (histograms(labels) - outputs.softmax(1)).square().sum(1).mean()
 
 
 @dataclass(frozen=True)
-class Dual(_OfHistograms):
+class Dual(HistogramHead, ScoreHead):
     """2D-FAP's mean‖p − q‖ + mean‖P − h‖ + Σ (exp|e| − 1), where the last sum is over the batch.
     p is the outputs' sigmoid over 40 bins, and P its sum over each rating's bins."""
+
+    n_outputs = BINS
 
     flatten: bool = option(
         True,
         "Pass the target q through a sigmoid, as the authors' code does. It is then near flat.",
     )
 
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        return self.layers(n_features, _BINS)
-
     def prepare(self, module: nn.Module, labels: Labels) -> None:
         """p starts flat, with its mean in the middle of the scale."""
 
     def target(self, labels: Labels) -> Tensor:
         """q (N, bins): each bin's mass under a Laplace law with the ratings' mean and deviation."""
-        y, h = rated(labels)[:, None], _histograms(labels)
+        y, h = rated(labels)[:, None], histograms(labels)
         ratings = to_five(h.new_tensor(labels.scale.ratings), labels.scale)
         variance = (h * (ratings - (h @ ratings)[:, None]).square()).sum(1, keepdim=True)
         law = torch.distributions.Laplace(y, (variance / 2).sqrt().clamp(min=1e-3))
@@ -236,7 +204,7 @@ class Dual(_OfHistograms):
         by_rating = self.distribution(outputs, labels.scale)
         return {
             "bins": (_shares(outputs) - self.target(labels)).norm(dim=1).mean(),
-            "ratings": (by_rating - _histograms(labels)).norm(dim=1).mean(),
+            "ratings": (by_rating - histograms(labels)).norm(dim=1).mean(),
             "score": (_score(outputs) - rated(labels)).abs().expm1().sum(),
         }
 
@@ -250,17 +218,12 @@ class Dual(_OfHistograms):
         return _shares(outputs) @ one_hot(nearest, len(ratings)).to(outputs)
 
 
-def _histograms(labels: Labels) -> Tensor:
-    assert labels.histograms is not None
-    return labels.histograms
-
-
 def _edges(like: Tensor) -> Tensor:
-    return torch.linspace(1, 5, _BINS + 1).to(like)
+    return torch.linspace(1, 5, BINS + 1).to(like)
 
 
 def _centres(like: Tensor) -> Tensor:
-    return _edges(like)[1:] - 2 / _BINS
+    return _edges(like)[1:] - 2 / BINS
 
 
 def _shares(outputs: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
-"""Heads that learn by gradient: mean squared error for scores, cross-entropy for classes."""
+"""Heads that learn by gradient, and the layers of which every such head is made."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +23,21 @@ from fbpbench.api import (
 
 
 class Output(nn.Linear):
-    """The last layer. It starts at the training mean or the class shares, and works in units of
-    the scores' deviation, so one learning rate suits every rating scale."""
+    """A head's last layer, which starts at zero."""
+
+    def __init__(self, width: int, n_outputs: int) -> None:
+        super().__init__(width, n_outputs)
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    @classmethod
+    def of(cls, head: nn.Module) -> Self:
+        return next(layer for layer in head.modules() if isinstance(layer, cls))
+
+
+class ScaledOutput(Output):
+    """A last layer that starts at the training mean or the class shares, and works in units of the
+    scores' deviation, so that one learning rate suits every rating scale."""
 
     centre: Tensor
     spread: Tensor
@@ -35,16 +47,6 @@ class Output(nn.Linear):
         self.scores = n_classes is None
         self.register_buffer("centre", torch.zeros(self.out_features))
         self.register_buffer("spread", torch.ones(()))
-        nn.init.zeros_(self.weight)
-        nn.init.zeros_(self.bias)
-
-    @classmethod
-    def for_task(cls, width: int, task: Task, scale: Scale) -> "Output":
-        return cls(width, None if task == "regression" else len(scale.class_names))
-
-    @classmethod
-    def of(cls, head: nn.Module) -> "Output":
-        return next(layer for layer in head.modules() if isinstance(layer, cls))
 
     def forward(self, input: Tensor) -> Tensor:
         outputs = super().forward(input) * self.spread + self.centre
@@ -52,12 +54,27 @@ class Output(nn.Linear):
 
 
 @dataclass(frozen=True)
-class _Neural(TrainableHead):
-    @abstractmethod
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential: ...
+class NetworkHead(TrainableHead):
+    """A trunk and a last layer. Unless a head says otherwise, its loss is the mean squared error
+    of scores, or the cross-entropy of classes."""
+
+    def trunk(self, n_features: int) -> list[nn.Module]:
+        return []
+
+    def width(self, n_features: int) -> int:
+        """How many values the trunk gives."""
+        return n_features
+
+    def output(self, width: int, task: Task, scale: Scale) -> Output:
+        return ScaledOutput(width, None if task == "regression" else len(scale.class_names))
+
+    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
+        # The last layer draws its random numbers first, on which the results depend.
+        output = self.output(self.width(n_features), task, scale)
+        return nn.Sequential(*self.trunk(n_features), output)
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
-        output = Output.of(module)
+        output = ScaledOutput.of(module)
         if labels.task == "regression":
             output.centre.fill_(labels.target.mean())
             output.spread.fill_(labels.target.std())
@@ -69,30 +86,26 @@ class _Neural(TrainableHead):
         return (mse_loss if labels.task == "regression" else cross_entropy)(outputs, labels.target)
 
 
+def hidden_layer(n_features: int, width: int, before: float, after: float) -> list[nn.Module]:
+    """`before` and `after` are rates of dropout."""
+    return [nn.Dropout(before), nn.Linear(n_features, width), nn.ReLU(), nn.Dropout(after)]
+
+
 @dataclass(frozen=True)
-class Mlp(_Neural):
+class Mlp(NetworkHead):
     hidden: int = option(256, "The width of the hidden layer.", least=1, most=65_536)
     dropout: float = option(0.3, "The dropout rate of the hidden layer.", least=0, most=0.95)
     input_dropout: float = option(0.3, "The dropout rate of the features.", least=0, most=0.95)
 
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
-        return self.layers(n_features, Output.for_task(self.hidden, task, scale))
+    def trunk(self, n_features: int) -> list[nn.Module]:
+        return hidden_layer(n_features, self.hidden, self.input_dropout, self.dropout)
 
-    def layers(self, n_features: int, output: Output) -> nn.Sequential:
-        return nn.Sequential(
-            nn.Dropout(self.input_dropout),
-            nn.Linear(n_features, self.hidden),
-            nn.ReLU(),
-            nn.Dropout(self.dropout),
-            output,
-        )
+    def width(self, n_features: int) -> int:
+        return self.hidden
 
 
 @dataclass(frozen=True)
-class Linear(_Neural):
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
-        return nn.Sequential(Output.for_task(n_features, task, scale))
-
+class Linear(NetworkHead):
     def recipe(self, preset: Preset, tune: Tune) -> Mapping[str, Any]:
         if (preset, tune) != ("paper", "full"):
             return {}
@@ -107,39 +120,20 @@ class Linear(_Neural):
 
 
 @dataclass(frozen=True)
-class Ldl(Mlp):
-    """Label distribution learning. A score is the histogram's mean, and a class its mode."""
-
-    score_weight: float = option(
-        1.0, "The weight in the loss of the predicted score's squared error.", least=0
-    )
+class HistogramHead(NetworkHead):
+    """A head that learns how the raters' votes are spread. Unless it says otherwise, its outputs
+    are a logit for each rating, a score is their mean, and a class is their mode."""
 
     def wants(self) -> frozenset[Extra]:
         return frozenset({"histograms"})
 
     def check(self, part: Part) -> None:
+        super().check(part)
         if any(sample.histogram is None for sample in part.samples):
             raise UserError(
-                "The head 'ldl' learns each image's rating histogram, and this dataset has none. "
+                "This head learns each image's rating histogram, and this dataset has none. "
                 "They come from single ratings, such as SCUT-FBP5500's All_Ratings.xlsx."
             )
-        if part.task == "classification" and len(part.scale.class_names) != len(part.scale.ratings):
-            raise UserError(
-                "The head 'ldl' classifies only where there is a class for each rating."
-            )
-
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Sequential:
-        return self.layers(n_features, Output(self.hidden, len(scale.ratings)))
-
-    def prepare(self, module: nn.Module, labels: Labels) -> None:
-        assert labels.histograms is not None
-        Output.of(module).centre.copy_((labels.histograms.mean(0) + 1e-4).log())
-
-    def loss(self, outputs: Tensor, labels: Labels) -> Tensor:
-        assert labels.histograms is not None
-        ratings = outputs.new_tensor(labels.scale.ratings)
-        error = mse_loss(outputs.softmax(1) @ ratings, labels.histograms @ ratings)
-        return cross_entropy(outputs, labels.histograms) + self.score_weight * error
 
     def predict(self, outputs: Tensor, task: Task, scale: Scale) -> Tensor:
         shares = outputs.softmax(1)
@@ -147,3 +141,35 @@ class Ldl(Mlp):
 
     def distribution(self, outputs: Tensor, scale: Scale) -> Tensor:
         return outputs.softmax(1)
+
+
+def histograms(labels: Labels) -> Tensor:
+    assert labels.histograms is not None
+    return labels.histograms
+
+
+@dataclass(frozen=True)
+class Ldl(HistogramHead, Mlp):
+    """Label distribution learning, by cross-entropy."""
+
+    score_weight: float = option(
+        1.0, "The weight in the loss of the predicted score's squared error.", least=0
+    )
+
+    def check(self, part: Part) -> None:
+        super().check(part)
+        if part.task == "classification" and len(part.scale.class_names) != len(part.scale.ratings):
+            raise UserError(
+                "The head 'ldl' classifies only where there is a class for each rating."
+            )
+
+    def output(self, width: int, task: Task, scale: Scale) -> Output:
+        return ScaledOutput(width, len(scale.ratings))
+
+    def prepare(self, module: nn.Module, labels: Labels) -> None:
+        ScaledOutput.of(module).centre.copy_((histograms(labels).mean(0) + 1e-4).log())
+
+    def loss(self, outputs: Tensor, labels: Labels) -> Tensor:
+        ratings, votes = outputs.new_tensor(labels.scale.ratings), histograms(labels)
+        error = mse_loss(outputs.softmax(1) @ ratings, votes @ ratings)
+        return cross_entropy(outputs, votes) + self.score_weight * error

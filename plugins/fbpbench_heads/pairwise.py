@@ -14,16 +14,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, logsigmoid, one_hot, relu, softplus
 
 from fbpbench.api import Batch, Epoch, Labels, Part, Scale, Task, UserError, option
-from fbpbench_heads.losses import ScoreHead, rated
+from fbpbench_heads.losses import BINS, ScoreHead, rated
 
 Rule = Callable[[Tensor, Tensor], Tensor]
 """Whether each of the first rows may be paired with its second. The two broadcast."""
 
 _ROUNDS = 30
-
 _MARGIN = 3
-
-_BINS = 40  # one for each 0.1 from 1 to 5
 _WIDTH = 64
 _SLOPE, _BAND = 10, 2  # k and δ, as an independent rebuild of LMOL chose them
 _CANDIDATES = 401
@@ -65,6 +62,8 @@ class Rank(ScoreHead):
     reading r of two faces' difference is the difference of their values. It shapes the score only
     through what the two share: the hidden layer, or a backbone that is trained."""
 
+    n_outputs = 2
+
     ranking: Literal["hinge", "lsep"] = option("hinge", "The ranking term R.")
     weight: float = option(0.1, "Its weight λ; 2 for lsep.", least=0)
     same: str | None = option("gender", "The attribute that a pair shares; none pairs any faces.")
@@ -84,9 +83,6 @@ class Rank(ScoreHead):
                 f"The head 'rank' pairs faces of the same {self.same}, which this dataset does not "
                 f"give. Set head.same to {' or '.join([*part.scale.subgroups, 'none'])}."
             )
-
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        return self.layers(n_features, 2)
 
     def batches(self, labels: Labels, size: int, epoch: Epoch) -> Sequence[Tensor] | None:
         if not self._ranks_in(epoch):
@@ -168,7 +164,7 @@ class Comparator(ScoreHead):
     references: int = option(10, "The most references in each 0.1 of the scale.", least=1, most=100)
 
     def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        return Comparing(self.trunk(n_features), self.hidden or n_features, _BINS * self.references)
+        return Comparing(self.trunk(n_features), self.width(n_features), BINS * self.references)
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
         """The references are taken after each epoch."""
@@ -197,7 +193,7 @@ class Comparator(ScoreHead):
         # The same real images in every epoch, in an order that owes nothing to their names.
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
         real, y = order[~labels.synthetic[order]], rated(labels)
-        bins = ((y[real] - 1) * (_BINS / 4)).long().clamp(max=_BINS - 1)
-        rows = torch.cat([real[bins == place][: self.references] for place in range(_BINS)])
+        bins = ((y[real] - 1) * (BINS / 4)).long().clamp(max=BINS - 1)
+        rows = torch.cat([real[bins == place][: self.references] for place in range(BINS)])
         module.embeddings[: len(rows)] = module.trunk(features(rows))
         module.scores[: len(rows)] = y[rows].to(module.scores)
