@@ -24,7 +24,10 @@ class LoopOptions(TrainOptions):
         "adamw", "amsgrad is AdamW with AMSGrad. SGD has momentum 0.9."
     )
     lr: float = option(1e-3, "The head's learning rate.", least=0)
-    weight_decay: float = option(0.01, "It applies to matrices, not to biases or norms.", least=0)
+    weight_decay: float = option(0.01, "The strength of the weight decay.", least=0)
+    decayed: Literal["matrices", "all"] = option(
+        "matrices", "What weight decay applies to. all adds the biases and norms.", added=True
+    )
     schedule: Literal["constant", "cosine", "linear", "step"] = option(
         "constant", "How the learning rates change."
     )

@@ -19,7 +19,8 @@ def optimiser_for(network: Network, options: LoopOptions) -> torch.optim.Optimiz
     alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for parameter, rate in rated:
         if parameter.requires_grad:
-            alike[rate, options.weight_decay if parameter.dim() > 1 else 0].append(parameter)
+            decays = options.decayed == "all" or parameter.dim() > 1
+            alike[rate, options.weight_decay if decays else 0].append(parameter)
     groups = [
         {"params": chosen, "lr": rate, "initial_lr": rate, "weight_decay": decay}
         for (rate, decay), chosen in alike.items()

@@ -186,6 +186,15 @@ class Dual(HistogramHead, ScoreHead):
         True,
         "Pass the target q through a sigmoid, as the authors' code does. It is then near flat.",
     )
+    last_dropout: float = option(
+        0.0, "A dropout of its own before the last layer.", least=0, most=0.95, added=True
+    )
+
+    def trunk(self, n_features: int) -> list[nn.Module]:
+        layers = super().trunk(n_features)
+        if self.last_dropout:  # an idle layer would change the names of the stored weights
+            layers.append(nn.Dropout(self.last_dropout))
+        return layers
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
         """p starts flat, with its mean in the middle of the scale."""

@@ -5,11 +5,16 @@ from dataclasses import replace
 from fbpbench.api import Method, Published, Recipe
 from fbpbench_methods.networks import Settings
 
+_DIT_HEAD = (
+    "The head has dropout and weight decay, reads standardised features, averages its weights, and "
+    "stops on validation. The paper names none of these."
+)
 _DIT_GAPS = (
     "The paper gives no size of DiT and no length of training, so ViT-Base's size and 200,000 "
     "steps are our own.",
     "The features are the mean of the last block's tokens, since a DiT has no class token.",
     "The paper pre-trains on FFHQ, which backbone.corpus must name.",
+    _DIT_HEAD,
 )
 _SMALL_DIT = "A small DiT is pre-trained on each split's own training faces, not on FFHQ."
 
@@ -18,7 +23,7 @@ DIFF_FBP = Method(
     "Facial Beauty Prediction",
     {
         "paper": Recipe("dit", "mlp", departures=_DIT_GAPS),
-        "small": Recipe("dit", "mlp", faces="aligned", departures=[_SMALL_DIT]),
+        "small": Recipe("dit", "mlp", faces="aligned", departures=[_SMALL_DIT, _DIT_HEAD]),
         "demo": Recipe("dit", "mlp", departures=[_SMALL_DIT]),
     },
     [Published("scut-fbp5500", {"pcc": 0.922, "mae": 0.211}, "five folds")],

@@ -17,6 +17,8 @@ _LAPTOP = {"backbone.size": 80, "train.epochs": 4, "train.backbone_lr": 5e-4, "t
 
 _SCALED = "It is scaled for a laptop: aligned faces of 80 px, and 4 epochs of AdamW."
 _OWN_ALIGNMENT = "Faces are cut out by fbpbench's alignment, not by the authors' own crop."
+_SPARED = "Weight decay spares the biases and norms. The authors' code decays every parameter."
+_MAY_BE_SPARED = "Weight decay spares the biases and norms. That the authors' does is unconfirmed."
 _LAST_EPOCH = "The last epoch is tested. The authors' code keeps the one that is best on test data."
 
 
@@ -80,6 +82,7 @@ def _baseline(
             "The 20,000 steps are 73 epochs, which is the same for 4,400 training images.",
             "The authors' description names no flips. Their group's Caffe files have them, and so "
             "do we.",
+            _MAY_BE_SPARED,
         ],
         published=_on_scut(*figures, "the official five folds"),
     )
@@ -120,11 +123,12 @@ COMBOLOSS = _fine_tuned(
     {"backbone.model": "seresnext50_32x4d.gluon_in1k", "jitter.degrees": 30, "jitter.strength": 0}
     | _sgd(0.01, 1e-3, 200, 64)
     | _drops(0.25, 0.5, 0.75)
-    | _WHOLE_IMAGE,
+    | {"train.decayed": "all", **_WHOLE_IMAGE},
     always=[
         "The cross-entropy applies softmax once. The authors' code applies it twice.",
         _LAST_EPOCH,
     ],
+    under_small=[_SPARED],
     large="SE-ResNeXt-50",
     published=_on_scut(
         0.9199, 0.2050, 0.2704, "five folds, with the epoch chosen on the test fold"
@@ -145,7 +149,7 @@ R3CNN = _fine_tuned(
         "The ranking term is the hinge. Which of the authors' two gave their figure is "
         "unconfirmed.",
     ],
-    under_paper=["The two stages' 100,000 steps are one training of 180 epochs."],
+    under_paper=["The two stages' 100,000 steps are one training of 180 epochs.", _MAY_BE_SPARED],
     under_small=["There is no first stage without pairs."],
     large="ResNeXt-50",
     published=_on_scut(0.9142, 0.2120, 0.2800, "five folds, as quoted by others"),
@@ -163,7 +167,10 @@ AANET = _fine_tuned(
         "ResNet-18's adapt in the paper is unconfirmed.",
         "The head does not adapt.",
     ],
-    under_paper=["The 20,000 steps are 145 epochs. The rate for ResNet-18 is second-hand."],
+    under_paper=[
+        "The 20,000 steps are 145 epochs. The rate for ResNet-18 is second-hand.",
+        _MAY_BE_SPARED,
+    ],
     under_small=["It tunes ImageNet's kernels, not new ones."],
     published=_on_scut(0.9055, 0.2236, 0.2954, "ResNet-18 on five folds, as quoted by others"),
     demo={"backbone.attributes": ("hair:long:short",)},
@@ -181,6 +188,7 @@ FAN_LDL = _fine_tuned(
         "The 12,000 steps are 14 epochs of 4,400 images.",
         "The strengths of the changes to colour, contrast and rotation are our own.",
         "The optional geometric features are left out.",
+        _MAY_BE_SPARED,
     ],
     large="ResNet-50",
 )
@@ -190,11 +198,14 @@ FAP_2D = _fine_tuned(
     Recipe("timm", "dual", faces="aligned"),
     {"backbone.model": "mobilenetv2_100.ra_in1k", "train.batch_size": 256, "train.crop": "centre"}
     | {"train.optimiser": "amsgrad", "train.lr": 0.001, "train.epochs": 90}
+    | {"train.decayed": "all", "head.last_dropout": 0.2}
     | _drops(1 / 3, 2 / 3),
     under_paper=[
         _OWN_ALIGNMENT,
         "The weight decay is torch's usual 0.01, and the weights are timm's.",
+        "The dropout is that of torchvision's MobileNetV2. The authors' rate is unconfirmed.",
     ],
+    under_small=["There is no dropout before the last layer.", _SPARED],
     published=_on_scut(0.9276, 0.1964, 0.2585, "five folds, as quoted by others"),
 )
 
@@ -228,6 +239,9 @@ ORDER_LEARNING = _fine_tuned(
         "unconfirmed.",
         "The comparator's layers are our own, and its constants come from a rebuild of LMOL.",
     ],
-    under_paper=["The training is UOL's, as others quote it, but decays to 0."],
+    under_paper=[
+        "The training is UOL's, as others quote it, but decays to 0.",
+        "timm's VGG16 lacks the original's dropout. Whether UOL keeps it is unconfirmed.",
+    ],
     large="VGG16",
 )

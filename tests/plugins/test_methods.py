@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import sklearn.svm
@@ -19,6 +20,7 @@ from fbpbench.config.resolve import resolve
 from fbpbench.leaderboard import published
 from fbpbench.runner.prepare import prepare
 from fbpbench.training.augment import Augmentation
+from fbpbench.training.optimiser import optimiser_for
 from fbpbench_heads.svr import Svr
 from fbpbench_vision.adaptive import AdaptiveConv
 from fbpbench_vision.geometry import Ratios
@@ -80,6 +82,27 @@ def test_the_papers_recipe_for_resnet_18():
     steps = [round(share * train.epochs * 4400 / 16, -3) for share in (*train.milestones, 1)]
     assert steps == [5000, 10000, 15000, 20000]
     assert (config.backbone.record["size"], config.faces, config.departures) == (224, "whole", [])
+
+
+@pytest.mark.parametrize(
+    ("name", "preset", "bias_decay", "dropouts"),
+    [
+        ("comboloss", "paper", 1e-3, []),
+        ("2d-fap", "paper", 0.01, [0.2]),
+        ("comboloss", "small", 0, []),
+        ("2d-fap", "small", 0, []),
+    ],
+)
+def test_a_papers_regularisation_is_built_or_listed(name, preset, bias_decay, dropouts):
+    config = resolve(Request(method=name, dataset="scut-fbp5500", preset=preset))
+    backbone, head = nn.BatchNorm1d(4), config.head.plugin.module(4, "regression", Scale())
+    network = SimpleNamespace(backbone=backbone, head=head, layers=SimpleNamespace(shares={}))
+    groups = optimiser_for(network, config.train).param_groups
+    decays = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
+    assert [decays[p] for p in (backbone.weight, backbone.bias, head[-1].bias)] == [bias_decay] * 3
+    assert decays[head[-1].weight] == config.train.weight_decay > 0
+    assert [layer.p for layer in head[:-1]] == dropouts
+    assert any("spares" in text for text in config.method.recipe.departures) == (preset == "small")
 
 
 def test_the_published_figures_are_those_of_the_leaderboards_own_list():
