@@ -56,7 +56,8 @@ def read_grid(path: Path) -> Grid:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:
         raise UserError(
-            f"{path} is not valid TOML: {error}. Text needs straight quotes."
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, and spaces must be "
+            "ordinary ones."
         ) from error
     try:
         return _grid(top)
