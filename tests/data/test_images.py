@@ -163,8 +163,14 @@ def test_an_iphones_colours_are_converted_to_srgb_once(name, mode):
 
 @pytest.mark.parametrize(
     ("image", "profile"),
-    [(COLOUR, SRGB), (COLOUR, b"damaged"), (COLOUR, SRGB[:200]), (GREY, display_p3())],
-    ids=["sRGB", "damaged", "cut", "for other channels"],
+    [
+        (COLOUR, SRGB),
+        (GREY, SRGB.replace(b"RGB ", b"GRAY", 1).replace(b"rTRC", b"kTRC", 1)),
+        (COLOUR, b"damaged"),
+        (COLOUR, SRGB[:200]),
+        (GREY, display_p3()),
+    ],
+    ids=["sRGB", "its grey", "damaged", "cut", "for other channels"],
 )
 def test_a_profile_that_is_srgb_or_unusable_changes_no_pixel(image, profile):
     image.save("a.png", icc_profile=profile)
