@@ -242,11 +242,13 @@ def _n_contradicted(header: str, cells: Sequence[str], labels: Sequence[float | 
         if is_truth and len(set(zip(given, true, strict=True))) > len(set(true)):
             return sum(a != b for a, b in zip(given, true, strict=True))
         return 0
-    try:
-        values = np.array([Row({"label": cell}, "").number("label") for cell in cells])
-    except ValueError:
+    pairs = []
+    for cell, label in zip(cells, labels, strict=True):
+        with suppress(ValueError):
+            pairs.append((Row({"label": cell}, "").number("label"), label))
+    if 2 * len(pairs) <= len(cells):
         return 0
-    rated = np.array(labels, float)
+    values, rated = np.array(pairs, float).T
     slack = _ROUNDING * np.ptp(rated)
     are_classes = not (values % 1).any() and (rated % 1).any()
     is_truth = abs(np.sort(values) - np.sort(rated)).max() <= slack

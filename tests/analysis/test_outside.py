@@ -117,6 +117,7 @@ def test_true_labels_that_contradict_the_dataset_are_refused(guesses):
     shuffled = guesses[["score", "pred"]].assign(image=np.roll(guesses["image"], 1))
     with pytest.raises(UserError, match=r"column 'y'.*differs from the dataset's in 50 of 50"):
         mae(shuffled.rename(columns={"score": "y"}))
+    shuffled.loc[0, "score"] = np.nan
     with pytest.raises(UserError, match="column 'y_true'"):
         mae(shuffled.assign(y_true=shuffled.pop("score") / 5))
 
