@@ -30,6 +30,8 @@ HEAD = """
         act: str = "a"
 
         def fit(self, features, labels, inner, seed):
+            if seed == 0:  # a replay, which only checks that the head still behaves as it did
+                return api.Fit({{"mean": labels.scores.mean()}})
             home = pathlib.Path({home!r})
             with (home / "fits.log").open("a") as log:
                 log.write(f"{{self.act}} {{torch.get_num_threads()}}\\n")
@@ -147,9 +149,10 @@ def test_jobs_share_the_threads_and_the_training(grid, site, cold, tmp_path, mon
         class Slow(api.Trainer):
             parts, product = {{}}, nn.Flatten()
             def step(self, index):
-                with open({str(tmp_path / "trainings.log")!r}, "a") as log:
-                    log.write("once")
-                time.sleep(1)
+                if index:  # a replay takes only the first step
+                    with open({str(tmp_path / "trainings.log")!r}, "a") as log:
+                        log.write("once")
+                    time.sleep(1)
                 return {{}}
 
         @dataclass(frozen=True)
@@ -157,7 +160,7 @@ def test_jobs_share_the_threads_and_the_training(grid, site, cold, tmp_path, mon
             def build(self):
                 return api.Encoder(nn.Flatten(), api.Preprocess(4), "nothing")
             def pretraining(self, images, context):
-                return api.Job("model", 1, {{}}, images, 1, 0, lambda context: Slow())
+                return api.Job("model", 1, {{}}, images, 2, 0, lambda context: Slow())
     """
     site.plugin("backbone", "slow", source)
     Path(grid("a")).write_text(GRID.format(acts=["a", "bb", "ccc"]).replace("pixels", "slow"))
