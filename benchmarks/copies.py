@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 from fbpbench.config.plugins import choose_one
 from fbpbench.data.faces.copies import copied_faces
-from fbpbench.data.faces.detection import detect
+from fbpbench.data.faces.detection import detect, mtcnn
 from fbpbench.data.images import Pinned, decode
 from fbpbench.data.load import LoadedDataset, load_dataset
 from fbpbench.data.neighbours import close_pairs
@@ -35,10 +35,20 @@ def cropped(image: Image.Image) -> Image.Image:
     )
 
 
+def face_box(image: Image.Image) -> Image.Image:
+    """The detector's own box, as most preprocessing cuts it."""
+    boxes, _ = mtcnn().detect(ImageOps.contain(image, (400, 400)))
+    scale = max(image.size) / 400
+    return image if boxes is None else image.crop([round(end * scale) for end in boxes[0]])
+
+
 EDITS = {
     "mirrored": ImageOps.mirror,
     "cropped by 10%": cropped,
     "turned by 5°": lambda image: image.rotate(random.choice([-5, 5]), Image.Resampling.BICUBIC),
+    "given quarter turns": lambda image: image.rotate(random.choice([90, 180, 270]), expand=True),
+    "cut to the face's box": face_box,
+    "cut to that box and made square": lambda image: face_box(image).resize((224, 224)),
 }
 
 

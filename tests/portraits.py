@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 from matplotlib.cbook import get_sample_data
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from scipy.ndimage import map_coordinates, zoom
 
 from support import picture
@@ -30,6 +30,26 @@ def on_canvas(image, size, corner):
     canvas = Image.new("RGB", size, "white")
     canvas.paste(image, corner)
     return canvas
+
+
+def face_box(image):
+    return image.crop((26, 22, 104, 122))
+
+
+EDITS = [
+    lambda image: face_box(image).resize((160, 160)),
+    face_box,
+    lambda image: image.rotate(90),
+    lambda image: image.rotate(180),
+    lambda image: ImageOps.mirror(image).crop((13, 0, 128, 115)),
+    lambda image: image.rotate(5, Image.Resampling.BICUBIC),
+]
+"""Ways to copy a portrait that a hash of the whole image does not see through."""
+
+
+def edited_copies():
+    """Names and images: a copy of each of the first portraits."""
+    return [(f"copy{seed}.png", edit(portrait(seed))) for seed, edit in enumerate(EDITS)]
 
 
 def portrait_dataset(folder, count=30, first_seed=0, more=()):

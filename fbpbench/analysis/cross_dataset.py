@@ -16,7 +16,6 @@ from fbpbench.api import Data, Dataset, Extra, Sample, Scale, UserError
 from fbpbench.config.objects import dataset_and_folder
 from fbpbench.config.plugins import ConfiguredPlugin, choose_one
 from fbpbench.config.request import PathArgument, Settings
-from fbpbench.data import duplicates
 from fbpbench.data.faces.aligned import Doubts
 from fbpbench.data.faces.detection import detect
 from fbpbench.data.load import load_dataset, require_usable
@@ -115,8 +114,8 @@ def evaluate(
     other = load_dataset(chosen.name, chosen.plugin, folder, frozenset(wanted), Cache.default())
     data = other.data
     require_usable(data, chosen.plugin.skip_bad)
-    signatures = [other.signatures[sample.id] for sample in data.samples]
-    overlap = duplicates.among(signatures, seen_images(result, first))
+    guard = seen_images(result, first, other.has_faces)
+    overlap = guard.finds(other.pinned(data.samples), Cache.default(), other.has_faces)
     samples = [sample for sample, seen in zip(data.samples, overlap, strict=True) if not seen]
     if len(samples) < 2:
         raise UserError(
@@ -135,12 +134,11 @@ def evaluate(
             found |= Scorer(result.config["task"], data.scale).metrics(predicted, samples)
         return found
 
-    pinned = other.files
-    files = {sample.id: pinned[sample.id] for sample in samples}
+    files = other.pinned(samples)
     if any(result.maker_of(split).faces != "whole" for split in result.splits):
-        faces = detect(list(files.values()), Cache.default())
-        Doubts.of(dict(zip(files, faces, strict=True))).tell(f"of {chosen.name}")
-    outputs = predict_with_each(result, list(files.values()), result.splits, device)
+        faces = zip(samples, detect(files, Cache.default()), strict=True)
+        Doubts.of({sample.id: face for sample, face in faces}).tell(f"of {chosen.name}")
+    outputs = predict_with_each(result, files, result.splits, device)
     splits = [
         {"seed": split["seed"], "fold": split["fold"], "metrics": score(output)}
         for split, output in zip(result.splits, outputs, strict=True)

@@ -11,6 +11,7 @@ from fbpbench.analysis.restore import restored_plugin
 from fbpbench.api import Task, UserError
 from fbpbench.config.objects import dataset_and_folder
 from fbpbench.config.request import path_of
+from fbpbench.data.files import DataFiles
 from fbpbench.data.load import DatasetNotFound, LoadedDataset, load_dataset, require_usable
 from fbpbench.data.record import data_record
 from fbpbench.data.splits import Split, Splits, from_folds, make_splits, require_target, thinned
@@ -77,9 +78,10 @@ def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = N
     is_path = isinstance(data_dir, str | PathLike | None)
     folder = path_of(data_dir) if is_path else dataset_and_folder(data_dir, None)[1]
     wanted = frozenset(data["labels_read"])
-    cache, compared = Cache.default(), data.get("faces_compared", False)
+    files = DataFiles(Cache.default(), of_finished_run=True)
+    edition = data.get("copy_test", 2 if data.get("faces_compared") else 1)
     dataset = load_dataset(
-        source.name, source.plugin, folder, wanted, cache, compare_faces=compared
+        source.name, source.plugin, folder, wanted, files.cache, files=files, edition=edition
     )
     require_usable(dataset.data, source.plugin.skip_bad)
     if result.origin == "cross-dataset":
@@ -99,7 +101,7 @@ def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = N
             f"fingerprint is {result.record['fingerprint']} ({result.n_images} samples), and this "
             f"copy's is {found} ({len(splits.folds)} samples)."
         )
-        if splits.source == "file":
+        if config["protocol"] == "split-file":
             message += " If its split file left images unused, give it to `verify --split-file`."
         raise UserError(message)
     key = "images" if result.from_first_release else "images_by_name"
@@ -128,7 +130,7 @@ def _splits(result: Result, dataset: LoadedDataset, split_file: Path | None) -> 
     if protocol != "split-file" and split_file:
         raise UserError(f"This run used the protocol {protocol}, not a split file.")
     if protocol != "split-file" or split_file:
-        return make_splits(dataset, protocol, split_file)
+        return make_splits(dataset, protocol, split_file, quiet=True)
     predictions = result.predictions_by_split()
     tested = {name: fold for (_, fold), names in predictions.items() for name in names}
     folds = {s.id: tested.get(dataset.public(s.id), 0) for s in dataset.data.samples}

@@ -6,19 +6,21 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from fbpbench import progress
-from fbpbench.analysis.photos import photos_to_score
+from fbpbench.analysis.photos import AS_IT_IS, Photo, photos_to_score
 from fbpbench.analysis.restore import restored_method
 from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument
 from fbpbench.data import duplicates
 from fbpbench.data.corpus import image_files
-from fbpbench.data.images import Pinned
+from fbpbench.data.images import READ_ERRORS, Pinned
 from fbpbench.errors import indented_list
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
@@ -41,40 +43,48 @@ _NORMAL_95 = 1.96
 @using_cache()
 def predict(
     run: Run,
-    images: PathArgument | Iterable[PathArgument],
+    images: PathArgument | Image.Image | Iterable[PathArgument | Image.Image],
     fold: int | None = None,
     seed: int | None = None,
     device: str = "auto",
     as_is: bool = False,
 ) -> "pd.DataFrame":
-    """Score image files, or the images in folders, with the mean of a run's fitted models.
+    """Score image files, the images in folders, or PIL images, with the mean of a run's models.
 
-    `fold` and `seed` narrow the models. The table has the columns `image` and `prediction`, and
-    for a regression `low` and `high`, which bound a 95% interval. If the run learnt from faces, an
-    image with none gets no prediction, and a small face is cropped. `as_is` turns both off.
+    `fold` and `seed` narrow the models. The table has a row for each image, in the order given and
+    with the index of a Series. Its columns are `image`, `prediction`, for a regression `low` and
+    `high`, which bound a 95% interval, and `note`. If the run learnt from faces, each photo is
+    brought upright and to their framing, or gets no prediction, and `note` says which. `as_is`
+    turns that off.
     """
     import pandas as pd
 
     result = load(run)
     require_models(result)
-    paths = [images] if isinstance(images, str | PathLike) else images
-    if isinstance(paths, pd.DataFrame):
+    if isinstance(images, pd.DataFrame):
         raise UserError(
             'Give the column of paths, as in ratings["image"], not the whole DataFrame.'
         )
-    splits = _chosen_splits(result, fold, seed)
-    photos = _readable_images(Path(path).expanduser() for path in paths)
-    scored = photos if as_is else photos_to_score(result, photos)
-    predicted: dict[Path, Answer] = {}
-    if scored:
-        mean = torch.stack(predict_with_each(result, list(scored.values()), splits, device)).mean(0)
-        given = answers(mean, result.config["task"], result.record["data"]["class_names"])
-        predicted = dict(zip(scored, given, strict=True))
-    table = pd.DataFrame({"image": map(str, photos), "prediction": map(predicted.get, photos)})
+    splits, predicted = _chosen_splits(result, fold, seed), dict[Pinned | None, Answer]()
+    with TemporaryDirectory() as scratch:
+        names, files = _readable_images(images, Path(scratch))
+        photos = [Photo(file, AS_IT_IS) for file in files]
+        if not as_is:
+            photos = photos_to_score(result, files, Path(scratch))
+        if scored := list(dict.fromkeys(photo.file for photo in photos if photo.file)):
+            mean = torch.stack(predict_with_each(result, scored, splits, device)).mean(0)
+            given = answers(mean, result.config["task"], result.record["data"]["class_names"])
+            predicted.update(zip(scored, given, strict=True))
+    table = pd.DataFrame({"image": names, "prediction": [predicted.get(p.file) for p in photos]})
     if result.config["task"] == "regression":
         scores = table["prediction"] = table["prediction"].astype(float)
         reach, limits = _NORMAL_95 * _error(splits), result.record["data"]["score_range"] or ()
         table["low"], table["high"] = ((scores + step).clip(*limits) for step in (-reach, reach))
+    table["note"] = [photo.note for photo in photos]
+    if refused := [f"{n}: {p.note}" for n, p in zip(names, photos, strict=True) if not p.file]:
+        progress.note(f"Images without a prediction: {len(refused):,}{indented_list(refused)}")
+    if isinstance(images, pd.Series) and len(images) == len(table):
+        table.index = images.index
     return table
 
 
@@ -145,22 +155,44 @@ def predict_with_each(
     return outputs
 
 
-def _readable_images(paths: Iterable[Path]) -> dict[Path, Pinned]:
-    """Each image in files and folders. One that cannot be read stops it all."""
-    found: dict[Path, str] = {}
-    for path in paths:
-        if not path.exists():
-            raise UserError(f"{path} does not exist.")
-        files = [Path(str(file)) for file in image_files(path)] if path.is_dir() else [path]
-        if not files:
-            raise UserError(f"{path} has no images.")
-        found |= {file: content_digest(file) for file in files}
-    if not found:
+def _readable_images(given: object, scratch: Path) -> tuple[list[str], list[Pinned]]:
+    """The name and the file of each image. One that cannot be read stops it all."""
+    items = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+    named = [pair for n, item in enumerate(items, 1) for pair in _files(item, n, scratch)]
+    if not named:
         raise UserError("There are no images to score.")
-    _, unreadable = duplicates.sign({key: file for file, key in found.items()}, Cache.default())
-    if faults := [f"{file}: {unreadable[key]}" for file, key in found.items() if key in unreadable]:
+    try:
+        files = [Pinned(path, content_digest(path)) for _, path in named]
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    _, unreadable = duplicates.sign({file.digest: file.file for file in files}, Cache.default())
+    names = [name for name, _ in named]
+    reasons = zip(names, (unreadable.get(file.digest) for file in files), strict=True)
+    if faults := [f"{name}: {reason}" for name, reason in reasons if reason]:
         raise UserError(f"{len(faults)} of the images cannot be read:{indented_list(faults)}")
-    return {file: Pinned(file, key) for file, key in found.items()}
+    return names, files
+
+
+def _files(item: object, number: int, scratch: Path) -> list[tuple[str, Path]]:
+    """A PIL image is saved, so that it is read by the same rules as a file."""
+    if isinstance(item, Image.Image):
+        name = str(getattr(item, "filename", "") or f"image {number}")
+        path = scratch / f"{number}.{'tiff' if item.mode in ('CMYK', 'F', 'I') else 'png'}"
+        try:
+            image = item.convert("RGB") if item.mode in ("YCbCr", "HSV") else item
+            image.save(path, exif=item.info.get("exif", b""), compress_level=1)
+        except READ_ERRORS as error:
+            raise UserError(f"Cannot read {name}: {error}.") from error
+        return [(name, path)]
+    if not isinstance(item, str | PathLike) or item == "":
+        raise UserError(f"Image {number} is neither a path nor a PIL image, but {item!r:.40}.")
+    path = Path(item).expanduser()
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    files = [Path(str(file)) for file in image_files(path)] if path.is_dir() else [path]
+    if not files:
+        raise UserError(f"{path} has no images.")
+    return [(str(file), file) for file in files]
 
 
 def _require_same_start(result: Result, method: Method) -> None:

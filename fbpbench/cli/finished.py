@@ -11,7 +11,7 @@ import fbpbench
 from fbpbench.api import UserError
 from fbpbench.cli import shared
 from fbpbench.storage.csvtext import csv_text
-from fbpbench.storage.files import write_bytes
+from fbpbench.storage.files import content_digest, write_bytes
 
 
 @click.command()
@@ -82,7 +82,7 @@ def upgrade(runs: Sequence[Path], data_dir: str | None, split_file: str | None) 
 @click.option("--fold", type=int, metavar="K", help="Only this fold's models.")
 @click.option("--seed", type=int, metavar="S", help="Only this seed's models.")
 @click.option("--out", type=shared.PATH, metavar="CSV", help="[default: standard output]")
-@click.option("--as-is", is_flag=True, help="Score images with no face too, and crop none.")
+@click.option("--as-is", is_flag=True, help="Score every image, and turn or crop none.")
 @shared.device_option
 def predict(
     run: Path,
@@ -96,22 +96,34 @@ def predict(
     """Score new images with the mean of a run's fitted models, as CSV."""
     from fbpbench.analysis.predict import useful_decimals
 
-    if out and out.exists() and out.stat().st_size and not _holds_predictions(out):
-        raise UserError(f"{out} exists, and is not a file of predictions. Give another --out.")
+    if out:
+        _require_replaceable(out)
     result = fbpbench.load(run)
     table = fbpbench.predict(result, images, fold, seed, device, as_is)
     table = table.round(useful_decimals(result)).astype(object).where(table.notna(), "")
     text = csv_text([table.columns, *table.itertuples(index=False)])
     content = text.encode(errors="backslashreplace")  # a file's name need not be UTF-8
     if out:
+        _require_replaceable(out)
         write_bytes(out, content)
+        write_bytes(_receipt(out), b"")
     else:
         click.echo(content, nl=False)
 
 
-def _holds_predictions(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.readline(100).strip() in (b"image,prediction", b"image,prediction,low,high")
+def _require_replaceable(out: Path) -> None:
+    if out.exists() and not (out.is_file() and (not out.stat().st_size or _receipt(out).exists())):
+        raise UserError(
+            f"{out} exists, and is not as `predict` left it. Delete it, or give another --out."
+        )
+
+
+def _receipt(file: Path) -> Path:
+    """A file in the cache which says that `predict` wrote just this content. A header cannot say
+    so, since a user's own file or an edited one may have the same."""
+    from fbpbench.storage.cache import Cache
+
+    return Cache.default().path("runs", "predict") / content_digest(file)
 
 
 @click.command()

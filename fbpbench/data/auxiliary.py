@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fbpbench import progress
 from fbpbench.api import Data, Dataset, UserError
+from fbpbench.data.duplicates import signatures_of
 from fbpbench.data.guard import Guard
 from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.storage.cache import Cache
@@ -47,8 +48,7 @@ def read_auxiliary(
         raise UserError(f"The auxiliary dataset cannot be used. {error}") from error
     train = (sample for sample in checked.data.samples if sample.split != "test")
     distinct = {checked.signatures[sample.id]: sample for sample in train}
-    pinned = checked.files
-    overlap = guard.finds([pinned[s.id] for s in distinct.values()], list(distinct), cache)
+    overlap = guard.finds(checked.pinned(list(distinct.values())), cache, checked.has_faces)
     kept = [s for s, overlaps in zip(distinct.values(), overlap, strict=True) if not overlaps]
     if not kept:
         raise UserError(
@@ -60,5 +60,5 @@ def read_auxiliary(
     skipped = [problem for problem in checked.data.problems if problem.image not in checked.digests]
     data = replace(checked.data, samples=kept, problems=skipped)
     files = {sample.image: checked.digests[sample.id] for sample in kept}
-    signatures = [checked.signatures[sample.id] for sample in kept]
+    signatures = signatures_of(checked.pinned(kept), cache, checked.has_faces)
     return Auxiliary(data, digest(rows, repr(data.scale)), files, signatures, left_out)

@@ -127,7 +127,10 @@ def as_text(record: Mapping[str, Any]) -> str:
 
     lines.append(groups("duplicate_groups", "Groups of identical images"))
     lines.append(groups("near_duplicates", "Pairs of near-identical images"))
-    lines.append("Splits (a test image's identical copies are always left out of training):")
+    lines.append(
+        "Splits (a test image's copies are left out of training; in an official split, only the "
+        "identical ones):"
+    )
     for protocol, split in record["splits"].items():
         found = split.get("unavailable") or (
             f"{split['source']}; crossed by {len(split['duplicate_groups'])} identical groups and "
@@ -148,7 +151,8 @@ def _scores(samples: Sequence[Sample], span: tuple[float, float] | None) -> dict
 
 def _crossings(checked: LoadedDataset, protocol: str, split_file: Path | None) -> dict[str, Any]:
     try:
-        splits = make_splits(checked, protocol, split_file if protocol == "split-file" else None)
+        file = split_file if protocol == "split-file" else None
+        splits = make_splits(checked, protocol, file, quiet=True)
     except UserError as error:
         if protocol == "split-file":
             raise

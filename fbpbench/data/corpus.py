@@ -50,14 +50,17 @@ def read_corpus(path: Path, guard: Guard, cache: Cache) -> Corpus:
         progress.note(
             f"Skipping {len(faults)} unreadable images of {path.name}:{indented_list(faults)}"
         )
-    keys = sorted(signed)
-    overlap = guard.finds([Pinned(files[k], k) for k in keys], [signed[k] for k in keys], cache)
-    kept = [key for key, overlaps in zip(keys, overlap, strict=True) if not overlaps]
-    if left_out := len(keys) - len(kept):
+    readable = [Pinned(files[key], key) for key in sorted(signed)]
+    overlap = guard.finds(readable, cache)
+    kept = [file for file, overlaps in zip(readable, overlap, strict=True) if not overlaps]
+    if left_out := sum(overlap):
         progress.note(f"{left_out} images of {path.name} are in the evaluated data, and left out.")
     if not kept:
         raise UserError(f"{path} has no usable image.")
-    return Corpus([files[k] for k in kept], kept, [signed[k] for k in kept], len(faults), left_out)
+    signatures = duplicates.signatures_of(kept, cache, faces=True)
+    return Corpus(
+        [f.file for f in kept], [f.digest for f in kept], signatures, len(faults), left_out
+    )
 
 
 def image_files(path: Path) -> list[ImageFile]:

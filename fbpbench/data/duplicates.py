@@ -1,4 +1,9 @@
-"""Finds identical and near-identical images by their pixels and a perceptual hash."""
+"""The test of whether one image is a copy of another.
+
+It is, if their perceptual hashes are close, or if their faces come from one photograph. All that
+the test needs of an image is its signature: 32 bytes of SHA-256 over the pixels, 32 bytes of
+perceptual hash, and, if its face was looked for, the face's detail.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -12,10 +17,18 @@ from torch import Tensor
 
 from fbpbench.api import ImageFile
 from fbpbench.data import images
-from fbpbench.data.neighbours import close_pairs, has_close
+from fbpbench.data.faces.copies import faces_among
+from fbpbench.data.faces.geometry import DETAIL_SIDE
+from fbpbench.data.faces.upright import face_details
+from fbpbench.data.neighbours import close_pairs, pairs_between
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.shards import Rows, Shards
+
+EDITION = 3
+"""Generated splits follow from the test, so a result records its edition. The first compared whole
+images, and the second also upright faces of the same shape."""
+WHOLE, WITH_FACE = 64, 64 + DETAIL_SIDE**2  # the bytes of a signature
 
 # Of 256 bits. In SCUT-FBP5500, whose faces are all framed alike, two people differ by 40 or more.
 NEAR_BITS = 36
@@ -24,11 +37,9 @@ _LEAST_PRODUCT = 256 - 2 * NEAR_BITS  # of two hashes as ±1
 
 
 def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes], dict[str, str]]:
-    """Signatures by content hash, and the reason for each file that does not decode.
-
-    A signature is 32 bytes of SHA-256 over the pixels, then 32 bytes of perceptual hash.
-    """
-    store = Shards(cache.path("signatures", code_digest(_signatures)))
+    """Signatures without faces, by content hash, and the reason for each file that does not
+    decode."""
+    store = Shards(cache.path("signatures", code_digest(_signatures, images.decode)))
     unreadable: dict[str, str] = {}
 
     def compute(keys: Sequence[str]) -> Iterator[Rows]:
@@ -42,6 +53,13 @@ def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes]
     readable = [key for key in files if key not in unreadable]
     signatures = from_rows(store.rows(readable)) if readable else []
     return dict(zip(readable, signatures, strict=True)), unreadable
+
+
+def signatures_of(files: Sequence[images.Pinned], cache: Cache, faces: bool) -> list[bytes]:
+    """The signatures of files that are known to decode."""
+    signed, _ = sign({file.digest: file.file for file in files}, cache)
+    details = from_rows(face_details(files, cache)) if faces else [b""] * len(files)
+    return [signed[file.digest] + detail for file, detail in zip(files, details, strict=True)]
 
 
 def _signatures(files: Sequence[images.Pinned]) -> tuple[dict[str, bytes], dict[str, str]]:
@@ -82,12 +100,22 @@ def near_pairs(signatures: Mapping[str, bytes], every_pair: bool = False) -> lis
 
 
 def among(signatures: Sequence[bytes], others: Sequence[bytes]) -> list[bool]:
-    """For each signature, whether one of the others is identical or near-identical."""
-    return has_close(_signs(signatures), _signs(others), _LEAST_PRODUCT).tolist()
+    """For each signature, whether its image is one of the others or a copy of one."""
+    tiles = pairs_between(_signs(signatures), _signs(others), _LEAST_PRODUCT)
+    found = {row for pairs in tiles for row in pairs[:, 0].tolist()}
+    if any_face(signatures) and any_face(others):
+        found |= faces_among(_details(signatures), _details(others))
+    return [row in found for row in range(len(signatures))]
 
 
-def as_rows(signatures: Sequence[bytes]) -> Tensor:
-    return torch.from_numpy(np.frombuffer(bytearray().join(signatures), np.uint8).reshape(-1, 64))
+def any_face(signatures: Iterable[bytes]) -> bool:
+    return any(any(signature[WHOLE:]) for signature in signatures)
+
+
+def as_rows(signatures: Iterable[bytes], width: int = WHOLE) -> Tensor:
+    """Each signature is cut to `width` bytes, or filled up with zeros."""
+    joined = bytearray().join(each[:width].ljust(width, b"\0") for each in signatures)
+    return torch.from_numpy(np.frombuffer(joined, np.uint8).reshape(-1, width))
 
 
 def from_rows(rows: Tensor) -> list[bytes]:
@@ -97,6 +125,10 @@ def from_rows(rows: Tensor) -> list[bytes]:
 def _signs(signatures: Sequence[bytes]) -> Tensor:
     """The perceptual hashes as ±1, (N, 256)."""
     return torch.from_numpy(np.unpackbits(as_rows(signatures).numpy()[:, 32:], 1)).char() * 2 - 1
+
+
+def _details(signatures: Sequence[bytes]) -> Tensor:
+    return as_rows(signatures, WITH_FACE)[:, WHOLE:].view(torch.int8)
 
 
 def connect(ids: Iterable[str], links: Iterable[Sequence[str]]) -> dict[str, str]:

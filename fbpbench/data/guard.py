@@ -1,10 +1,10 @@
-"""Recognises the evaluated dataset's images in other data, so that nothing trains on them."""
+"""Recognises known images in other data. Whatever keeps test images and training images apart asks
+a guard: corpora, auxiliary datasets, augmenters, checkpoints and `evaluate`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fbpbench.data import duplicates
-from fbpbench.data.faces.copies import faces_among
+from fbpbench.data.duplicates import among, any_face, signatures_of
 from fbpbench.data.images import Pinned
 from fbpbench.storage.cache import Cache
 
@@ -13,12 +13,12 @@ from fbpbench.storage.cache import Cache
 class Guard:
     signatures: Sequence[bytes] = ()
     faces: Sequence[Pinned] = ()
-    """The guarded images whose faces are compared too."""
+    """Further guarded images. Their faces are looked for only when there is a file to check."""
 
-    def finds(
-        self, files: Sequence[Pinned], signatures: Sequence[bytes], cache: Cache
-    ) -> list[bool]:
-        """For each file, whether it is a guarded image or a copy of one."""
-        whole = duplicates.among(signatures, self.signatures)
-        faces = faces_among(files, self.faces, cache) if self.faces else whole
-        return [a or b for a, b in zip(whole, faces, strict=True)]
+    def finds(self, files: Sequence[Pinned], cache: Cache, faces: bool = True) -> list[bool]:
+        """For each file, whether it is a guarded image or a copy of one. `faces` is false for
+        files on which the face detector is of no use."""
+        if not (files and (self.signatures or self.faces)):
+            return [False] * len(files)
+        known = [*self.signatures, *signatures_of(self.faces, cache, faces)]
+        return among(signatures_of(files, cache, faces and any_face(known)), known)

@@ -10,9 +10,10 @@ from pathlib import Path
 from fbpbench import progress
 from fbpbench.api import Data, Dataset, Extra, FacePlace, Problem, Reading, Sample, Scale, UserError
 from fbpbench.data import duplicates
-from fbpbench.data.faces.copies import copied_faces
-from fbpbench.data.faces.placement import usual_place
+from fbpbench.data.faces.copies import copied_faces, copied_faces_of_edition_2
+from fbpbench.data.faces.placement import usual_aspect, usual_place
 from fbpbench.data.files import DataFiles
+from fbpbench.data.guard import Guard
 from fbpbench.data.images import Pinned
 from fbpbench.errors import blaming, indented_list
 from fbpbench.storage.cache import Cache
@@ -43,14 +44,26 @@ class LoadedDataset:
     """A name for each id that identical images and one person's images share."""
     groups: Mapping[str, str]
     """As `identities`, with near-identical images joined too."""
-    faces_compared: bool = True
-    """False if copies were looked for as earlier versions did, in whole images only."""
+    edition: int = duplicates.EDITION
+    """The edition of the test for copies that made the groups."""
+    has_faces: bool = False
     face_place: FacePlace | None = None
     """None if the images do not show real faces."""
+    aspect: tuple[float, ...] = ()
+    """With `face_place`: the 1st, 50th and 99th percentile of the images' width over height."""
 
     @property
     def files(self) -> dict[str, Pinned]:
         return {s.id: Pinned(s.image, self.digests[s.id]) for s in self.data.samples}
+
+    def pinned(self, samples: Sequence[Sample]) -> list[Pinned]:
+        """The files of these samples, as the dataset has them and not as a run frames them."""
+        files = self.files
+        return [files[sample.id] for sample in samples]
+
+    def guard(self, samples: Sequence[Sample]) -> Guard:
+        signatures = [self.signatures[sample.id] for sample in samples]
+        return Guard(signatures, self.pinned(samples) if self.has_faces else ())
 
     def public(self, name: str) -> str:
         """An id as result files show it."""
@@ -66,10 +79,10 @@ def load_dataset(
     cache: Cache,
     option: str = "--data-dir",
     files: DataFiles | None = None,
-    compare_faces: bool = True,
+    edition: int = duplicates.EDITION,
 ) -> LoadedDataset:
     """`option` is what gives `data_dir`, for messages. Loads that share `files` say things once.
-    Without `compare_faces`, the groups of copies are those that earlier versions found."""
+    An earlier `edition` gives the groups of copies that an earlier version found."""
     with blaming(f"The dataset {name!r}"):
         data = dataset.load(
             _locate(name, dataset, data_dir, option), wanted, files or DataFiles(cache)
@@ -96,10 +109,11 @@ def load_dataset(
 
     signatures = {sample.id: signed[digests[sample.id]] for sample in samples}
     identical = duplicates.sharing(signatures)
-    near, place = duplicates.near_pairs(signatures, every_pair=not compare_faces), None
-    if compare_faces and dataset.has_faces:
-        pinned = {sample.id: Pinned(sample.image, digests[sample.id]) for sample in samples}
-        copies = copied_faces(pinned, cache) if data.copies is None else data.copies
+    near, place = duplicates.near_pairs(signatures, every_pair=edition == 1), None
+    pinned = {sample.id: Pinned(sample.image, digests[sample.id]) for sample in samples}
+    if edition > 1 and dataset.has_faces:
+        search = copied_faces_of_edition_2 if edition == 2 else copied_faces
+        copies = search(pinned, cache) if data.copies is None else data.copies
         usable_pairs = ((min(pair), max(pair)) for pair in copies if signatures.keys() >= set(pair))
         near = sorted({*near, *((a, b) for a, b in usable_pairs if signatures[a] != signatures[b])})
         place = dataset.face_place or usual_place(list(pinned.values()), cache)
@@ -112,8 +126,10 @@ def load_dataset(
         near,
         identities=duplicates.connect(signatures, [*identical, *people]),
         groups=duplicates.connect(signatures, [*identical, *people, *near]),
-        faces_compared=compare_faces,
+        edition=edition,
+        has_faces=dataset.has_faces,
         face_place=place,
+        aspect=usual_aspect(list(pinned.values()), cache) if place and pinned else (),
     )
 
 

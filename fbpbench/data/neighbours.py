@@ -18,24 +18,17 @@ _LEAF, _TREES = 128, 32
 def close_pairs(vectors: Tensor, least: float, every_pair: bool = False) -> list[tuple[int, int]]:
     """The pairs of rows, the lower first, whose product is `least` or more."""
     few = every_pair or len(vectors) <= _FEW
-    found = _all_pairs(vectors, least) if few else _pairs_in_leaves(vectors, least)
+    found = pairs_between(vectors, vectors, least) if few else _pairs_in_leaves(vectors, least)
     return sorted({(a, b) for pairs in found for a, b in pairs.tolist() if a < b})
 
 
-def has_close(vectors: Tensor, others: Tensor, least: float) -> Tensor:
-    """For each vector, whether its product with one of the others is `least` or more."""
-    found = torch.zeros(len(vectors), dtype=torch.bool)
-    for rows, flags in zip(vectors.split(_TILE), found.split(_TILE), strict=True):
-        for columns in others.split(_TILE):
-            flags |= (rows.float() @ columns.float().T >= least).any(1)
-    return found
-
-
-def _all_pairs(vectors: Tensor, least: float) -> Iterator[Tensor]:
+def pairs_between(vectors: Tensor, others: Tensor, least: float) -> Iterator[Tensor]:
+    """A row of `vectors` and a row of `others` whose product is `least` or more, as (pairs, 2),
+    a few at a time."""
     for row in range(0, len(vectors), _TILE):
         rows = vectors[row : row + _TILE].float()
-        for column in range(row, len(vectors), _TILE):
-            products = rows @ vectors[column : column + _TILE].float().T
+        for column in range(row if others is vectors else 0, len(others), _TILE):
+            products = rows @ others[column : column + _TILE].float().T
             yield (products >= least).nonzero() + torch.tensor([row, column])
 
 

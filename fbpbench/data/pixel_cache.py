@@ -1,7 +1,9 @@
-"""Resized images on disk, so that training decodes each once and memory stays flat."""
+"""Resized images, and whatever else is computed from each image, on disk. Each image is then
+decoded once, and memory stays flat."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -62,3 +64,21 @@ def cached_pixels(
 
     store.fill(by_key, resize, "Resizing images")
     return CachedPixels(store, [file.digest for file in files], device)
+
+
+def cached_rows(
+    files: Sequence[Pinned],
+    start: Callable[[], Callable[[Pinned], Tensor]],
+    folder: Path,
+    label: str,
+) -> Tensor:
+    """A row for each file. `start` gives the function that computes one, and is called only if a
+    row is missing."""
+    store, by_key = Shards(folder), {file.digest: file for file in files}
+
+    def compute(keys: Sequence[str]) -> Iterator[Rows]:
+        rows = images.ahead(start(), (by_key[key] for key in keys))
+        return (([key], row[None]) for key, row in zip(keys, rows, strict=True))
+
+    store.fill(by_key, compute, label)
+    return store.rows([file.digest for file in files])

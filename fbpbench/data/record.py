@@ -13,7 +13,7 @@ A = TypeVar("A")
 
 
 def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
-    data = dataset.data
+    data, place = dataset.data, dataset.face_place
     used = {name: file for name, file in dataset.digests.items() if name in splits.folds}
     return {
         "n_samples": len(used),
@@ -25,9 +25,10 @@ def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
         "credit": data.credit,
         "synthetic": data.synthetic,
         "public_labels": data.public_labels,
-        "near_identical_pairs_across_splits": sum(map(splits.crosses, dataset.near)),
-        **({"faces_compared": True} if dataset.faces_compared else {}),
-        "face_place": dataset.face_place and asdict(dataset.face_place),
+        "near_identical_pairs_across_splits": splits.n_crossing,
+        **({"faces_compared": True} if dataset.edition > 1 else {}),
+        **({"copy_test": dataset.edition} if dataset.edition > 2 else {}),
+        "face_place": place and {**asdict(place), "aspect": dataset.aspect},
         "skipped": [
             {
                 "image": None if data.anonymise else problem.image,
@@ -49,7 +50,7 @@ def raters_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any] | No
 
 
 def copied_tests(dataset: LoadedDataset, splits: Splits) -> set[str]:
-    """The test images that have a copy in their training part. A generated split has none."""
+    """The test images that have a copy in their training part. Only an official split has any."""
     found: set[str] = set()
     for split in splits.splits:
         trained = {dataset.groups[sample.id] for sample in split.train}

@@ -1,10 +1,23 @@
 """The splits of each protocol, and the fingerprint that says two runs used the same ones."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fbpbench.api import Dataset, Part, Row, Sample, Scale, TableFormat, Task, UserError
+from fbpbench import progress
+from fbpbench.api import (
+    IMAGE_HEADERS,
+    OTHER_IMAGE_HEADERS,
+    Dataset,
+    Part,
+    Row,
+    Sample,
+    Scale,
+    TableFormat,
+    Task,
+    UserError,
+)
 from fbpbench.data import partition
 from fbpbench.data.load import LoadedDataset
 from fbpbench.data.lookup import NameIndex
@@ -16,13 +29,9 @@ from fbpbench.storage.files import digest
 MIN_TRAIN, MIN_TEST = 8, 2
 _TRAIN_ONLY = 0  # the fold of a sample that is never tested
 
-IMAGE_HEADERS = ("image", "image name", "image path", "file", "file name", "path", "name")
 _SPLIT_FILE = TableFormat(
-    {
-        "image": IMAGE_HEADERS,
-        "split": ("split", "set", "subset"),
-        "fold": ("fold",),
-    }
+    {"image": IMAGE_HEADERS, "split": ("split", "set", "subset"), "fold": ("fold",)},
+    fallbacks={"image": ("name", *OTHER_IMAGE_HEADERS)},
 )
 _SIDES = {"test": 1, "testing": 1} | dict.fromkeys(
     ("train", "training", "val", "valid", "validation"), _TRAIN_ONLY
@@ -47,6 +56,8 @@ class Splits:
     """`official` (published with the dataset), `listed` (any other lists that came with the
     data), `generated`, `file` (from --split-file), or `whole` (a test on another dataset)."""
     folds: Mapping[str, int]
+    n_crossing: int = 0
+    """The pairs of near-identical images of which one is trained on while the other is tested."""
 
     def crosses(self, ids: Sequence[str]) -> bool:
         """Whether the split as given parts these samples."""
@@ -69,7 +80,28 @@ class Splits:
         return digest([(rows(split.train), rows(split.test)) for split in self.splits])
 
 
-def make_splits(loaded: LoadedDataset, protocol: str, split_file: Path | None = None) -> Splits:
+def make_splits(
+    loaded: LoadedDataset, protocol: str, split_file: Path | None = None, quiet: bool = False
+) -> Splits:
+    """Unless `quiet`, it says what became of the copies of test images."""
+    folds, source = _folds(loaded, protocol, split_file)
+    splits = from_folds(loaded, folds, source, 5 if protocol == "5fold" else 1)
+    if not quiet and (dropped := sum(split.n_dropped for split in splits.splits)):
+        progress.note(
+            f"{dropped} images are left out of training where a copy of them, or the same person, "
+            "is tested."
+        )
+    if not quiet and splits.n_crossing:
+        progress.note(
+            f"Pairs of near-identical images that cross the official split: {splits.n_crossing}. "
+            "It is used as it was published; `fbpbench data check` lists them."
+        )
+    return splits
+
+
+def _folds(
+    loaded: LoadedDataset, protocol: str, split_file: Path | None = None
+) -> tuple[dict[str, int], str]:
     data, samples = loaded.data, loaded.data.samples
     if split_file is not None:
         folds, source = _from_file(split_file, loaded), "file"
@@ -92,15 +124,36 @@ def make_splits(loaded: LoadedDataset, protocol: str, split_file: Path | None = 
         folds, source = partition.deal(strata, loaded.groups, 5, protocol), "generated"
         if protocol == "8:2":
             folds = {name: int(fold == 1) for name, fold in folds.items()}
-    return from_folds(loaded, folds, source, 5 if protocol == "5fold" else 1)
+    return folds, source
 
 
 def from_folds(
     loaded: LoadedDataset, folds: Mapping[str, int], source: str, least: int = 1
 ) -> Splits:
-    """`folds` has the fold that tests each sample, or 0 for one that is only trained on."""
-    count = max(least, *folds.values())
-    return Splits([_split(loaded, folds, fold) for fold in range(1, count + 1)], source, folds)
+    """`folds` has the fold that tests each sample, or 0 for one that is only trained on.
+
+    Copies of a test image leave the training part. Only an official split keeps those that are not
+    identical, so that its scores compare with published ones. Before edition 3, every split did.
+    """
+    numbers = range(1, max(least, *folds.values()) + 1)
+    given = [_split(loaded, folds, fold, loaded.identities) for fold in numbers]
+    if loaded.edition > 2 and source != "official":
+        if not (source == "file" and _are_official(given, loaded)):
+            return Splits([_split(loaded, folds, n, loaded.groups) for n in numbers], source, folds)
+        source = "official"
+    splits = Splits(given, source, folds)
+    return replace(splits, n_crossing=sum(map(splits.crosses, loaded.near)))
+
+
+def _are_official(splits: Sequence[Split], loaded: LoadedDataset) -> bool:
+    """Whether each of them is the dataset's official split, or one of its official folds."""
+    official = []
+    for protocol in ("official", "5fold"):
+        with suppress(UserError):
+            made = make_splits(loaded, protocol, quiet=True)
+            if made.source == "official":
+                official += [(split.train, split.test) for split in made.splits]
+    return all((split.train, split.test) in official for split in splits)
 
 
 def thinned(split: Split, loaded: LoadedDataset, task: Task, fraction: float) -> Split:
@@ -165,11 +218,13 @@ def _without_unused_bins(samples: Sequence[Sample], scale: Scale) -> tuple[Seque
     return samples, replace(scale, ratings=scale.ratings[kept])
 
 
-def _split(loaded: LoadedDataset, folds: Mapping[str, int], fold: int) -> Split:
+def _split(
+    loaded: LoadedDataset, folds: Mapping[str, int], fold: int, groups: Mapping[str, str]
+) -> Split:
     test = [s for s in loaded.data.samples if folds.get(s.id) == fold]
     others = [s for s in loaded.data.samples if folds.get(s.id, fold) != fold]
-    tested = {loaded.identities[sample.id] for sample in test}
-    train = [sample for sample in others if loaded.identities[sample.id] not in tested]
+    tested = {groups[sample.id] for sample in test}
+    train = [sample for sample in others if groups[sample.id] not in tested]
     n_groups = len({loaded.groups[sample.id] for sample in train})
     if len(train) < MIN_TRAIN or len(test) < MIN_TEST or n_groups < 3:
         raise UserError(
@@ -190,13 +245,14 @@ def _from_file(path: Path, loaded: LoadedDataset) -> dict[str, int]:
     if {"split", "fold"} <= rows[0].cells.keys():
         raise UserError(f"{path} has both a split and a fold column. Keep one.")
     skipped = {problem.image for problem in loaded.data.problems if problem.image.strip("./\\")}
-    index = NameIndex({*loaded.digests, *skipped})
+    other_names = loaded.data.other_names
+    index = NameIndex({*loaded.digests, *skipped, *other_names})
     places: dict[str, float | None] = {}
     faults = []
     for row in rows:
         try:
             name, place = index.find(unguarded(row.cells["image"])), _place(row)
-            if places.setdefault(name, place) != place:
+            if places.setdefault(other_names.get(name, name), place) != place:
                 raise ValueError("an earlier row puts it elsewhere")
         except (LookupError, ValueError) as error:
             faults.append(f"{row.place}: {row.cells['image']}: {error}")

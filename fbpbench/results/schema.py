@@ -120,9 +120,12 @@ class DataRecord(TypedDict):
     """Unless it is true, git takes neither the predictions nor the models."""
     near_identical_pairs_across_splits: int
     faces_compared: NotRequired[bool]
-    """Earlier versions looked for copies in whole images only, and so generated other splits."""
-    face_place: NotRequired[dict[Literal["size", "x", "y"], list[FiniteFloat]] | None]
-    """An `api.FacePlace`, or None if the images do not show real faces."""
+    copy_test: NotRequired[int]
+    """The edition of the test for copies, from which the splits follow. Where it is not given, it
+    is 2 with `faces_compared`, and otherwise 1."""
+    face_place: NotRequired[dict[Literal["size", "x", "y", "aspect"], list[FiniteFloat]] | None]
+    """An `api.FacePlace` and the images' width over their height, or None if the images do not show
+    real faces."""
     raters: NotRequired[RatersRecord | None]
     faces: NotRequired[dict[Literal["none", "several"], list[str]]]
     """If faces were aligned: the images in which no face was found, or several."""

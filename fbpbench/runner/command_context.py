@@ -16,7 +16,6 @@ from fbpbench.config.request import Request, of_one_kind, path_of
 from fbpbench.data import duplicates
 from fbpbench.data.corpus import read_corpus
 from fbpbench.data.guard import Guard
-from fbpbench.data.images import Pinned
 from fbpbench.data.sheets import save_sheet
 from fbpbench.data.splits import training_part
 from fbpbench.runner.prepare import guarding, split_data
@@ -47,14 +46,11 @@ class CommandContext(RunContext):
         faces: Faces = "whole",
     ) -> None:
         cache = Cache.default()
-        excluded = [read_corpus(path, Guard(), cache) for path in exclude]
-        guard = Guard(
-            [signature for corpus in excluded for signature in corpus.signatures],
-            [file for corpus in excluded for file in map(Pinned, corpus.images, corpus.digests)],
-        )
+        excluded = (read_corpus(path, Guard(), cache) for path in exclude)
+        guard = Guard([signature for corpus in excluded for signature in corpus.signatures])
         hardware = Hardware.choose(device, precision)
         super().__init__(hardware, cache, ExternalData(cache, guard), faces)
-        self.team = team
+        self.team, self._has_faces = team, True
 
     def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
         return with_options(cls, kind, preset, of_one_kind(kind, settings))
@@ -69,7 +65,8 @@ class CommandContext(RunContext):
         self.remember({s.image: dataset.digests[s.id] for s in dataset.data.samples})
         self.external = guarding(dataset, source.plugin, self.cache)
         faces = request.faces or self.framing.faces
-        self.framing.faces = faces if source.plugin.has_faces else "whole"
+        self._has_faces = dataset.has_faces
+        self.framing.faces = faces if dataset.has_faces else "whole"
         part = training_part(splits.splits[fold - 1], dataset.data.scale, request.task)
         self._tell_doubts([sample.image for sample in part.samples], source.name)
         return replace(part, samples=tuple(self.framing.samples(part.samples)))
@@ -125,10 +122,10 @@ class CommandContext(RunContext):
     def _keep(
         self, job: Job, folder: Path, state: tensors.State, report: Mapping[str, Any]
     ) -> None:
-        sources = map(self.framing.source, job.images)
-        seen, _ = duplicates.sign({self.pin(image).digest: image for image in sources}, self.cache)
+        sources = [self.pin(self.framing.source(image)) for image in job.images]
+        seen = duplicates.signatures_of(sources, self.cache, self._has_faces)
         note = {**self._note(job), **report}
-        save_checkpoint(folder, Checkpoint(state, note, list(seen.values())))
+        save_checkpoint(folder, Checkpoint(state, note, seen))
         write_json(folder / _NOTE, note)
 
 

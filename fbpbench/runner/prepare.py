@@ -128,7 +128,7 @@ def prepare(config: Config) -> Experiment:
     checkpoints = [member.plugin.saved_weights() for member in config.backbone.members]
     seen = set[bytes]()
     for saved in filter(None, [*checkpoints, config.augmenter.plugin.saved_weights()]):
-        seen |= _seen_without_test_images(saved, dataset, splits)
+        seen |= _seen_without_test_images(saved, dataset, splits, cache)
     trained = [thinned(s, dataset, request.task, request.train_fraction) for s in splits.splits]
     inputs = together([member.plugin.inputs() for member in config.backbone.members])
     trained = [supplied(s, inputs, f"The backbone {config.backbone.name!r}") for s in trained]
@@ -156,24 +156,12 @@ def split_data(
 ) -> tuple[LoadedDataset, Splits]:
     dataset = load_dataset(source.name, source.plugin, data_dir, wanted, cache)
     require_usable(dataset.data, source.plugin.skip_bad)
-    splits = make_splits(dataset, request.chosen_protocol, path_of(request.split_file))
-    if dropped := sum(split.n_dropped for split in splits.splits):
-        progress.note(
-            f"{dropped} images are left out of training where a copy of them, or the same person, "
-            "is tested."
-        )
-    if crossing := sum(map(splits.crosses, dataset.near)):
-        progress.note(
-            f"Pairs of near-identical images that cross the {splits.source} split: {crossing}. "
-            "The split is used as it is; `fbpbench data check` lists them."
-        )
-    return dataset, splits
+    return dataset, make_splits(dataset, request.chosen_protocol, path_of(request.split_file))
 
 
 def guarding(dataset: LoadedDataset, plugin: Dataset, cache: Cache) -> ExternalData:
     """Corpora and auxiliary data, from which this dataset's images are removed."""
-    faces = list(dataset.files.values()) if plugin.has_faces else []
-    return ExternalData(cache, Guard(list(dataset.signatures.values()), faces), plugin.skip_bad)
+    return ExternalData(cache, dataset.guard(dataset.data.samples), plugin.skip_bad)
 
 
 def _plan(split: Split, config: Config, dataset: LoadedDataset, context: RunContext) -> Fold:
@@ -193,13 +181,21 @@ def _plan(split: Split, config: Config, dataset: LoadedDataset, context: RunCont
     return Fold(split, part, plan, context.jobs.keyed(plan.job) if plan.job else None, pretraining)
 
 
-def _seen_without_test_images(saved: Path, dataset: LoadedDataset, splits: Splits) -> set[bytes]:
+def _seen_without_test_images(
+    saved: Path, dataset: LoadedDataset, splits: Splits, cache: Cache
+) -> set[bytes]:
     """A checkpoint may have seen a split's own training images, as a model of the run would."""
     seen, leaked = set(model_files.load_checkpoint(saved).seen), list[str]()
     for split in splits.splits:
-        others = list(seen - {dataset.signatures[sample.id] for sample in split.train})
-        found = duplicates.among([dataset.signatures[sample.id] for sample in split.test], others)
+        own = {dataset.signatures[sample.id] for sample in split.train}
+        guard = Guard([each for each in seen if each[: duplicates.WHOLE] not in own])
+        found = guard.finds(dataset.pinned(split.test), cache, dataset.has_faces)
         leaked += [sample.id for sample in compress(split.test, found)]
+    if dataset.face_place and not duplicates.any_face(seen):
+        progress.note(
+            f"{saved} keeps nothing of the faces that it saw, as was usual before version 0.3.0. "
+            "Cropped, turned or mirrored copies of test images among them cannot be found."
+        )
     if leaked:
         raise UserError(
             f"{saved} was trained on {len(leaked)} of the test images, or on near copies:"

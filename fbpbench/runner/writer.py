@@ -13,6 +13,7 @@ from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.config.methods import ChosenMethod
 from fbpbench.data.blocks import deal_blocks
+from fbpbench.data.duplicates import signatures_of
 from fbpbench.data.record import by_image, copied_tests, data_record, raters_record
 from fbpbench.results import folder
 from fbpbench.results.means import summarise, summarise_validation
@@ -34,7 +35,14 @@ from fbpbench.runner.split import FinishedSplit
 from fbpbench.storage.files import read_json, write_json
 from fbpbench.storage.provenance.stamp import NUMERICS, Stamp, changes
 from fbpbench.storage.tensors import read_note
-from fbpbench.training.model_files import copy_model, load_model, model_file, save_model, save_seen
+from fbpbench.training.model_files import (
+    Seen,
+    copy_model,
+    load_model,
+    model_file,
+    save_model,
+    save_seen,
+)
 
 _ORIGIN = Path(MODELS, "origin.json")
 _LIBRARIES = ("fbpbench", "torch", "torchvision", "timm", "open-clip-torch", "numpy", "pillow")
@@ -145,9 +153,8 @@ class RunWriter:
             record["method"] = self._method_record(config.method)
         if control := config.head.plugin.control:
             record["control"] = control
-        seen = {dataset.signatures[s.id] for fold in experiment.folds for s in fold.split.train}
-        seen |= {bytes.fromhex(text) for note in notes.values() for text in note["seen"]}
-        save_seen(self._work, seen | self._external | experiment.seen_by_checkpoints)
+        added = {bytes.fromhex(text) for note in notes.values() for text in note["seen"]}
+        save_seen(self._work, self._seen(added))
         write_predictions(self._work, by_image(dataset, experiment.splits, answers))
         if record["validation"]:
             write_validation(self._work, {key: note["validation"] for key, note in notes.items()})
@@ -180,6 +187,16 @@ class RunWriter:
             if changed:
                 why = f"Changed since this run was made: {changed}."
             progress.note(f"{why} Running it again. The earlier result stays until then.")
+
+    def _seen(self, added: set[bytes]) -> Seen:
+        """A dataset that lists its copies has not been searched for faces, and is not now."""
+        experiment, dataset = self.experiment, self.experiment.dataset
+        trained = dataset.pinned([s for fold in experiment.folds for s in fold.split.train])
+        later = dataset.has_faces and dataset.data.copies is not None
+        own = signatures_of(trained, experiment.context.cache, dataset.has_faces and not later)
+        signatures = {*own, *added, *self._external, *experiment.seen_by_checkpoints}
+        data_dir = experiment.config.data_dir
+        return Seen(signatures, later, str(data_dir.absolute()) if later and data_dir else None)
 
     def _data_record(self) -> DataRecord:
         experiment, external = self.experiment, self.experiment.context.external

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -152,7 +153,8 @@ def _merged_options(kind: str, each: Sequence[Options]) -> Options:
 
 
 def _copy_models(winners: Mapping[int, Result], version: Path) -> None:
-    save_seen(version, {seen for winner in winners.values() for seen in load_seen(winner.folder)})
+    each = [load_seen(winner.folder) for winner in winners.values()]
+    save_seen(version, replace(each[0], signatures={x for seen in each for x in seen.signatures}))
     for fold, winner in winners.items():
         for seed in range(winner.config["seeds"]):
             copy_model(model_file(winner.folder, fold, seed), version)

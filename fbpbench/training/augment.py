@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
-from fbpbench.api import Augmenter, Context, ImageFile, Part, Plan, Sample, UserError
+from fbpbench.api import Augmenter, Context, Part, Plan, Sample, UserError
 from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.data import duplicates
+from fbpbench.data.images import Pinned
 from fbpbench.data.load import LoadedDataset
 from fbpbench.errors import blaming, indented_list
 from fbpbench.results.result import GENERATOR_CAVEAT
@@ -67,7 +69,8 @@ class Augmentation:
         for_trial, caveat = self._for_trial(part, plan, whole, seed)
         for_trial = self._unlike([*test, *whole.validation_samples], for_trial)
         trial = training_set(part, for_trial, self.dataset.groups, seed)
-        seen = self._signatures([*extra, *for_trial])
+        added = list(self._new_files([*extra, *for_trial]).values())
+        seen = duplicates.signatures_of(added, self.context.cache, self.dataset.has_faces)
         return Augmented(whole, trial, caveat, details, set(seen))
 
     def _for_trial(
@@ -91,33 +94,33 @@ class Augmentation:
 
     def _generator_saw(self, samples: Sequence[Sample], plan: Plan) -> bool:
         if saved := self.augmenter.plugin.saved_weights():
-            seen = set(model_files.load_checkpoint(saved).seen)
+            seen = {each[: duplicates.WHOLE] for each in model_files.load_checkpoint(saved).seen}
             return any(self.dataset.signatures[sample.id] in seen for sample in samples)
         return plan.job is not None and not {s.image for s in samples}.isdisjoint(plan.job.images)
 
     def _unlike(self, others: Sequence[Sample], extra: Sequence[Sample]) -> list[Sample]:
-        """The added samples that look like none of the others. A training image that is merely
-        repeated stays, even if an official split parts it from a near copy."""
-        guarded = [self.dataset.signatures[sample.id] for sample in others]
-        if self.context.framing.faces == "aligned":
-            guarded += self._signed(others, [sample.image for sample in others])
-        signatures = self._signatures(extra)
-        alike = duplicates.among(signatures, guarded)
-        return [
-            sample
-            for sample, signature, is_alike in zip(extra, signatures, alike, strict=True)
-            if not is_alike or signature in map(self.dataset.signatures.get, origins(sample))
-        ]
+        """The added samples that are no copy of one of the others."""
+        guard, cache = self.dataset.guard(others), self.context.cache
+        if self.context.framing.faces == "aligned":  # a drawn face may be too small to detect
+            faces = [self.context.pin(sample.image) for sample in others]
+            aligned = duplicates.signatures_of(faces, cache, faces=False)
+            guard = replace(guard, signatures=[*guard.signatures, *aligned])
+        files = self._new_files(extra)
+        copies = set(compress(files, guard.finds(list(files.values()), cache)))
+        return [sample for row, sample in enumerate(extra) if row not in copies]
 
-    def _signatures(self, samples: Sequence[Sample]) -> list[bytes]:
-        """An aligned face has the signature of the image that it was cut from."""
-        return self._signed(samples, [self.context.framing.source(s.image) for s in samples])
-
-    def _signed(self, samples: Sequence[Sample], files: Sequence[ImageFile]) -> list[bytes]:
-        keys = [self.context.pin(file).digest for file in files]
-        by_key = dict(zip(keys, samples, strict=True))
-        signed, faults = duplicates.sign(dict(zip(keys, files, strict=True)), self.context.cache)
+    def _new_files(self, samples: Sequence[Sample]) -> dict[int, Pinned]:
+        """The samples' files by row, with each aligned face as the image that it was cut from. A
+        training image that is merely repeated is not new, and so stays even if an official split
+        parts it from a near copy."""
+        files = [self.context.pin(self.context.framing.source(s.image)) for s in samples]
+        signed, faults = duplicates.sign({f.digest: f.file for f in files}, self.context.cache)
         if faults:
-            listed = indented_list(f"{by_key[key].id}: {reason}" for key, reason in faults.items())
+            names = {file.digest: sample.id for file, sample in zip(files, samples, strict=True)}
+            listed = indented_list(f"{names[key]}: {reason}" for key, reason in faults.items())
             raise UserError(f"{self.augmenter.title} returned unreadable images:{listed}")
-        return [signed[key] for key in keys]
+        return {
+            row: file
+            for row, (file, sample) in enumerate(zip(files, samples, strict=True))
+            if signed[file.digest] not in map(self.dataset.signatures.get, origins(sample))
+        }

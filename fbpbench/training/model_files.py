@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
@@ -67,6 +68,18 @@ class Checkpoint:
     """The signatures of the images that it was trained on."""
 
 
+@dataclass(frozen=True)
+class Seen:
+    """All the images that a run's models learnt from."""
+
+    signatures: set[bytes]
+    lacks_faces: bool
+    """True if the faces of the dataset's own images were not looked for, which spares a run the
+    detector. `evaluate` then looks for them."""
+    data_dir: str | None
+    """Where the run was told that its dataset is."""
+
+
 def model_file(run: Path, fold: int, seed: int) -> Path:
     return run / MODELS / f"seed{seed}-fold{fold}.safetensors"
 
@@ -112,20 +125,20 @@ def copy_model(file: Path, run: Path) -> None:
             shutil.copyfile(file.with_name(name), temporary)
 
 
-def save_seen(run: Path, signatures: Iterable[bytes]) -> None:
-    """The signatures of all the images that the run's models learnt from."""
-    rows = duplicates.as_rows(sorted(signatures))
-    _write(run / MODELS / "seen.safetensors", {"signatures": rows}, {})
+def save_seen(run: Path, seen: Seen) -> None:
+    note = {"lacks_faces": seen.lacks_faces, "data_dir": seen.data_dir}
+    _write(run / MODELS / "seen.safetensors", _stored("signatures", seen.signatures), note)
 
 
-def load_seen(run: Path) -> list[bytes]:
-    state, _ = _read(run / MODELS / "seen.safetensors", _RUN_AGAIN)
-    return duplicates.from_rows(state["signatures"])
+def load_seen(run: Path) -> Seen:
+    state, note = _read(run / MODELS / "seen.safetensors", _RUN_AGAIN)
+    signatures = set(_signatures("signatures", state))
+    return Seen(signatures, note.get("lacks_faces", True), note.get("data_dir"))
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    seen = {"seen": duplicates.as_rows(checkpoint.seen)}
-    _write(folder / MODEL_FILE, tensors.prefixed("model", checkpoint.state) | seen, checkpoint.note)
+    state = tensors.prefixed("model", checkpoint.state) | _stored("seen", checkpoint.seen)
+    _write(folder / MODEL_FILE, state, checkpoint.note)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -136,7 +149,18 @@ def load_checkpoint(path: Path) -> Checkpoint:
     state, note = _read(file, remedy)
     if "seen" not in state:
         raise UserError(f"{file} is not a finished model. {remedy}")
-    return Checkpoint(tensors.under("model", state), note, duplicates.from_rows(state["seen"]))
+    return Checkpoint(tensors.under("model", state), note, _signatures("seen", state))
+
+
+def _stored(name: str, signatures: Iterable[bytes]) -> State:
+    """`name` has the part of each signature that earlier versions kept, and `faces` the rest."""
+    rows = duplicates.as_rows(sorted(set(signatures)), duplicates.WITH_FACE)
+    whole, faces = rows.tensor_split([duplicates.WHOLE], 1)
+    return {name: whole, "faces": faces} if faces.any() else {name: whole}
+
+
+def _signatures(name: str, state: State) -> list[bytes]:
+    return duplicates.from_rows(torch.cat([state[k] for k in (name, "faces") if k in state], 1))
 
 
 def _write(file: Path, state: Mapping[str, Tensor], note: Mapping[str, Any]) -> None:

@@ -5,8 +5,12 @@ import shutil
 from pathlib import Path
 from statistics import fmean
 
+import pandas as pd
 import pytest
+from PIL import Image
 
+import fbpbench
+from fbpbench.api import UserError
 from fbpbench.storage.csvtext import unguarded
 from fbpbench.training import model_files
 from runs import EDGES, on, predicted
@@ -59,8 +63,8 @@ def test_predict_prints_few_digits_and_an_interval_from_the_validation_errors():
     expected = score, max(1, score - 1.96 * error), min(5, score + 1.96 * error)
     assert 0.1 < error < 1
     assert cli("predict", result.folder, "new.png").stdout.splitlines() == [
-        "image,prediction,low,high",
-        ",".join(["new.png", *(str(round(value, 2)) for value in expected)]),
+        "image,prediction,low,high,note",
+        ",".join(["new.png", *(str(round(value, 2)) for value in expected), "used as it is"]),
     ]
 
 
@@ -84,9 +88,39 @@ def test_predict_names_the_files_of_a_folder_that_it_skips(faces):
 
 def test_predict_replaces_only_its_own_output(faces):
     run, labels = on(faces).folder, (faces / "labels.csv").read_bytes()
-    for file in (faces / "labels.csv", run / "predictions.csv", faces / "000.png"):
+    Path("own.csv").write_text("image,prediction\nmine.png,3\n")
+    for file in (faces / "labels.csv", run / "predictions.csv", faces, "own.csv"):
         assert "another --out" in cli("predict", run, faces, "--out", file, fails=True).stderr
     assert (faces / "labels.csv").read_bytes() == labels
     for image in ("000.png", "001.png"):
         cli("predict", run, faces / image, "--out=scores.csv")
         assert image in Path("scores.csv").read_text()
+    Path("scores.csv").write_text(Path("scores.csv").read_text() + "mine.png,3,,,by hand\n")
+    assert "another --out" in cli("predict", run, faces, "--out=scores.csv", fails=True).stderr
+
+
+def test_predict_gives_a_row_for_each_path_or_image_in_order(faces):
+    run = on(faces)
+    alone = predicted(run, faces)
+    names = pd.Series(["007.png", "002.png", "007.png", "001.png"], index=[9, 4, 2, 30])
+    table = fbpbench.predict(run, faces / names)
+    assert table["prediction"].to_dict() == pytest.approx(names.map(alone).to_dict(), abs=1e-5)
+    with Image.open(faces / "002.png") as opened:
+        given = [picture(7), opened, picture(7).convert("CMYK"), faces / "001.png"]
+        mixed = fbpbench.predict(run, given)
+    assert list(mixed["prediction"]) == pytest.approx(list(table["prediction"]), abs=1e-5)
+    assert list(mixed["image"][:2]) == ["image 1", str(faces / "002.png")]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("absent.png", "absent.png does not exist"),
+        (pd.Series(["faces/000.png", None]), "Image 2 is neither a path nor a PIL image"),
+        (3, "Image 1 is neither"),
+        ([], "no images"),
+    ],
+)
+def test_predict_refuses_what_is_no_image(given, message, faces):
+    with pytest.raises(UserError, match=message):
+        fbpbench.predict(on(faces), given)

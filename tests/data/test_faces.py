@@ -4,18 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 from fbpbench.api import FacePlace
 from fbpbench.data.faces.aligned import SIDE, aligned
 from fbpbench.data.faces.copies import copied_faces
 from fbpbench.data.faces.detection import detect
 from fbpbench.data.faces.geometry import TEMPLATE, Square
-from fbpbench.data.faces.placement import crop_to_match
+from fbpbench.data.faces.placement import Crop, crop_to_match
+from fbpbench.data.faces.upright import upright_faces
+from fbpbench.data.guard import Guard
 from fbpbench.data.images import Pinned, decode
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
-from portraits import on_canvas, portrait
+from portraits import EDITS, on_canvas, portrait
 from support import picture
 
 
@@ -73,21 +75,32 @@ def test_a_face_that_fills_its_photo_keeps_its_size():
 def test_the_crop_of_a_far_face_leaves_out_a_plain_border(colour):
     canvas = Image.new("RGB", (600, 400), colour)
     canvas.paste(portrait(0), (400, 30))
-    file = saved(far=canvas)["far"]
-    (face,) = detect([file], Cache.default())
+    (face,) = detect(list(saved(far=canvas).values()), Cache.default())
     wider = FacePlace((0.5, 0.6, 1.5), (0.3, 0.5, 0.7), (0.3, 0.5, 0.7))
-    square = crop_to_match(file, face, wider)
-    assert (square.corner, square.edge) == (400 + 30j, 128)
+    assert crop_to_match(canvas, face.square, wider, (1, 1, 1)) == Crop(400, 30, 128, 128)
+
+
+def test_a_crop_has_the_shape_of_the_datasets_images():
+    usual, face = FacePlace((0.4, 0.5, 0.6), (0.5,) * 3, (0.5,) * 3), Square(400 + 50j, 100)
+    crop = crop_to_match(picture(0, 900).crop((0, 0, 900, 400)), face, usual, (0.64,) * 3)
+    assert (crop.width, crop.height) == pytest.approx((160, 250))
+    assert crop.place(face) == pytest.approx((0.5, 0.5, 0.5))
+
+
+@pytest.mark.parametrize("angle", [0, 90, 180, 270])
+def test_a_turned_face_is_found_with_its_turn(angle):
+    files = saved(plain=portrait(0), turned=portrait(0).rotate(angle))
+    plain, turned = (face.square for face in upright_faces(list(files.values()), Cache.default()))
+    assert turned.edge * 1j ** (angle // 90) == pytest.approx(plain.edge, rel=0.03)
 
 
 def test_copies_are_found_and_other_faces_stay_apart():
-    files = saved(
-        **{name: portrait(seed) for seed, name in enumerate("abcd")},
-        mirrored=ImageOps.mirror(portrait(0)),
-        cropped=portrait(1).crop((13, 0, 128, 115)),
-        turned=portrait(2).rotate(5, 3),
-        noise=picture(0),
-        static=picture(1),
-    )
-    expected = [("a", "mirrored"), ("b", "cropped"), ("c", "turned")]
+    copies = {f"copy{seed}": edit(portrait(seed)) for seed, edit in enumerate(EDITS)}
+    faces = {f"face{seed}": portrait(seed) for seed in range(len(EDITS) + 4)}
+    files = saved(**faces, **copies, noise=picture(0), static=picture(1))
+    expected = [(f"copy{seed}", f"face{seed}") for seed in range(len(EDITS))]
     assert copied_faces(files, Cache.default()) == expected
+    guard = Guard(faces=[files[name] for name in (*list(faces)[: len(EDITS)], "noise")])
+    others = [*copies, *list(faces)[len(EDITS) :], "static"]
+    found = guard.finds([files[name] for name in others], Cache.default())
+    assert found == [name in copies for name in others]

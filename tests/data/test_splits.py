@@ -80,7 +80,7 @@ def test_a_split_file_that_repeats_the_official_split_shares_its_table():
 
 def test_a_split_file_with_folds_and_unused_images():
     result = tiny(split_file=split_file("fold", lambda n: n % 3 if n < 45 else "unused"))
-    assert [(split["n_train"], split["n_test"]) for split in result.splits] == [(30, 15)] * 3
+    assert [(s["n_train"] + s["n_dropped"], s["n_test"]) for s in result.splits] == [(30, 15)] * 3
     assert result.record["data"]["n_samples"] == 45
     assert "45 images, a split from a file" in Path(
         cli("leaderboard").stdout.split()[-1]

@@ -1,7 +1,9 @@
 """`--faces`, and what follows from a run's framing."""
 
 import json
+import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -13,8 +15,9 @@ from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.data.faces.aligned import SIDE
 from fbpbench.data.images import decode
+from fbpbench.storage.cache import Cache
 from fbpbench_datasets.folder.dataset import Folder
-from portraits import on_canvas, portrait, portrait_dataset
+from portraits import edited_copies, face_box, on_canvas, portrait, portrait_dataset
 from runs import on
 from support import TINY_DIT, as_flags, cli, cli_json, picture, tiny
 
@@ -106,8 +109,7 @@ def test_a_checkpoint_brings_its_framing_and_remembers_the_original_images(peopl
 
 @pytest.fixture
 def with_copies(tmp_path):
-    copies = [(f"copy{n}.png", ImageOps.mirror(portrait(n)).rotate(5, 3)) for n in range(6)]
-    return portrait_dataset(tmp_path / "copied", 20, more=copies)
+    return portrait_dataset(tmp_path / "copied", 20, more=edited_copies())
 
 
 def parted(result):
@@ -118,15 +120,68 @@ def parted(result):
 def test_generated_splits_keep_copies_together_and_earlier_splits_still_verify(
     with_copies, monkeypatch
 ):
-    assert parted(on(with_copies)) == 0
-    load = fbpbench.runner.prepare.load_dataset
-    with monkeypatch.context() as patch:
-        earlier = lambda *given: load(*given, compare_faces=False)  # noqa: E731
-        patch.setattr("fbpbench.runner.prepare.load_dataset", earlier)
-        result = on(with_copies)
-    assert parted(result) > 0
-    assert "faces_compared" not in result.record["data"]
-    assert fbpbench.verify(result, with_copies).n_predictions == 26
+    load, pairs = fbpbench.runner.prepare.load_dataset, []
+    for edition, marks in enumerate([(None, None), (True, None), (True, 3)], 1):
+        with monkeypatch.context() as patch:
+            patch.setattr("fbpbench.runner.prepare.load_dataset", partial(load, edition=edition))
+            result = on(with_copies)
+        assert tuple(map(result.record["data"].get, ("faces_compared", "copy_test"))) == marks
+        assert fbpbench.verify(result, with_copies).n_predictions == 26
+        pairs.append(load("folder", Folder(), with_copies, set(), Cache.default(), edition=edition))
+    assert 0 == len(pairs[0].near) < len(pairs[1].near) < len(pairs[2].near) == 6
+    assert parted(result) == 0
+
+
+def test_copies_of_test_images_leave_the_training_part_of_a_split_file(with_copies):
+    sides = {f"{n:03}.png": "test" if n < 5 else "train" for n in range(20)}
+    sides |= {f"copy{n}.png": "train" for n in range(6)}
+    pd.Series(sides, name="split").to_csv("split.csv", index_label="stimulus")
+    data = "--dataset=folder", "--data-dir", with_copies, "--split-file=split.csv"
+    outcome = cli("data", "splits", *data)
+    unused = [line for line in outcome.stdout.splitlines() if line.endswith("unused")]
+    assert unused == [f"copy{n}.png,unused" for n in range(5)]
+    assert "5 images are left out of training" in outcome.stderr
+    result = on(with_copies, split_file="split.csv", seeds=1)
+    assert (result.splits[0]["n_train"], result.splits[0]["n_dropped"]) == (16, 5)
+    assert result.record["data"]["near_identical_pairs_across_splits"] == 0
+    assert fbpbench.verify(result, with_copies).n_predictions == 5
+
+
+@pytest.fixture
+def copies(tmp_path):
+    """Four new faces, and edited copies of six of `people`."""
+    return portrait_dataset(tmp_path / "copies", 4, 200, edited_copies())
+
+
+@dataclass(frozen=True)
+class Adding(api.Augmenter):
+    def plan(self, part, context):
+        return api.Plan(10)
+
+    def augment(self, part, seed, context):
+        return [api.Sample(file.name, file, 3) for file in sorted(Path("copies").glob("*.png"))]
+
+
+def test_an_augmenters_edited_copies_are_left_out_of_training_and_of_evaluate(people, copies):
+    result = on(people, augmenter=Adding())
+    tested = result.predictions.query("image < '006'")["fold"].tolist()
+    assert [s["n_synthetic"] for s in result.splits] == [10 - tested.count(n + 1) for n in range(5)]
+    more = [("added.png", portrait(200).rotate(90))]
+    other = portrait_dataset(Path("other"), 4, 300, more)
+    assert fbpbench.evaluate(result, "folder", other).n_overlap == 1
+
+
+def test_evaluate_leaves_out_edited_copies_even_when_the_images_are_gone(people, copies):
+    result = on(shutil.copytree(people, "gone"))
+    shutil.rmtree("gone")
+    evaluation = fbpbench.evaluate(result, "folder", copies)
+    assert (evaluation.n_overlap, evaluation.n_test) == (6, 4)
+
+
+def test_a_checkpoint_that_saw_edited_copies_of_test_images_is_refused(people, copies):
+    cli(*PRETRAIN, "--corpus", copies, "--out=leaky", "--faces=whole")
+    with pytest.raises(UserError, match="6 of the test images"):
+        on(people, backbone="dit", set={"backbone.checkpoint": "leaky"})
 
 
 @dataclass(frozen=True)
@@ -144,21 +199,40 @@ def test_a_dataset_that_lists_its_copies_needs_no_detection(with_copies, cold):
     assert not list(cache.glob("*/faces/*"))
 
 
+def test_evaluate_then_looks_for_the_faces_of_that_dataset_or_refuses(people, copies):
+    result = tiny(dataset=Listed(), data_dir=shutil.copytree(people, "listed"))
+    assert fbpbench.evaluate(result, "folder", copies).n_overlap == 6
+    shutil.rmtree("listed")
+    with pytest.raises(UserError, match="back where it was"):
+        fbpbench.evaluate(result, "folder", copies)
+
+
 @pytest.mark.parametrize("faces", ["whole", "aligned"])
-def test_predict_scores_only_faces_and_crops_a_small_one(faces, people):
-    run, face = on(people, faces=faces).folder, decode(people / "011.png")
-    face.save("near.png")
-    on_canvas(face, (900, 600), (650, 50)).save("far.png")
-    Image.new("RGB", (300, 300), "white").save("blank.png")
-    picture(5, 300).save("noise.png")
-    names = ["near.png", "far.png", "blank.png", "noise.png"]
-    outcome = cli("predict", run, *names, "--out=scores.csv")
-    assert "no face: 2" in outcome.stderr
-    assert Path("scores.csv").read_text().endswith("blank.png,,,\nnoise.png,,,\n")
-    near, far, *_ = pd.read_csv("scores.csv")["prediction"]
-    assert far == pytest.approx(near, abs=0.25)
-    assert fbpbench.predict(run, "blank.png")["prediction"].isna().all()
-    assert fbpbench.predict(run, names, as_is=True)["prediction"].notna().all()
+def test_predict_frames_each_photo_as_the_model_learnt_or_gives_no_score(faces, people):
+    run, face = on(people, faces=faces), decode(people / "011.png")
+    photos = {
+        "plain": face,
+        "sideways": face.rotate(90),
+        "over": face.rotate(180),
+        "wide": on_canvas(face, (228, 128), (50, 0)),
+        "far": on_canvas(face, (900, 600), (650, 50)),
+        "tight": face_box(face),
+        "blank": Image.new("RGB", (100, 100), "white"),
+    }
+    table = fbpbench.predict(run, pd.Series(photos))
+    scores, notes = table["prediction"], table["note"]
+    assert scores["plain"] == scores["sideways"] == scores["over"]
+    near = 1e-6 if faces == "whole" else 0.25
+    assert list(scores[["wide", "far"]]) == pytest.approx([scores["plain"]] * 2, abs=near)
+    assert notes["plain"] == ("used as it is" if faces == "whole" else "aligned")
+    assert notes["sideways"].startswith("turned upright by a quarter turn clockwise")
+    assert notes["wide"].startswith("cropped" if faces == "whole" else "aligned")
+    assert notes[scores.isna()].to_dict() == {
+        "tight": "no score: it is cut closer than the training images",
+        "blank": "no score: no face was found",
+    }
+    assert fbpbench.predict(run, photos["blank"])["prediction"].isna().all()
+    assert fbpbench.predict(run, photos.values(), as_is=True)["prediction"].notna().all()
 
 
 def test_a_result_of_an_earlier_small_preset_verifies_but_a_hidden_departure_does_not(

@@ -32,9 +32,9 @@ class Doubts:
             [name for name, face in found.items() if face.count > 1],
         )
 
-    def tell(self, where: str, if_none: str = "They are used whole") -> None:
+    def tell(self, where: str) -> None:
         for names, what, outcome in (
-            (self.none, "no face", if_none),
+            (self.none, "no face", "They are used whole"),
             (self.several, "several faces", "The largest face is used"),
         ):
             if names:
@@ -45,13 +45,13 @@ class Doubts:
 def aligned(files: Sequence[Pinned], cache: Cache) -> list[Pinned]:
     """Each image's aligned face, or the image itself if it has none."""
     faces = zip(files, detect(files, cache), strict=True)
-    cut = cut_out({file: face.square for file, face in faces if face.count}, cache)
+    cut = _cut_out({file: face.square for file, face in faces if face.count}, cache)
     return [cut.get(file, file) for file in files]
 
 
-def cut_out(squares: Mapping[Pinned, Square], cache: Cache) -> dict[Pinned, Pinned]:
+def _cut_out(squares: Mapping[Pinned, Square], cache: Cache) -> dict[Pinned, Pinned]:
     """A PNG of a square of each image. Its name ends in its own hash, which reveals damage."""
-    folder = cache.path("faces", code_digest(_png))
+    folder = cache.path("faces", code_digest(_png, Square, images.decode))
     stored = {path.stem.partition("-")[0]: path for path in folder.glob("*.png")}
     names = {file: digest(file.digest, repr(square))[:32] for file, square in squares.items()}
     found = {}

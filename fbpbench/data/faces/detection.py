@@ -3,28 +3,31 @@
 Its weights come inside the package facenet-pytorch, so nothing is downloaded.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
 from fbpbench.data import images
 from fbpbench.data.faces.geometry import Points, Square
 from fbpbench.data.images import Pinned
+from fbpbench.data.pixel_cache import cached_rows
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
-from fbpbench.storage.shards import Rows, Shards
 
 _SMALLEST = 24  # pixels, in the scaled image
 # An image is scaled to each longer side in turn, until a face has this probability. A large image
 # has many more places that may look like a face by chance, so it must be surer.
 _PASSES = ((160, 0.9), (640, 0.98), (1600, 0.995))
-_MIRRORED = [1, 0, 2, 4, 3]
+MIRRORED = [1, 0, 2, 4, 3]
+BOX = 0.12 + 0.15j, 0.76
+"""The corner and the side of MTCNN's own box, in an aligned square of side 1."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,13 @@ class Detection:
     width: int
     height: int
 
+    @classmethod
+    def from_row(cls, row: NDArray[np.float64]) -> "Detection":
+        return cls(int(row[0]), row[3:8] + 1j * row[8:13], int(row[1]), int(row[2]))
+
+    def row(self) -> list[float]:
+        return [self.count, self.width, self.height, *self.landmarks.real, *self.landmarks.imag]
+
     @property
     def square(self) -> Square:
         return Square.around(self.landmarks)
@@ -43,19 +53,12 @@ class Detection:
 
 def detect(files: Sequence[Pinned], cache: Cache) -> list[Detection]:
     """Each image is searched once, and the outcome is cached."""
-    store = Shards(cache.path("faces", code_digest(_networks, _row)))
-    by_key = {file.digest: file for file in files}
-
-    def compute(keys: Sequence[str]) -> Iterator[Rows]:
-        rows = images.ahead(partial(_row, _networks()), (by_key[key] for key in keys))
-        return (([key], row[None]) for key, row in zip(keys, rows, strict=True))
-
-    store.fill(by_key, compute, "Finding faces")
-    rows = store.rows([file.digest for file in files]).numpy()
-    return [Detection(int(r[0]), r[3:8] + 1j * r[8:], int(r[1]), int(r[2])) for r in rows]
+    folder = cache.path("faces", code_digest(_row, Square, images.decode))
+    rows = cached_rows(files, lambda: partial(_row, mtcnn()), folder, "Finding faces")
+    return list(map(Detection.from_row, rows.numpy()))
 
 
-def _networks() -> Any:
+def mtcnn() -> Any:
     from facenet_pytorch import MTCNN  # slow to import
 
     with torch.random.fork_rng([]):  # new layers draw random numbers
@@ -64,17 +67,16 @@ def _networks() -> Any:
 
 
 def _row(networks: Any, file: Pinned) -> Tensor:
-    """The number of faces, the image's width and height, then five xs and five ys."""
     image = images.decode(file)
-    count, landmarks = _search(networks, image)
+    count, landmarks = search(networks, image)
     if count and abs(_box(landmarks).edge) > min(image.size):
         landmarks = _with_margin(networks, image, landmarks)
     for _ in range(2 if count else 0):
         landmarks = _refined(networks, image, landmarks)
-    return torch.tensor([count, *image.size, *landmarks.real, *landmarks.imag], dtype=torch.float64)
+    return torch.tensor(Detection(count, landmarks, *image.size).row(), dtype=torch.float64)
 
 
-def _search(networks: Any, image: Image.Image) -> tuple[int, Points]:
+def search(networks: Any, image: Image.Image) -> tuple[int, Points]:
     for side, sure in _PASSES:
         scale = min(1, side / max(image.size))
         size = round(image.width * scale), round(image.height * scale)
@@ -89,15 +91,14 @@ def _search(networks: Any, image: Image.Image) -> tuple[int, Points]:
 
 
 def _box(landmarks: Points) -> Square:
-    """Where MTCNN's own box lies around a face."""
-    return Square.around(landmarks).part(0.12 + 0.15j, 0.76)
+    return Square.around(landmarks).part(*BOX)
 
 
 def _with_margin(networks: Any, image: Image.Image, landmarks: Points) -> Points:
     """MTCNN stretches a box that reaches beyond the image, which spreads the landmarks of a face
     that fills its photo. With a margin around the photo, the box fits."""
     margin = min(image.size) // 3
-    count, again = _search(networks, ImageOps.expand(image, margin, "gray"))
+    count, again = search(networks, ImageOps.expand(image, margin, "gray"))
     return again - margin * (1 + 1j) if count else landmarks
 
 
@@ -108,7 +109,7 @@ def _refined(networks: Any, image: Image.Image, landmarks: Points) -> Points:
     box = _box(landmarks)
     pixels = (torch.from_numpy(np.array(box.cut(image, 48))).permute(2, 0, 1) - 127.5) / 128
     plain, mirrored = networks.onet(torch.stack([pixels, pixels.flip(2)]))[1].view(2, 2, 5).numpy()
-    xs = (plain[0] + 1 - mirrored[0, _MIRRORED]) / 2
-    ys = (plain[1] + mirrored[1, _MIRRORED]) / 2
+    xs = (plain[0] + 1 - mirrored[0, MIRRORED]) / 2
+    ys = (plain[1] + mirrored[1, MIRRORED]) / 2
     refined: Points = box.corner + box.edge * (xs + 1j * ys).astype(complex)
     return refined

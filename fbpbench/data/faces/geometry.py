@@ -10,6 +10,10 @@ Points = NDArray[np.complex128]
 
 # The eyes, the nose and the corners of the mouth in an aligned square of side 1.
 TEMPLATE: Points = np.array([0.36 + 0.44j, 0.64 + 0.44j, 0.5 + 0.59j, 0.385 + 0.73j, 0.615 + 0.73j])
+MIDDLE = 0.24 + 0.32j, 0.52
+"""The corner and the side of the part between the brows and the mouth. It has no hair and no
+background, which many photos share."""
+DETAIL_SIDE, DETAIL_LENGTH = 24, 512
 
 
 @dataclass(frozen=True)
@@ -47,3 +51,18 @@ class Square:
         ys = [down * value for value in (step.imag, step.real, corner.imag)]
         affine, bicubic = Image.Transform.AFFINE, Image.Resampling.BICUBIC
         return image.transform((side, side), affine, xs + ys, bicubic, fillcolor="white")
+
+
+def fine_detail(
+    grey: NDArray[np.float64], finest: float = 0.8, coarsest: float = 2.5
+) -> NDArray[np.int8]:
+    """The detail of 48 × 48 pixels between two blurs, free of lighting and contrast, as 24 × 24
+    numbers of a fixed length."""
+    from scipy.ndimage import gaussian_filter  # slow to import
+
+    detail = gaussian_filter(grey, finest) - gaussian_filter(grey, coarsest)
+    detail /= np.sqrt(gaussian_filter(detail**2, 5)) + 2
+    detail = detail.reshape(DETAIL_SIDE, 2, DETAIL_SIDE, 2).mean((1, 3))
+    detail -= detail.mean()
+    scaled: NDArray[np.float64] = detail * DETAIL_LENGTH / (np.linalg.norm(detail) + 1e-9)
+    return scaled.round().clip(-127, 127).astype(np.int8)
