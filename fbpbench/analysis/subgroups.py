@@ -7,13 +7,12 @@ from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tabulate import tabulate
 
 from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
 from fbpbench.api import Sample, UserError
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.errors import unknown
-from fbpbench.leaderboard.markdown import escaped, grid
+from fbpbench.leaderboard.formats.table import NEEDS, Table
 from fbpbench.results import summary
 from fbpbench.results.metrics import Array, weighted
 from fbpbench.results.read import Run, load
@@ -135,18 +134,17 @@ class Subgroups:
         }
 
     def text(self, form: str = "text") -> str:
-        """`form` is text, markdown or csv."""
+        """`form` is text, markdown, latex or csv."""
         title = f"{summary.label(self.result)} on {self.result.table[0]}"
         if form == "csv":
             header = [metric_of(self.result) if k == "score" else k for k in Cell.__annotations__]
             tests = [{g.attribute: g.p for g in gaps} for gaps in (self.gaps, self.bias_gaps)]
             rows = ([*vars(c).values(), *(p.get(c.attribute) for p in tests)] for c in self.cells)
             return csv_text([[*header, "largest_gap_p", "largest_bias_gap_p"], *rows])
-        if form == "markdown":
-            table = grid(self.headers, [list(map(escaped, row)) for row in self.rows])
-            return "\n\n".join([f"**{escaped(title)}**", table, *map(escaped, self.notes)])
-        table = tabulate(self.rows, self.headers, disable_numparse=True)
-        return "\n\n".join([title, table, "\n".join(self.notes)])
+        table = Table(title, self.headers, self.rows, self.notes)
+        if form == "latex":
+            return f"{NEEDS}\n{table.latex()}"
+        return table.markdown("**{}**") if form == "markdown" else table.text()
 
     def __repr__(self) -> str:
         return self.text()

@@ -20,6 +20,14 @@ from fbpbench.cli.sweep import sweep
 from fbpbench.config.registry import discover
 from fbpbench.errors import lacks_memory, unknown
 
+_JOBS: dict[str, list[click.Command]] = {
+    "Run a method": [run, report],
+    "Your own rating study": [data, predict, subgroups],
+    "A new method": [plugins, sweep, tune, ensemble, import_predictions],
+    "A paper's tables": [compare, table, leaderboard, evaluate],
+    "Check and maintain": [verify, upgrade, cache],
+}
+
 
 class _Commands(click.Group):
     """Adds the plugins' commands, and turns a user's mistake into one message."""
@@ -31,15 +39,17 @@ class _Commands(click.Group):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
         return super().main(*arguments, **options)
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        super().format_commands(ctx, formatter)
+        jobs = {
+            job: [(str(c.name), c.get_short_help_str(80)) for c in commands]
+            for job, commands in _JOBS.items()
+        }
         offers = (offer.entry for offer in discover().offers if offer.kind == "command")
-        if rows := sorted((entry.name, entry.summary) for entry in offers):
-            with formatter.section("Commands from plugins"):
-                formatter.write_dl(rows)
+        jobs["Commands from plugins"] = sorted((entry.name, entry.summary) for entry in offers)
+        for job, rows in jobs.items():
+            if rows:
+                with formatter.section(job):
+                    formatter.write_dl(rows)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands or ctx.resilient_parsing:
@@ -83,25 +93,7 @@ def _open_workshop(
 
 @click.group(
     cls=_Commands,
-    commands=[
-        run,
-        sweep,
-        tune,
-        import_predictions,
-        ensemble,
-        leaderboard,
-        table,
-        compare,
-        report,
-        subgroups,
-        verify,
-        upgrade,
-        predict,
-        evaluate,
-        data,
-        plugins,
-        cache,
-    ],
+    commands=[command for commands in _JOBS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="fbpbench")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fbpbench.api import UserError
 from fbpbench.storage.files import write_bytes
+from fbpbench.storage.overwrite import require_replaceable
 
 if TYPE_CHECKING:
     from fbpbench.results.result import Result
@@ -54,7 +54,6 @@ def emit(text: str, out: Path | None) -> None:
     content = text.encode(errors="backslashreplace")
     if out is None:
         click.echo(content, nl=False)
-    elif out.exists() and out.read_bytes() not in (b"", content):
-        raise UserError(f"{out} exists, with other content. Delete it, or give another --out.")
     else:
+        require_replaceable(out, lambda path: path.read_bytes() == content, "this same table")
         write_bytes(out, content)

@@ -7,9 +7,9 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 
-from fbpbench.api import UserError
 from fbpbench.data.images import UnreadableImage, decode
 from fbpbench.storage.files import replacing
+from fbpbench.storage.overwrite import require_replaceable
 
 _MARK = "Software", "fbpbench"
 
@@ -18,10 +18,7 @@ def save_sheet(images: Tensor, path: Path, columns: int) -> None:
     """`images` are uint8 (N, 3, H, W)."""
     from torchvision.utils import make_grid  # slow to import
 
-    if path.exists() and not _is_sheet(path):
-        raise UserError(
-            f"{path} exists, and is not a sheet that fbpbench drew. Move it, or give another --out."
-        )
+    require_replaceable(path, _is_sheet, "a sheet that fbpbench drew")
     info = PngInfo()
     info.add_text(*_MARK)
     sheet = make_grid(images.cpu(), columns).permute(1, 2, 0).numpy()
