@@ -24,6 +24,7 @@ COMMAND = [sys.executable, "-m", "fbpbench"]
 
 TINY_DIT = {"backbone.size": 16, "backbone.steps": 4, "backbone.batch_size": 8, "backbone.grid": 2}
 TINY_GAN = {"augmenter.size": 8, "augmenter.kimg": 0.024, "augmenter.batch_size": 8}
+TINY_GAN |= {"augmenter.guided": False, "augmenter.patch": 1}
 
 
 def tiny(**options):

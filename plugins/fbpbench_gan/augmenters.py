@@ -234,7 +234,7 @@ def _projected(
             "reconstruction_sheet": _cached_sheet(compared.sheet[:60], reconstruct.context),
             "n_dropped": dropped,
             "n_repeated": sum(repeat > 0 for _, _, repeat in picks),
-            "upscaler": reconstruct.search.upscaler,
+            "upscaler": reconstruct.options.upscaler,
             **{f"median_{name}": value for name, value in medians.items()},
         }
     )

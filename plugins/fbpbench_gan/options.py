@@ -21,7 +21,7 @@ from fbpbench.api import (
 )
 from fbpbench_gan.groups import Group
 from fbpbench_gan.networks import Generator, Shape
-from fbpbench_gan.projector import Reconstructor, Search
+from fbpbench_gan.projector import ProjectorOptions, Reconstructor
 from fbpbench_gan.training import Adversarial, Guided, Schedule
 from fbpbench_gan.upscaling import Upscaler
 
@@ -36,17 +36,22 @@ _FIRST_PRESETS: Presets = {
         **{"kimg": 3500, "source": "project", "project_steps": 600, "upscaler": "waifu2x"},
     },
 }
-_UNSAVED = {"patch": 1, "guided": False}  # a checkpoint leaves out these values
+# A checkpoint's settings leave these values out, since earlier checkpoints lack the options.
+_UNSAVED = {"patch": 1, "guided": False, "alone": Schedule.alone}
 
 
 @dataclass(frozen=True)
 class GanOptions(Plugin):
     presets: ClassVar[Presets] = {
-        **_FIRST_PRESETS,
+        "demo": {
+            **{"patch": 2, "channel_max": 32, "latent": 32, "guided": True, "alone": 0.8},
+            **{"kimg": 13, "r1": 0.1, "project_steps": 20},
+        },
         "small": {
             **{"size": 64, "patch": 2, "channel_base": 1024, "latent": 96, "guided": True},
             **{"kimg": 40, "lr": 0.005, "r1": 1, "project_steps": 20, "project_pixels": 100},
         },
+        "paper": _FIRST_PRESETS["paper"],
     }
     former_presets = (_FIRST_PRESETS,)
 
@@ -71,6 +76,13 @@ class GanOptions(Plugin):
         False,
         "Also learn to redraw each real image from its principal components, which take the "
         "mapping network's place. Faces then appear within minutes.",
+        added=True,
+    )
+    alone: float = option(
+        Schedule.alone,
+        "If guided, the share of the steps before the discriminator joins.",
+        least=0,
+        most=1,
         added=True,
     )
     channel_base: int = option(512, "A layer has channel_base / resolution channels.", least=8)
@@ -117,25 +129,14 @@ class GanOptions(Plugin):
     def job(self, groups: Sequence[Group]) -> Job:
         rows = sorted((s.id, s.image, n) for n, group in enumerate(groups) for s in group.members)
         images, labels = [image for _, image, _ in rows], [label for _, _, label in rows]
-        shape, schedule = (
-            self.shape(len(groups)),
-            Schedule(self.kimg, self.batch_size, self.lr, self.r1),
-        )
+        shape = self.shape(len(groups))
+        schedule = Schedule(self.kimg, self.batch_size, self.lr, self.r1, self.alone)
         start = partial(Guided if self.guided else Adversarial, shape, schedule, images, labels)
         settings = asdict(shape) | asdict(schedule) | {"seed": self.seed}
         settings = {k: v for k, v in settings.items() if (k, v) not in _UNSAVED.items()}
         settings["groups"] = [group.name for group in groups]
-        return Job(
-            "GAN",
-            1,
-            settings,
-            images,
-            schedule.steps,
-            self.seed,
-            start,
-            labels,
-            memory_option="augmenter.batch_size",
-        )
+        steps, memory = schedule.steps, "augmenter.batch_size"
+        return Job("GAN", 1, settings, images, steps, self.seed, start, labels, memory)
 
     def shape(self, n_groups: int) -> Shape:
         widths = self.channel_base, self.channel_max, self.latent
@@ -159,5 +160,5 @@ class GanOptions(Plugin):
     def reconstructor(self, generator: Generator, context: Context) -> Reconstructor:
         stopping = self.project_steps, self.project_tolerance
         measure = self.vgg_weights, self.project_pixels
-        search = Search(*stopping, self.project_batch, self.upscaler, *measure)
-        return Reconstructor(search, generator, context)
+        options = ProjectorOptions(*stopping, self.project_batch, self.upscaler, *measure)
+        return Reconstructor(options, generator, context)

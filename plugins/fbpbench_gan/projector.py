@@ -26,8 +26,7 @@ from fbpbench_gan.upscaling import Resizer, Upscaler
 _RATE, _WARM_UP, _BETAS = 0.1, 0.05, (0.9, 0.999)
 _NOISE_WEIGHT = 1e5
 _CALM_STEPS = 10
-
-FAR_WORSE = 1.5  # times the median distance
+_FAR_WORSE = 1.5  # times the median distance
 COMPARED = 100  # reconstructions, when each is compared with all their targets
 
 Pick = tuple[int, Sample, int]  # a group, a target, and how often that was used before
@@ -164,7 +163,7 @@ def autocorrelation(maps: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Search:
+class ProjectorOptions:
     steps: int
     tolerance: float
     batch_size: int
@@ -190,7 +189,7 @@ class Compared:
 
 @dataclass(frozen=True)
 class Reconstructor:
-    search: Search
+    options: ProjectorOptions
     generator: Generator
     context: Context
 
@@ -202,7 +201,7 @@ class Reconstructor:
                 notes = {"distance": found.distance, "steps": found.steps}
                 yield rows[found.index], found.pixels, notes
 
-        settings = "project", 1, *vars(self.search).values()
+        settings = "project", 1, *vars(self.options).values()
         keys = [(*settings, group, target.image, repeat) for group, target, repeat in picks]
         return self.context.synthesise(self.generator, keys, draw)
 
@@ -221,24 +220,26 @@ class Reconstructor:
 
     @cached_property
     def _resize(self) -> Resizer:
-        return Resizer(self.generator.shape.size, self.search.upscaler)
+        return Resizer(self.generator.shape.size, self.options.upscaler)
 
     @cached_property
     def _projector(self) -> Projector:
         from fbpbench_gan.perception import Vgg  # timm is slow to import
 
-        search, vgg = self.search, Vgg(self.search.vgg_weights).to(self.context.device)
+        options, vgg = self.options, Vgg(self.options.vgg_weights).to(self.context.device)
         size = self.generator.shape.size
-        scales = emphasis(size).to(self.context.device) * math.sqrt(search.pixel_weight / 3) / size
+        scales = emphasis(size).to(self.context.device) * math.sqrt(options.pixel_weight / 3) / size
 
         def embed(images: Tensor) -> Tensor:
             with self.context.autocast():
                 features = vgg.forward(images)
-            if not search.pixel_weight:
+            if not options.pixel_weight:
                 return features
             return torch.cat([features, (images * scales).flatten(1)], 1)
 
-        return Projector(self.generator, embed, search.steps, search.tolerance, search.batch_size)
+        return Projector(
+            self.generator, embed, options.steps, options.tolerance, options.batch_size
+        )
 
 
 def sound_reconstructions(
@@ -258,7 +259,7 @@ def sound_reconstructions(
         drawn = reconstruct(picks)
         distances = [image.notes["distance"] for image in drawn]
         if limit is None:
-            limit = FAR_WORSE * median(list(filter(math.isfinite, distances)) or [0])
+            limit = _FAR_WORSE * median(list(filter(math.isfinite, distances)) or [0])
         bad = [pick[1].id for pick, d in zip(picks, distances, strict=True) if not d <= limit]
         if not bad:
             return picks, drawn, dropped

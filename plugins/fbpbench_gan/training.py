@@ -19,8 +19,7 @@ _R1_INTERVAL, _PATH_INTERVAL = 16, 4
 _PATH_WEIGHT, _PATH_DECAY = 2, 0.01
 _MIXING = 0.9
 _W_DECAY = 0.995
-
-_ALONE, _ALONE_RATE = 1 / 3, 0.05  # the share of the steps without a discriminator, and their rate
+_ALONE_RATE = 0.05  # of the steps without a discriminator
 _REDRAWING_WEIGHT = 5
 _MOST_LOGIT = 8
 
@@ -31,6 +30,7 @@ class Schedule:
     batch_size: int
     lr: float
     r1: float
+    alone: float = 1 / 3
 
     @property
     def steps(self) -> int:
@@ -222,7 +222,7 @@ class Guided(Adversarial):
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         real = mirror_half(real)
         w = self.mixture.encode(real)
-        if index < int(_ALONE * self.schedule.steps):
+        if index < int(self.schedule.alone * self.schedule.steps):
             error = self._error(self._draw(w), real)
             self.descend(self.alone, error)
             return {"redrawing_loss": error}, None

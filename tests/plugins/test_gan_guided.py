@@ -26,14 +26,21 @@ def blobs(groups):
     return (70 + 50 * groups.view(-1, 1, 1, 1) + 25 * shapes).clamp(0, 255).byte()
 
 
-def trainer(kimg):
+def trainer(kimg, preset="small"):
     context = CommandContext("cpu", "fp32")
     settings = {"size": 16, "channel_max": 16, "latent": 16, "kimg": kimg}
     given = {f"augmenter.{name}": value for name, value in settings.items()}
     files = [map(context.save_image, blobs(torch.full((30,), n))) for n in range(3)]
     groups = [Group(str(n), [Sample(f.name, f) for f in own]) for n, own in enumerate(files)]
-    job = choose_one("augmenter", "omega", "small", given).plugin.job(groups)
+    job = choose_one("augmenter", "omega", preset, given).plugin.job(groups)
     return job, job.start(context)
+
+
+@pytest.mark.parametrize(("preset", "first", "saved"), [("small", 2, None), ("demo", 4, 0.8)])
+def test_the_discriminator_joins_after_the_presets_share_of_the_steps(preset, first, saved):
+    job, gan = trainer(0.096, preset)
+    assert [step for step in range(job.steps) if "d_loss" in gan.step(step)] == [*range(first, 6)]
+    assert job.settings.get("alone") == saved  # earlier checkpoints lack it
 
 
 def test_a_short_guided_training_draws_the_groups_in_order_and_redraws_new_images():

@@ -183,7 +183,7 @@ def test_two_processes_end_with_equal_weights(recipe):
 
 
 def test_snapshots_hold_the_measures(others, by_pixels):
-    listed = cli(*QUIET, "--preset=small", *as_flags(others), "--out=model").stdout
+    listed = cli(*QUIET, *GUIDED, "--preset=small", *as_flags(others), "--out=model").stdout
     first, last = sorted(Path("model/snapshots").iterdir())
     note = json.loads((last / "training.json").read_text())
     assert note["settings"]["guided"]
