@@ -26,10 +26,11 @@ from fbpbench.api import (
 )
 from fbpbench_gan import plans
 from fbpbench_gan.groups import Group, by_class, by_score, in_turn, matching
-from fbpbench_gan.measures import Judge, sample_rows
+from fbpbench_gan.measures import Judge
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.options import GanOptions
 from fbpbench_gan.projector import Reconstructor, sound_reconstructions
+from fbpbench_gan.samples import sample_rows, samples
 from fbpbench_gan.upscaling import Resizer
 
 _COLUMNS = 10
@@ -210,8 +211,7 @@ def _sampled(
 
     def draw(seeds: Mapping[int, int]) -> Iterator[tuple[int, Tensor, Notes]]:
         for index, own in seeds.items():
-            label, random = torch.tensor([places[index][0]]), torch.Generator().manual_seed(own)
-            yield index, generator.sample(label, random)[0], {}
+            yield index, next(samples(generator, torch.tensor([places[index][0]]), own))[0], {}
 
     keys = [("sample", 1, seed, *place) for place in places]
     pairs = zip(places, context.synthesise(generator, keys, draw), strict=True)

@@ -118,7 +118,7 @@ def sample(
     device: str,
 ) -> None:
     """Draw a sheet of faces from a model or a snapshot: a row for each group, lowest first."""
-    from fbpbench_gan.measures import sample_rows
+    from fbpbench_gan.samples import sample_rows
 
     workshop = open_workshop(device, "fp32")
     _, generator = _load(workshop, checkpoint, "small", ())

@@ -1,7 +1,7 @@
 """Measures of whether a GAN's faces can help a learner. They need no pre-trained network."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from fbpbench.api import Pixels
 from fbpbench_gan.networks import Generator
+from fbpbench_gan.samples import samples
 
 _SIDE, _CELLS, _DIRECTIONS = 64, 16, 8
 _REAL, _DRAWN, _BATCH = 400, 200, 32  # the first two are limits for each group
@@ -103,20 +104,6 @@ class Judge:
 def _means(values: Tensor, groups: Tensor, n_groups: int) -> list[float | None]:
     members = (values[groups == group] for group in range(n_groups))
     return [round(float(own.mean()), 3) if len(own) else None for own in members]
-
-
-def samples(
-    generator: Generator, groups: Tensor, seed: int = 0, truncation: float = 1
-) -> Iterator[Tensor]:
-    """Batches of uint8 images, one for each entry of `groups`."""
-    random = torch.Generator().manual_seed(seed)
-    return (generator.sample(batch, random, truncation) for batch in groups.split(_BATCH))
-
-
-def sample_rows(generator: Generator, columns: int, seed: int = 0, truncation: float = 1) -> Tensor:
-    """The images of a sheet that has a row for each group."""
-    groups = torch.arange(generator.shape.n_classes).repeat_interleave(columns)
-    return torch.cat(list(samples(generator, groups, seed, truncation)))
 
 
 def nearest_own(reconstructions: Tensor, targets: Tensor) -> int:

@@ -261,21 +261,6 @@ class Generator(nn.Module):
         """Images from one w (B, latent) for every layer."""
         return self.synthesise(w[:, None].expand(-1, self.n_styles, -1), noise)
 
-    def draw_w(self, classes: Tensor, random: torch.Generator) -> Tensor:
-        z = torch.randn(len(classes), self.mapping.n_inputs, generator=random)
-        w: Tensor = self.mapping(z.to(self.start.device), classes.to(self.start.device))
-        return w
-
-    @torch.no_grad()
-    def sample(self, classes: Tensor, random: torch.Generator, truncation: float = 1) -> Tensor:
-        """uint8 images. A truncation under 1 trades variety for quality."""
-        w = self.w_mean.lerp(self.draw_w(classes, random), truncation)
-        return as_pixels(self(w, self.noise(len(w), random)))
-
-
-def as_pixels(images: Tensor) -> Tensor:
-    return ((images.detach() + 1) * 127.5).round().clamp(0, 255).byte().cpu()
-
 
 class _Residual(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:

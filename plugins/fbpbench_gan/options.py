@@ -22,6 +22,7 @@ from fbpbench.api import (
 from fbpbench_gan.groups import Group
 from fbpbench_gan.networks import Generator, Shape
 from fbpbench_gan.projector import ProjectorOptions, Reconstructor
+from fbpbench_gan.samples import draw_w
 from fbpbench_gan.training import Adversarial, Guided, Schedule
 from fbpbench_gan.upscaling import Upscaler
 
@@ -150,7 +151,8 @@ class GanOptions(Plugin):
         generator.requires_grad_(False).to(context.device)
         classes = torch.arange(generator.shape.n_classes).repeat(2)
         random = torch.Generator().manual_seed(0)
-        images = generator(generator.draw_w(classes, random), generator.noise(len(classes), random))
+        w = draw_w(generator, classes, random)
+        images = generator(w, generator.noise(len(w), random))
         if not images.abs().median() < 100:  # a working generator keeps to about −1..1
             raise UserError(
                 "The GAN diverged: its pixels are far out of range. Lower augmenter.lr."

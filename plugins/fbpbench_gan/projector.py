@@ -20,7 +20,8 @@ from fbpbench.api import Context, Drawn, Notes, Sample, UserError
 from fbpbench_gan.groups import Group, in_turn
 from fbpbench_gan.measures import nearest_own
 from fbpbench_gan.mixture import Mixture, emphasis
-from fbpbench_gan.networks import Generator, as_pixels
+from fbpbench_gan.networks import Generator
+from fbpbench_gan.samples import as_pixels, draw_w
 from fbpbench_gan.upscaling import Resizer, Upscaler
 
 _RATE, _WARM_UP, _BETAS = 0.1, 0.05, (0.9, 0.999)
@@ -78,7 +79,7 @@ class Projector:
     @torch.no_grad()
     def _mean_w(self, group: int) -> Tensor:
         random = torch.Generator().manual_seed(0)
-        return self.generator.draw_w(torch.full((2000,), group), random).mean(0)
+        return draw_w(self.generator, torch.full((2000,), group), random).mean(0)
 
     @torch.no_grad()
     def _begin(self, index: int, target: Target, w: Tensor) -> "_Search":

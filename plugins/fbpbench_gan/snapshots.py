@@ -10,11 +10,12 @@ import torch
 
 from fbpbench.api import Job, Trainer, Workshop
 from fbpbench_gan.groups import Group
-from fbpbench_gan.measures import Judge, sample_rows, samples
+from fbpbench_gan.measures import Judge
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.options import GanOptions
 from fbpbench_gan.perception import Kid
 from fbpbench_gan.projector import COMPARED
+from fbpbench_gan.samples import sample_rows, samples
 
 _KID_IMAGES, _BATCH = 1000, 32
 

@@ -9,9 +9,10 @@ from fbpbench.config.plugins import choose_one
 from fbpbench.runner.command_context import CommandContext
 from fbpbench_gan.ada import Ada, warp
 from fbpbench_gan.groups import Group
-from fbpbench_gan.networks import Blur, Generator, Shape, as_pixels, modulated_conv
+from fbpbench_gan.networks import Blur, Generator, Shape, modulated_conv
 from fbpbench_gan.perception import Vgg
 from fbpbench_gan.projector import Projector, Target, autocorrelation
+from fbpbench_gan.samples import as_pixels, samples
 from support import TINY_GAN, pictures
 
 
@@ -25,10 +26,6 @@ def trainer(folder, preset="demo", settings=TINY_GAN):
     files = sorted(pictures(folder, [f"{n}.png" for n in range(5)]).glob("*.png"))
     groups = [Group(file.name, [Sample(file.name, file)]) for file in files]
     return options.job(groups).start(CommandContext("cpu", "fp32"))
-
-
-def seed(number):
-    return torch.Generator().manual_seed(number)
 
 
 def test_modulated_convolution_equals_its_definition():
@@ -50,7 +47,7 @@ def test_the_blur_has_correct_first_and_second_derivatives(padding):
 
 def test_the_generator_heeds_its_class():
     generator = Generator(Shape(16, 128, 16, 16, 2, 5))
-    first, again, other = (generator.sample(torch.tensor([n]), seed(0)) for n in (0, 0, 4))
+    first, again, other = (next(samples(generator, torch.tensor([n]))) for n in (0, 0, 4))
     assert first.shape == (1, 3, 16, 16)
     assert first.equal(again)
     assert not first.equal(other)
@@ -114,7 +111,7 @@ def error(first, second):
 @pytest.mark.parametrize("measure", ["pixels", pytest.param("vgg", marks=pytest.mark.weights)])
 def test_projection_recovers_an_image_that_the_generator_made(painter, measure):
     embed = Vgg(None) if measure == "vgg" else lambda images: images.flatten(1)
-    made = painter.sample(torch.tensor([1]), seed(3))[0]
+    made = next(samples(painter, torch.tensor([1]), 3))[0]
     (start,), (found,) = (
         Projector(painter, embed, n, 0, 1)([Target(made, 1, 0)]) for n in (1, 150)
     )

@@ -1,6 +1,7 @@
 """The guided recipe, and the measures of a generator."""
 
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -93,8 +94,9 @@ def test_the_mixture_fits_fewer_images_than_it_has_dimensions(count):
 
 def verdict(draw):
     groups = torch.tensor([0, 1, 3]).repeat_interleave(100)
-    generator = SimpleNamespace(shape=SimpleNamespace(n_classes=4), sample=lambda g, *_: draw(g))
-    return Judge(blobs(groups), groups.tolist())(generator)
+    generator = SimpleNamespace(shape=SimpleNamespace(n_classes=4))
+    with patch("fbpbench_gan.measures.samples", lambda _, own, seed=0: [draw(own)]):
+        return Judge(blobs(groups), groups.tolist())(generator)
 
 
 def test_the_judge_cannot_tell_a_perfect_generator_from_the_real_images():

@@ -19,7 +19,6 @@ from fbpbench.config.plugins import choose_one
 from fbpbench.storage import tensors
 from fbpbench.training.model_files import load_checkpoint
 from fbpbench_gan import perception
-from fbpbench_gan.projector import Projector
 from fbpbench_gan.training import Adversarial
 from fbpbench_gan.upscaling import Resizer
 from layouts import lsafbd
@@ -46,6 +45,14 @@ GUIDED = "--set=augmenter.guided=true", "--set=augmenter.patch=2"
 def by_pixels(monkeypatch):
     """Projects by the distance between pixels, which needs no VGG16."""
     monkeypatch.setattr(perception, "Vgg", lambda weights: torch.nn.Flatten())
+
+
+@pytest.fixture
+def random_vgg():
+    """Settings for a brief projection with a file of random weights."""
+    layers = torch.nn.ModuleDict({"features": vgg.make_layers(vgg.cfgs["D"])})
+    save_file(layers.state_dict(), "vgg.safetensors")
+    return {"augmenter.project_steps": 2, "augmenter.vgg_weights": "vgg.safetensors"}
 
 
 @pytest.fixture
@@ -89,23 +96,25 @@ def test_the_gan_and_its_images_serve_other_plans_and_seeds(cold):
     assert len(list(cache.glob("*/models/*"))) == 1
 
 
-def test_reconstructions_are_made_once_and_follow_their_targets(
-    others, by_pixels, cold, monkeypatch
-):
-    cache, begun, begin = cold(), [], Projector._begin
-    monkeypatch.setattr(Projector, "_begin", lambda *given: begun.append(1) or begin(*given))
+def test_reconstructions_are_made_once_and_follow_their_targets(others, random_vgg, cold):
+    def written():
+        files = set(cache.rglob("synthetic/*/*.png")) - set(cache.rglob("drawn/*.png"))
+        return {(file, file.stat().st_mtime_ns) for file in files}
+
+    cache = cold()
     plan = {"augmenter.ratio": 1, "augmenter.distribution": (0, 0, 3, 0, 12)}
-    run = partial(omega, augmenter="gan", seeds=2, set=others | plan)
+    run = partial(omega, augmenter="gan", seeds=2, set=others | random_vgg | plan)
     first = run()
     assert first.config["augmenter"]["source"] == "project"
     assert first.splits[0]["augmenter"]["upscaler"] == "lanczos"
     assert first.splits[0]["augmenter"]["n_repeated"] > 0
     assert 0 < first.splits[0]["augmenter"]["n_compared"] < first.splits[0]["n_synthetic"]
-    files = sorted(set(cache.rglob("synthetic/*/*.png")) - set(cache.rglob("drawn/*.png")))
-    assert len(begun) == len(files) < 2 * first.splits[0]["n_synthetic"]
-    files[0].write_bytes(files[0].read_bytes()[:60])
+    before = written()
+    assert 0 < len(before) < 2 * first.splits[0]["n_synthetic"]
+    damaged, _ = min(before)
+    damaged.write_bytes(damaged.read_bytes()[:60])
     assert predictions(run(out="again")) == predictions(first)
-    assert len(begun) == len(files) + 1
+    assert [file for file, _ in written() - before] == [damaged]
     picture(500).save(others["augmenter.auxiliary_dir"] / "039.png")
     assert predictions(run()) != predictions(first)
 
@@ -217,16 +226,14 @@ def test_a_checkpoint_from_before_the_guided_recipe_loads_under_the_small_preset
         omega(set={"augmenter.checkpoint": saved, "augmenter.guided": True})
 
 
-def test_sheets_of_samples_and_reconstructions(others):
+def test_sheets_of_samples_and_reconstructions(others, random_vgg):
     cli(*QUIET, "--out=model")
     cli("gan", "sample", "model/snapshots/step0000001", "--count=3", "--truncation=0.5")
     with Image.open("samples.png") as sheet:
         assert sheet.size == (32, 52)
-    layers = torch.nn.ModuleDict({"features": vgg.make_layers(vgg.cfgs["D"])})
-    save_file(layers.state_dict(), "vgg.safetensors")
     folder = others["augmenter.auxiliary_dir"]
     project = "gan", "project", "model", folder, folder / "001.png", "--count=2"
-    project += "--set=augmenter.project_steps=2", "--set=augmenter.vgg_weights=vgg.safetensors"
+    project += tuple(as_flags(random_vgg))
     assert cli(*project).stdout.count("after 2 steps") == 3
     with Image.open("reconstructions.png") as sheet:
         assert sheet.size == (62, 12)
