@@ -97,7 +97,7 @@ def test_a_turned_face_is_found_with_its_turn(angle):
 def test_copies_are_found_and_other_faces_stay_apart():
     copies = {f"copy{seed}": edit(portrait(seed)) for seed, edit in enumerate(EDITS)}
     faces = {f"face{seed}": portrait(seed) for seed in range(len(EDITS) + 4)}
-    files = saved(**faces, **copies, noise=picture(0), static=picture(1))
+    files = saved(**faces, **copies, noise=picture(0), static=Image.new("RGB", (2000, 1)))
     expected = [(f"copy{seed}", f"face{seed}") for seed in range(len(EDITS))]
     assert copied_faces(files, Cache.default()) == expected
     guard = Guard(faces=[files[name] for name in (*list(faces)[: len(EDITS)], "noise")])

@@ -84,7 +84,7 @@ def test_an_undeclared_range_and_classes_come_from_training(task, tmp_path, cold
             tiny(augmenter="omega", head="mlp", protocol="official", task=task, **data)
         )
 
-    assert run(score=5, label=2) == run(score=-10, label=0)
+    assert run(score=5, label=2) == run(score=10, label=0)
 
 
 def test_no_test_image_reaches_the_gan_the_dit_or_the_fit(tmp_path, cold, monkeypatch):

@@ -7,6 +7,7 @@ A frame is three points: a face's top left, and the steps from there to its top 
 bottom left. Unlike a `Square`, it follows a face that was stretched.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,8 +79,8 @@ def _candidates(networks: Any, image: Image.Image, detected: Detection) -> Itera
     """What `detect` found, and then the face in each quarter turn of the photo, with a margin."""
     if detected.count:
         yield detected
-    small = ImageOps.contain(image, (_LARGEST, _LARGEST)) if max(image.size) > _LARGEST else image
-    scale, small = max(image.size) / max(small.size), ImageOps.expand(small, min(small.size) // 6)
+    scale = math.ceil(max(image.size) / _LARGEST)
+    small = ImageOps.expand(image.reduce(scale), min(image.size) // (6 * scale))
     for turn in range(4):
         turned = small.rotate(90 * turn, expand=True)
         count, landmarks = search(networks, turned)
