@@ -108,6 +108,7 @@ def test_no_test_image_reaches_the_gan_the_dit_or_the_fit(tmp_path, cold, monkey
         dataset="folder", data_dir=folder, backbone="dit+pixels", augmenter="omega", set=settings
     )
 
+    del fitted[:2]  # the head's replay, on made-up features
     # For each fold: the GAN, its judge and the DiT; the inner and the whole fit.
     assert (len(given), len(fitted)) == (15, 10)
     for fold in range(5):
