@@ -172,7 +172,7 @@ def test_a_run_of_a_method_from_the_command_line():
         "full",
     )
     assert "demo, backbone=pixels, dataset.n_samples=60, train.warmup=0" in str(result)
-    assert "After Xu and Xiang" in str(result)
+    assert "Xu and Xiang, arXiv" in str(result)
     assert "departures" not in str(fbpbench.verify(result))
     assert "comboloss" in cli("plugins").stdout
     assert "--set train.epochs=200" in cli("plugins", "show", "comboloss").stdout
