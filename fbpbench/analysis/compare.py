@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fbpbench.analysis.ground_truth import GroundTruth, Labelled, optional_ground_truth
+from fbpbench.analysis.ground_truth import Labelled, optional_ground_truth
+from fbpbench.data.record import GroundTruth
 from fbpbench.errors import unknown
 from fbpbench.results import summary
 from fbpbench.results.bootstrap import Bootstrap, TestPart, bootstrap

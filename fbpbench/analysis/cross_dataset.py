@@ -13,12 +13,11 @@ from fbpbench.analysis.ground_truth import whole_test
 from fbpbench.analysis.predict import predict_with_each, require_models
 from fbpbench.analysis.seen import seen_images
 from fbpbench.api import Data, Dataset, Extra, Sample, Scale, UserError
-from fbpbench.config.objects import dataset_and_folder
-from fbpbench.config.plugins import ConfiguredPlugin, choose_one
+from fbpbench.config.plugins import ConfiguredPlugin, choose_dataset
 from fbpbench.config.request import PathArgument, Settings
 from fbpbench.data.faces.aligned import Doubts
 from fbpbench.data.faces.detection import detect
-from fbpbench.data.load import load_dataset, require_usable
+from fbpbench.data.load import open_dataset
 from fbpbench.results import summary
 from fbpbench.results.means import summarise
 from fbpbench.results.read import Run, load
@@ -104,16 +103,12 @@ def evaluate(
     """
     result = load(run)
     require_models(result)
-    source, folder = dataset_and_folder(dataset, data_dir)
-    chosen, classifies = (
-        choose_one("dataset", source, "small", set),
-        result.table[1] == "classification",
-    )
+    chosen, folder = choose_dataset(dataset, data_dir, set)
+    classifies = result.table[1] == "classification"
     first = load_model(model_file(result.folder, 1, 0))
     wanted: list[Extra] = ["classes"] if classifies else []
-    other = load_dataset(chosen.name, chosen.plugin, folder, frozenset(wanted), Cache.default())
+    other = open_dataset(chosen, folder, wanted)
     data = other.data
-    require_usable(data, chosen.plugin.skip_bad)
     guard = seen_images(result, first, other.has_faces)
     overlap = guard.finds(other.pinned(data.samples), Cache.default(), other.has_faces)
     samples = [sample for sample, seen in zip(data.samples, overlap, strict=True) if not seen]

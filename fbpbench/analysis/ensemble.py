@@ -15,9 +15,10 @@ from fbpbench.analysis.derived import (
     total_seconds,
     without_method,
 )
-from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
+from fbpbench.analysis.ground_truth import Labelled, ground_truth
 from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument, path_of
+from fbpbench.data.record import GroundTruth
 from fbpbench.results.predictions import Predictions, read_validation
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result

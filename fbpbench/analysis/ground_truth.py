@@ -1,7 +1,7 @@
 """Puts a run's predictions beside the labels in the user's own copy of the dataset."""
 
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,49 +12,19 @@ from fbpbench.api import Task, UserError
 from fbpbench.config.objects import dataset_and_folder
 from fbpbench.config.request import path_of
 from fbpbench.data.files import DataFiles
-from fbpbench.data.load import DatasetNotFound, LoadedDataset, load_dataset, require_usable
-from fbpbench.data.record import data_record
-from fbpbench.data.splits import Split, Splits, from_folds, make_splits, require_target, thinned
-from fbpbench.errors import indented_list
+from fbpbench.data.load import (
+    DatasetNotFound,
+    LoadedDataset,
+    open_dataset,
+    require_target,
+)
+from fbpbench.data.record import GroundTruth, data_record
+from fbpbench.data.splits import Split, Splits, from_folds, make_splits
 from fbpbench.results.result import Result
-from fbpbench.results.schema import PREDICTIONS, Answer, ConfigRecord
 from fbpbench.storage.cache import Cache
 
 Labelled = Any
 """Where the labels are: the dataset's folder or zip, or the DataFrame that the run was given."""
-
-
-@dataclass(frozen=True)
-class GroundTruth:
-    dataset: LoadedDataset
-    splits: Splits
-
-    def answers(self, result: Result) -> dict[tuple[int, int], Sequence[Answer]]:
-        """By seed and fold, the run's predictions in the order of the test samples."""
-        answers: dict[tuple[int, int], Sequence[Answer]] = {}
-        classes = self.dataset.data.scale.class_names
-        for (seed, fold), given in result.predictions_by_split().items():
-            names = [self.dataset.public(sample.id) for sample in self.split(fold).test]
-            faults = [f"{name} is missing" for name in names if name not in given]
-            faults += [f"{name} is not a test image" for name in sorted(given.keys() - set(names))]
-            odd = {value for value in given.values() if isinstance(value, str)} - set(classes)
-            if faults := faults + [f"{name!r} is not a class" for name in sorted(odd)]:
-                raise UserError(
-                    f"{result.folder / PREDICTIONS} does not fit seed {seed}, fold {fold}:"
-                    f"{indented_list(faults)}"
-                )
-            answers[seed, fold] = [given[name] for name in names]
-        return answers
-
-    def split(self, fold: int) -> Split:
-        return self.splits.splits[fold - 1]
-
-    def trained_split(self, fold: int, config: ConfigRecord) -> Split:
-        """The split, with only the share of its training part that a run was given."""
-        if config.get("origin") == "cross-dataset":
-            return self.split(fold)
-        fraction = config.get("train_fraction", 1)
-        return thinned(self.split(fold), self.dataset, config["task"], fraction)
 
 
 def whole_test(dataset: LoadedDataset, task: Task, tested: Container[str]) -> GroundTruth:
@@ -80,18 +50,15 @@ def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = N
     wanted = frozenset(data["labels_read"])
     files = DataFiles(Cache.default(), of_finished_run=True)
     edition = data.get("copy_test", 2 if data.get("faces_compared") else 1)
-    dataset = load_dataset(
-        source.name, source.plugin, folder, wanted, files.cache, files=files, edition=edition
-    )
-    require_usable(dataset.data, source.plugin.skip_bad)
+    task = None if result.origin == "cross-dataset" else config["task"]
+    dataset = open_dataset(source, folder, wanted, task, files=files, edition=edition)
     if result.origin == "cross-dataset":
         names = result.predictions_by_split()[0, 1]
         tested = {name for name in dataset.digests if dataset.public(name) in names}
         whole = whole_test(dataset, config["task"], tested)
         dataset, splits = whole.dataset, whole.splits
-        require_target(dataset, source.name, source.plugin, config["task"])
+        require_target(dataset, source, config["task"])
     else:
-        require_target(dataset, source.name, source.plugin, config["task"])
         splits = _splits(result, dataset, split_file)
 
     found = splits.fingerprint(config["task"], dataset.data.scale)

@@ -6,20 +6,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from fbpbench.analysis.derived import Answers, Derived, save, without_method
-from fbpbench.analysis.ground_truth import GroundTruth
+from fbpbench.analysis.derived import Derived, save, without_method
 from fbpbench.api import Dataset, Extra, Task, UserError
-from fbpbench.config.objects import dataset_and_folder
-from fbpbench.config.plugins import ConfiguredPlugin, configure, find_plugin
-from fbpbench.config.registry import discover
-from fbpbench.config.request import PathArgument, Request, Settings, of_one_kind, path_of
-from fbpbench.data.load import load_dataset, require_usable
+from fbpbench.config.plugins import ConfiguredPlugin, choose_dataset
+from fbpbench.config.request import PathArgument, Request, Settings, path_of
+from fbpbench.data.load import open_dataset
 from fbpbench.data.prediction_tables import read_answers
-from fbpbench.data.splits import make_splits, require_target
+from fbpbench.data.record import Answers, GroundTruth
+from fbpbench.data.splits import make_splits
 from fbpbench.results.read import load
 from fbpbench.results.result import Result
 from fbpbench.results.schema import BackboneRecord
-from fbpbench.storage.cache import Cache, using_cache
+from fbpbench.storage.cache import using_cache
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -129,13 +127,9 @@ def _setting(
     request = Request.of(
         {"data_dir": data_dir, "task": task, "protocol": protocol, "split_file": split_file}
     )
-    given, folder = dataset_and_folder(dataset, data_dir)
-    found = find_plugin("dataset", given, discover())
-    source = configure(found, request.chosen_preset(found.name), of_one_kind("dataset", settings))
+    source, folder = choose_dataset(dataset, data_dir, settings)
     wanted = request.wanted | frozenset(source.plugin.wants())
-    loaded = load_dataset(source.name, source.plugin, folder, wanted, Cache.default())
-    require_usable(loaded.data, source.plugin.skip_bad)
-    require_target(loaded, source.name, source.plugin, task)
+    loaded = open_dataset(source, folder, wanted, task)
     made = make_splits(loaded, request.chosen_protocol, path_of(split_file))
     return _Setting(request, source, wanted, GroundTruth(loaded, made))
 

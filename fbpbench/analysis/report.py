@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from fbpbench.analysis import charts
-from fbpbench.analysis.ground_truth import GroundTruth, Labelled, optional_ground_truth
+from fbpbench.analysis.ground_truth import Labelled, optional_ground_truth
 from fbpbench.analysis.subgroups import by_subgroup
+from fbpbench.data.record import GroundTruth
 from fbpbench.results import subgroups, summary
 from fbpbench.results.means import unit
 from fbpbench.results.read import Run, load

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
+from fbpbench.analysis.ground_truth import Labelled, ground_truth
 from fbpbench.api import Sample, UserError
 from fbpbench.config.request import PathArgument, path_of
+from fbpbench.data.record import GroundTruth
 from fbpbench.errors import unknown
 from fbpbench.leaderboard.formats.table import NEEDS, Table
 from fbpbench.results import summary

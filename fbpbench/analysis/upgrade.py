@@ -3,11 +3,9 @@
 from fbpbench.analysis.ground_truth import Labelled, ground_truth
 from fbpbench.analysis.verify import verify
 from fbpbench.config.request import PathArgument, path_of
-from fbpbench.data.blocks import deal_blocks
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.results.schema import RESULT
-from fbpbench.results.scoring import Scorer
 from fbpbench.storage.cache import using_cache
 from fbpbench.storage.files import write_json
 
@@ -20,10 +18,8 @@ def upgrade(run: Run, data_dir: Labelled = None, split_file: PathArgument | None
     """
     result = load(run)
     verify(result, data_dir, split_file)
-    truth, task = ground_truth(result, data_dir, path_of(split_file)), result.config["task"]
-    blocks = Scorer(task, truth.dataset.data.scale).blocks(
-        truth.answers(result), truth.split(1).test, deal_blocks(truth.dataset, truth.splits, task)
-    )
+    truth = ground_truth(result, data_dir, path_of(split_file))
+    blocks = truth.record(result.config, truth.answers(result), result.splits, ())["blocks"]
     if blocks and "blocks" not in result.record:
         write_json(result.folder / RESULT, {**result.record, "blocks": blocks})
     return load(result.folder, **result.plugins)

@@ -6,8 +6,7 @@ from itertools import chain, product
 from typing import Any
 
 from fbpbench import progress
-from fbpbench.analysis.derived import bootstrap_intervals
-from fbpbench.analysis.ground_truth import GroundTruth, Labelled, ground_truth
+from fbpbench.analysis.ground_truth import Labelled, ground_truth
 from fbpbench.analysis.restore import restored_augmenters, restored_backbones, restored_plugin
 from fbpbench.api import UserError
 from fbpbench.config import options
@@ -16,19 +15,20 @@ from fbpbench.config.plugins import from_recipe
 from fbpbench.config.registry import PLUGIN_KINDS, discover
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.config.resolve import train_options_for
-from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.record import copied_tests, data_in_id, data_record, raters_record
+from fbpbench.data.record import GroundTruth
 from fbpbench.data.splits import training_part
 from fbpbench.errors import indented_list
-from fbpbench.results.ids import run_id
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.results.schema import Answer, Metrics, SplitRecord
-from fbpbench.results.scoring import Scorer, needs_pooling, subgroup_rows
+from fbpbench.results.scoring import Scorer, subgroup_rows
 from fbpbench.storage.cache import using_cache
 from fbpbench.training.labels import split_seed, training_set
 
 _TOLERANCE = 2e-6
+_DERIVED = ("id", "metrics", "intervals", "without_copies", "blocks")
+# A plugin may declare these anew, or they are measured, or this copy may lack what they come from.
+_MAY_DIFFER = ("credit", "public_labels", "face_place", "labels_read", "raters")
 _BEYOND_REACH = (
     "that the named method made these predictions, and that no other seeds or options were tried",
     "the validation scores, the chosen hyperparameters, the curves and the added images",
@@ -68,7 +68,9 @@ def verify(
     result = load(run)
     truth = ground_truth(result, data_dir, path_of(split_file))
     answers, unchecked = truth.answers(result), list(_BEYOND_REACH)
-    faults = list(_differences("", _claimed(result), _derived(result, truth, answers)))
+    found = truth.record(result.config, answers, result.splits, ())
+    raters = found["data"]["raters"]
+    faults = list(_differences("", _claimed(result), _derived(result, truth, found)))
     if result.origin:
         kinds = dict.fromkeys(["imported", result.origin] if result.imported else [result.origin])
         unchecked = [*(_BY_ORIGIN[kind] for kind in kinds), *unchecked]
@@ -79,7 +81,7 @@ def verify(
         claimed = {"n_held_out": 0, "n_unused": 0, **record}
         faults += _differences(f"seed {record['seed']}, fold {record['fold']}:", claimed, found)
     if claimed_raters := result.record["data"].get("raters"):
-        if raters := raters_record(truth.dataset, truth.splits):
+        if raters:
             faults += _differences("data raters", claimed_raters, raters)
         else:
             unchecked.append("the raters' agreement, since this copy lacks the single ratings")
@@ -112,16 +114,12 @@ def _claimed(result: Result) -> dict[str, Any]:
     return {**result.record, "data": {**data, **counted}}
 
 
-def _derived(
-    result: Result, truth: GroundTruth, answers: Mapping[tuple[int, int], Sequence[Answer]]
-) -> dict[str, Any]:
-    """The id is a hash of the whole configuration, with the names, the preset and the seeds."""
-    data, tests = data_record(truth.dataset, truth.splits), [s.test for s in truth.splits.splits]
-    del data["credit"], data["public_labels"]  # the dataset's plugin may declare them anew
-    del data["face_place"]  # measured, so its last digit may differ between machines
+def _derived(result: Result, truth: GroundTruth, record: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a record, derived afresh, that the result must agree with. The id is a hash of
+    the whole configuration, with the names, the preset and the seeds."""
+    data = {key: value for key, value in record["data"].items() if key not in _MAY_DIFFER}
     data["n_skipped"] = len(data.pop("skipped"))
-    identity = run_id(result.config, data_in_id(truth.dataset, result.record["fingerprint"]))
-    found: dict[str, Any] = {"id": identity, "data": data}
+    found = {key: record[key] for key in _DERIVED if key in result.record} | {"data": data}
     if result.from_first_release:
         del data["images_by_name"]
         if data["split_source"] == "listed" and result.split_source == "official":
@@ -129,18 +127,7 @@ def _derived(
             del data["split_source"]
         data["n_samples"] = len(truth.dataset.data.samples)
     else:
-        found["pooled"] = needs_pooling(tests)
-    scorer = Scorer.of(result.config, truth.dataset.data.scale)
-    if result.record.get("pooled"):
-        found["metrics"] = scorer.pooled(answers, tests)
-    if "intervals" in result.record:
-        found["intervals"] = bootstrap_intervals(truth, scorer, answers[0, 1])
-    if "without_copies" in result.record:
-        copied = copied_tests(truth.dataset, truth.splits)
-        found["without_copies"] = scorer.without_copies(answers, tests, copied)
-    if "blocks" in result.record:
-        dealt = deal_blocks(truth.dataset, truth.splits, scorer.task)
-        found["blocks"] = scorer.blocks(answers, tests[0], dealt)
+        found["pooled"] = record["pooled"]
     return found
 
 
@@ -152,6 +139,10 @@ def _derived_split(
     if result.from_first_release:  # it stored every subgroup, and correlations of any few images
         scorer = replace(scorer, min_correlated=2)
     scores = scorer.split(answers, split.test, pooled=bool(result.record.get("pooled")))
+    if "public_labels" not in result.record["data"]:  # version 0.2.0 left more subgroups out
+        every = subgroup_rows(split.test).items()
+        stored = {key: rows for key, rows in every if key[1] in record["subgroups"].get(key[0], ())}
+        scores["subgroups"] = scorer.subgroups(answers, split.test, stored)
     if result.origin == "cross-dataset":
         return {**scores, "n_test": len(split.test)}
     part = training_part(split, scale, config["task"])

@@ -27,12 +27,12 @@ def check(
     dataset: str, data_dir: str | None, split_file: str | None, set: Sequence[str], as_json: bool
 ) -> None:
     """Count labels and subgroups, and list bad rows and duplicates. Fails where a run would."""
-    from fbpbench.config.plugins import choose_one
+    from fbpbench.config.plugins import choose_dataset
     from fbpbench.config.request import path_of
     from fbpbench.data.check import as_text, check_dataset
 
-    chosen = choose_one("dataset", dataset, "small", set)
-    record = check_dataset(chosen.name, chosen.plugin, path_of(data_dir), path_of(split_file))
+    chosen, folder = choose_dataset(dataset, data_dir, set)
+    record = check_dataset(chosen.name, chosen.plugin, folder, path_of(split_file))
     click.echo(json.dumps(record, indent=1) if as_json else as_text(record))
     bad = sum(not problem["known"] for problem in record["problems"])
     if bad and not chosen.plugin.skip_bad:

@@ -4,13 +4,14 @@ import inspect
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.config import objects, options
 from fbpbench.config.registry import PLUGIN_KINDS, Registry, discover
-from fbpbench.config.request import Settings, of_one_kind
+from fbpbench.config.request import PathArgument, Request, Settings, of_one_kind
 from fbpbench.joins import joined_names
 
 if TYPE_CHECKING:
@@ -210,6 +211,16 @@ def choose_one(
 ) -> ConfiguredPlugin[Any]:
     """For a command that uses a single plugin."""
     return configure(find_plugin(kind, plugin, discover()), preset, of_one_kind(kind, settings))
+
+
+def choose_dataset(
+    dataset: object, data_dir: PathArgument | None, settings: Settings
+) -> tuple[ConfiguredPlugin[api.Dataset], Path | None]:
+    """A dataset as `fbpbench.run` takes it, with its folder, for a command that needs no more."""
+    given, folder = objects.dataset_and_folder(dataset, data_dir)
+    found = find_plugin("dataset", given, discover())
+    preset = Request().chosen_preset(found.name)
+    return configure(found, preset, of_one_kind("dataset", settings)), folder
 
 
 def with_options(

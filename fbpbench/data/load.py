@@ -3,12 +3,24 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Protocol
 
 from fbpbench import progress
-from fbpbench.api import Data, Dataset, Extra, FacePlace, Problem, Reading, Sample, Scale, UserError
+from fbpbench.api import (
+    Data,
+    Dataset,
+    Extra,
+    FacePlace,
+    Problem,
+    Reading,
+    Sample,
+    Scale,
+    Task,
+    UserError,
+)
 from fbpbench.data import duplicates
 from fbpbench.data.faces.copies import copied_faces, copied_faces_of_edition_2
 from fbpbench.data.faces.placement import usual_aspect, usual_place
@@ -25,6 +37,14 @@ PROBLEM_KINDS = {
     "label": "Unusable labels",
     "conflict": "Conflicting labels",
 }
+
+
+class NamedDataset(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def plugin(self) -> Dataset: ...
 
 
 class DatasetNotFound(UserError):
@@ -131,6 +151,43 @@ def load_dataset(
         face_place=place,
         aspect=usual_aspect(list(pinned.values()), cache) if place and pinned else (),
     )
+
+
+def open_dataset(
+    source: NamedDataset,
+    data_dir: Path | None,
+    wanted: Iterable[Extra],
+    task: Task | None = None,
+    **reading: Any,
+) -> LoadedDataset:
+    """Load a dataset for use, and refuse it if it has bad rows or lacks the task's labels."""
+    name, plugin = source.name, source.plugin
+    loaded = load_dataset(name, plugin, data_dir, frozenset(wanted), Cache.default(), **reading)
+    require_usable(loaded.data, plugin.skip_bad)
+    if task:
+        require_target(loaded, source, task)
+    return loaded
+
+
+def require_target(loaded: LoadedDataset, source: NamedDataset, task: Task) -> None:
+    name = source.name
+    if task == "regression" and any(sample.score is None for sample in loaded.data.samples):
+        data = loaded.data
+        message = f"The dataset {name!r} has no scores, so it cannot be used for regression. "
+        header = data.reading.roles.get("class") if data.reading else None
+        if header and all(n.lstrip("-").isdecimal() for n in data.scale.class_names):
+            message += (
+                "Its classes are numbers: if they are ratings, add "
+                f"--set dataset.score_column={header} to make it a regression. Otherwise use "
+            )
+        else:
+            message += "Use "
+        raise UserError(f"{message}--task classification.")
+    if task == "classification" and any(sample.label is None for sample in loaded.data.samples):
+        message = f"The dataset {name!r} has no classes, so it cannot be used for classification."
+        if hasattr(source.plugin, "class_edges"):
+            message += " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
+        raise UserError(message)
 
 
 def require_usable(data: Data, skip_bad: bool) -> None:

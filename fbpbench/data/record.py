@@ -1,15 +1,142 @@
-"""What a result says about its data. A run writes it, and `verify` derives it again."""
+"""All that a result says which follows from its predictions and the labels. A run writes it, and
+`verify` derives it again."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
+from pydantic import TypeAdapter
+
+from fbpbench.api import Extra, UserError
+from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.load import LoadedDataset
 from fbpbench.data.reliability import reliability
-from fbpbench.data.splits import Splits
+from fbpbench.data.splits import Split, Splits, thinned
+from fbpbench.errors import indented_list
+from fbpbench.results.bootstrap import TestPart, bootstrap
+from fbpbench.results.ids import run_id
+from fbpbench.results.means import summarise, summarise_validation
+from fbpbench.results.predictions import Predictions
+from fbpbench.results.result import Result
+from fbpbench.results.schema import (
+    PREDICTIONS,
+    SCHEMA,
+    Answer,
+    ConfigRecord,
+    DataRecord,
+    Scores,
+    SplitRecord,
+)
+from fbpbench.results.scoring import MIN_IMAGES, Scorer, needs_pooling
 from fbpbench.storage.files import digest
 
-A = TypeVar("A")
+Answers = Mapping[tuple[int, int], Sequence[Answer]]
+"""By seed and fold, the predictions in the order of the test samples."""
+
+
+@dataclass(frozen=True)
+class GroundTruth:
+    dataset: LoadedDataset
+    splits: Splits
+
+    def answers(self, result: Result) -> Answers:
+        """By seed and fold, the run's predictions in the order of the test samples."""
+        answers: dict[tuple[int, int], Sequence[Answer]] = {}
+        classes = self.dataset.data.scale.class_names
+        for (seed, fold), given in result.predictions_by_split().items():
+            names = [self.dataset.public(sample.id) for sample in self.split(fold).test]
+            faults = [f"{name} is missing" for name in names if name not in given]
+            faults += [f"{name} is not a test image" for name in sorted(given.keys() - set(names))]
+            odd = {value for value in given.values() if isinstance(value, str)} - set(classes)
+            if faults := faults + [f"{name!r} is not a class" for name in sorted(odd)]:
+                raise UserError(
+                    f"{result.folder / PREDICTIONS} does not fit seed {seed}, fold {fold}:"
+                    f"{indented_list(faults)}"
+                )
+            answers[seed, fold] = [given[name] for name in names]
+        return answers
+
+    def split(self, fold: int) -> Split:
+        return self.splits.splits[fold - 1]
+
+    def trained_split(self, fold: int, config: ConfigRecord) -> Split:
+        """The split, with only the share of its training part that a run was given."""
+        if config.get("origin") == "cross-dataset":
+            return self.split(fold)
+        fraction = config.get("train_fraction", 1)
+        return thinned(self.split(fold), self.dataset, config["task"], fraction)
+
+    def run_id(self, config: ConfigRecord) -> str:
+        fingerprint = self.splits.fingerprint(config["task"], self.dataset.data.scale)
+        return run_id(config, _data_in_id(self.dataset, fingerprint))
+
+    def scores(self, config: ConfigRecord, fold: int, answers: Sequence[Answer]) -> Scores:
+        scorer = Scorer.of(config, self.dataset.data.scale)
+        return scorer.split(answers, self.split(fold).test, self.pooled)
+
+    @property
+    def pooled(self) -> bool:
+        return needs_pooling([split.test for split in self.splits.splits])
+
+    def record(
+        self,
+        config: ConfigRecord,
+        answers: Answers,
+        splits: list[SplitRecord],
+        labels_read: Iterable[Extra],
+    ) -> dict[str, Any]:
+        """Those keys of result.json."""
+        dataset, tests = self.dataset, [split.test for split in self.splits.splits]
+        scorer = Scorer.of(config, dataset.data.scale)
+        data = data_record(dataset, self.splits)
+        data |= {"labels_read": sorted(labels_read), "raters": self._raters()}
+        found = {
+            "schema": SCHEMA,
+            "id": self.run_id(config),
+            "config": config,
+            "fingerprint": self.splits.fingerprint(scorer.task, scorer.scale),
+            "metrics": scorer.pooled(answers, tests) if self.pooled else summarise(splits),
+            "pooled": self.pooled,
+            "blocks": scorer.blocks(
+                answers, tests[0], deal_blocks(dataset, self.splits, scorer.task)
+            ),
+            "without_copies": scorer.without_copies(answers, tests, self._copied_tests()),
+            "validation": summarise_validation(splits),
+            "data": TypeAdapter(DataRecord).validate_python(data),
+            "splits": splits,
+        }
+        if config.get("origin") == "cross-dataset":
+            found["intervals"] = self._intervals(scorer, answers[0, 1])
+        return found
+
+    def by_image(self, answers: Answers) -> Predictions:
+        """The answers under the names that result files give the test images."""
+        names = {s.fold: [self.dataset.public(t.id) for t in s.test] for s in self.splits.splits}
+        return {key: dict(zip(names[key[1]], answers[key], strict=True)) for key in sorted(answers)}
+
+    def _raters(self) -> dict[str, Any] | None:
+        """The raters' agreement on the images that the splits use."""
+        used = [sample for sample in self.dataset.data.samples if sample.id in self.splits.folds]
+        found = reliability(replace(self.dataset.data, samples=used))
+        return asdict(found) if found else None
+
+    def _copied_tests(self) -> set[str]:
+        """The test images that have a copy in their training part."""
+        found, groups = set[str](), self.dataset.groups
+        for split in self.splits.splits:
+            trained = {groups[sample.id] for sample in split.train}
+            found.update(sample.id for sample in split.test if groups[sample.id] in trained)
+        return found
+
+    def _intervals(self, scorer: Scorer, answers: Sequence[Answer]) -> dict[str, list[float]]:
+        """For each metric of one set of predictions on one split, its 95% interval."""
+        test, found = self.split(1).test, {}
+        predicted, rated = scorer.numbers(answers, test)
+        groups = [self.dataset.groups[sample.id] for sample in test]
+        for name in scorer.names if len(set(groups)) >= MIN_IMAGES else ():
+            if span := bootstrap([TestPart(rated, groups, predicted[None])], name).interval:
+                found[name] = [round(end, 7) for end in span]
+        return found
 
 
 def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
@@ -42,23 +169,7 @@ def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
     }
 
 
-def raters_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any] | None:
-    """The raters' agreement on the images that the splits use."""
-    used = [sample for sample in dataset.data.samples if sample.id in splits.folds]
-    found = reliability(replace(dataset.data, samples=used))
-    return asdict(found) if found else None
-
-
-def copied_tests(dataset: LoadedDataset, splits: Splits) -> set[str]:
-    """The test images that have a copy in their training part. Only an official split has any."""
-    found: set[str] = set()
-    for split in splits.splits:
-        trained = {dataset.groups[sample.id] for sample in split.train}
-        found.update(sample.id for sample in split.test if dataset.groups[sample.id] in trained)
-    return found
-
-
-def data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:
+def _data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:
     """The images, their labels and the split, as a run's id hashes them."""
     samples = [
         (s.id, dataset.digests[s.id], s.score, s.label, s.histogram, dict(s.subgroups))
@@ -69,11 +180,3 @@ def data_in_id(dataset: LoadedDataset, fingerprint: str) -> object:
     # These came later, so they are hashed only where a dataset gives them.
     added = landmarks if any(landmarks) else None, dict(dataset.data.scale.subgroups)
     return (*known, *added) if any(added) else known
-
-
-def by_image(
-    dataset: LoadedDataset, splits: Splits, answers: Mapping[tuple[int, int], Sequence[A]]
-) -> dict[tuple[int, int], dict[str, A]]:
-    """Each seed and fold's answers, under the names that result files give the test images."""
-    names = {s.fold: [dataset.public(sample.id) for sample in s.test] for s in splits.splits}
-    return {key: dict(zip(names[key[1]], answers[key], strict=True)) for key in sorted(answers)}

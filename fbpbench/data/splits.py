@@ -9,7 +9,6 @@ from fbpbench import progress
 from fbpbench.api import (
     IMAGE_HEADERS,
     OTHER_IMAGE_HEADERS,
-    Dataset,
     Part,
     Row,
     Sample,
@@ -169,26 +168,6 @@ def thinned(split: Split, loaded: LoadedDataset, task: Task, fraction: float) ->
             f"samples. It needs at least {MIN_TRAIN}, with three distinct faces."
         )
     return replace(split, train=train, n_unused=len(split.train) - len(train))
-
-
-def require_target(loaded: LoadedDataset, name: str, dataset: Dataset, task: Task) -> None:
-    if task == "regression" and any(sample.score is None for sample in loaded.data.samples):
-        data = loaded.data
-        message = f"The dataset {name!r} has no scores, so it cannot be used for regression. "
-        header = data.reading.roles.get("class") if data.reading else None
-        if header and all(n.lstrip("-").isdecimal() for n in data.scale.class_names):
-            message += (
-                "Its classes are numbers: if they are ratings, add "
-                f"--set dataset.score_column={header} to make it a regression. Otherwise use "
-            )
-        else:
-            message += "Use "
-        raise UserError(f"{message}--task classification.")
-    if task == "classification" and any(sample.label is None for sample in loaded.data.samples):
-        message = f"The dataset {name!r} has no classes, so it cannot be used for classification."
-        if hasattr(dataset, "class_edges"):
-            message += " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
-        raise UserError(message)
 
 
 def training_part(split: Split, scale: Scale, task: Task) -> Part:

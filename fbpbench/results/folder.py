@@ -9,10 +9,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from fbpbench import progress
 from fbpbench.api import UserError
+from fbpbench.results.predictions import Predictions, write_predictions, write_validation
 from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
 from fbpbench.results.schema import (
@@ -62,10 +64,22 @@ def new_version(run: Path) -> Path:
     return run / UNFINISHED / uuid4().hex[:8]
 
 
-def seal(version: Path, record: Record) -> None:
-    """Finish a version whose predictions and models are written."""
-    write_json(version / MODELS / _CHECKSUMS, _checksums(version, record))
-    write_json(version / RESULT, record)
+def finish(
+    run: Path,
+    version: Path,
+    record: Mapping[str, Any],
+    predictions: Predictions,
+    validation: Predictions | None,
+) -> None:
+    """Complete a version whose models are written, and move it to the top."""
+    write_predictions(version, predictions)
+    if validation and record["validation"]:
+        write_validation(version, validation)
+    whole = {**record, "finished": datetime.now(UTC).isoformat(timespec="seconds")}
+    whole = {key: whole[key] for key in Record.__annotations__ if key in whole}
+    write_json(version / MODELS / _CHECKSUMS, _checksums(version, whole))
+    write_json(version / RESULT, whole)
+    make_current(run, version)
 
 
 def whole_stamp(version: Path) -> Stamp | None:
@@ -80,13 +94,13 @@ def whole_stamp(version: Path) -> Stamp | None:
 def make_current(run: Path, version: Path) -> None:
     """Move a whole version to the top. What was there goes under `superseded`. Git takes the
     predictions only if the labels are public."""
+    ignored = _PUBLIC if read_result(version).record["data"].get("public_labels") else _PRIVATE
+    if (run / ".gitignore").read_bytes() != ignored:
+        write_bytes(run / ".gitignore", ignored)
     if version != run:
         (run / _OUTGOING).mkdir(parents=True, exist_ok=True)
         move(version, run / _INCOMING)
         _complete_swap(run)
-    ignored = _PUBLIC if read_result(run).record["data"].get("public_labels") else _PRIVATE
-    if (run / ".gitignore").read_bytes() != ignored:
-        write_bytes(run / ".gitignore", ignored)
 
 
 def renamed(run: Path, name: str | None) -> Result:
@@ -115,7 +129,7 @@ def receive(run: Path, files: Mapping[str, bytes]) -> None:
         make_current(run, version)
 
 
-def _checksums(version: Path, record: Record) -> dict[str, str]:
+def _checksums(version: Path, record: Mapping[str, Any]) -> dict[str, str]:
     return checksums(version / MODELS) | {
         PREDICTIONS: content_digest(version / PREDICTIONS),
         RESULT: digest({**record, "name": None}),

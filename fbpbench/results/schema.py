@@ -68,6 +68,8 @@ class ConfigRecord(TypedDict):
     origin: NotRequired[Origin]
     made_from: NotRequired[list[str]]
     """The ids of the runs that it was made from, or the name that it was imported under."""
+    imported: NotRequired[bool]
+    """True in an ensemble of ensembles that rest on imported predictions."""
     correlations_only: NotRequired[bool]
     """True if the predictions are on another scale than the labels."""
 
@@ -82,6 +84,7 @@ class Source(TypedDict):
     stamp: StampRecord
     finished: str | None
     imported: bool
+    numerics: NotRequired[int]
     validation: NotRequired[list[FiniteFloat | None]]
     folds: NotRequired[list[int]]
     """For a cell of a tuned grid: the primary metric on each fold's validation images, and the

@@ -16,9 +16,10 @@ from fbpbench.config.request import Request, of_one_kind, path_of
 from fbpbench.data import duplicates
 from fbpbench.data.corpus import read_corpus
 from fbpbench.data.guard import Guard
+from fbpbench.data.load import open_dataset
 from fbpbench.data.sheets import save_sheet
-from fbpbench.data.splits import training_part
-from fbpbench.runner.prepare import guarding, split_data
+from fbpbench.data.splits import make_splits, training_part
+from fbpbench.runner.prepare import guarding
 from fbpbench.storage import tensors
 from fbpbench.storage.cache import Cache, locked
 from fbpbench.storage.files import read_json, write_json
@@ -59,7 +60,8 @@ class CommandContext(RunContext):
         request = Request.of(run)
         preset, data_dir = request.chosen_preset(request.dataset), path_of(request.data_dir)
         source = choose_one("dataset", request.dataset, preset, request.set)
-        dataset, splits = split_data(request, source, data_dir, frozenset({"classes"}), self.cache)
+        dataset = open_dataset(source, data_dir, ["classes"])
+        splits = make_splits(dataset, request.chosen_protocol, path_of(request.split_file))
         if not 1 <= fold <= len(splits.splits):
             raise UserError(f"There is no fold {fold}: this protocol has {len(splits.splits)}.")
         self.remember({s.image: dataset.digests[s.id] for s in dataset.data.samples})

@@ -1,27 +1,25 @@
 """Checks a configuration against its data and plans the splits. Every refusal happens here, before
 anything is trained."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
 from fbpbench import progress
-from fbpbench.api import Dataset, Extra, Part, Plan, UserError
+from fbpbench.api import Dataset, Part, Plan, Sample, UserError
 from fbpbench.config.options import record
-from fbpbench.config.plugins import ConfiguredPlugin
-from fbpbench.config.request import Request, path_of
+from fbpbench.config.request import path_of
 from fbpbench.config.resolve import Config
 from fbpbench.data import duplicates
 from fbpbench.data.faces.aligned import Doubts
 from fbpbench.data.guard import Guard
-from fbpbench.data.load import LoadedDataset, load_dataset, require_usable
-from fbpbench.data.record import data_in_id
-from fbpbench.data.splits import Split, Splits, make_splits, require_target, thinned, training_part
+from fbpbench.data.load import LoadedDataset, open_dataset
+from fbpbench.data.record import GroundTruth
+from fbpbench.data.splits import Split, Splits, make_splits, thinned, training_part
 from fbpbench.errors import blaming, indented_list
-from fbpbench.results.ids import run_id
 from fbpbench.results.schema import ConfigRecord
-from fbpbench.results.scoring import Scorer, needs_pooling
 from fbpbench.storage.cache import Cache
 from fbpbench.training import model_files
 from fbpbench.training.backbones import Pretraining
@@ -39,6 +37,7 @@ class Fold:
     """One split, with what the plugins plan to do on its training part."""
 
     split: Split
+    """Its test samples have no labels."""
     part: Part
     plan: Plan
     generator: KeyedJob | None
@@ -51,8 +50,8 @@ class Experiment:
     """A run that is ready to start."""
 
     config: Config
-    dataset: LoadedDataset
-    splits: Splits
+    truth: GroundTruth
+    """It alone has the test labels."""
     folds: list[Fold]
     seeds: range
     method: Method
@@ -64,8 +63,11 @@ class Experiment:
     doubts: Doubts
 
     @cached_property
-    def fingerprint(self) -> str:
-        return self.splits.fingerprint(self.config.request.task, self.dataset.data.scale)
+    def dataset(self) -> LoadedDataset:
+        """What training may know of the dataset: its images and their copies, without labels."""
+        data = self.truth.dataset.data
+        data = replace(data, samples=_unlabelled(data.samples), ratings=None)
+        return replace(self.truth.dataset, data=data)
 
     @cached_property
     def config_record(self) -> ConfigRecord:
@@ -94,13 +96,12 @@ class Experiment:
 
     @cached_property
     def id(self) -> str:
-        return run_id(self.config_record, data_in_id(self.dataset, self.fingerprint))
+        return self.truth.run_id(self.config_record)
 
     @cached_property
     def family(self) -> str:
         """What the id would be for any number of seeds. Runs of one family share their splits."""
-        config: ConfigRecord = {**self.config_record, "seeds": 0}
-        return run_id(config, data_in_id(self.dataset, self.fingerprint))
+        return self.truth.run_id({**self.config_record, "seeds": 0})
 
     @cached_property
     def view_digests(self) -> list[str]:
@@ -108,20 +109,12 @@ class Experiment:
         framing = self.context.framing
         return [framing.pin(file).digest for file in framing.every_view(self.images)]
 
-    @property
-    def scorer(self) -> Scorer:
-        return Scorer(self.config.request.task, self.dataset.data.scale)
-
-    @property
-    def pooled(self) -> bool:
-        return needs_pooling([fold.split.test for fold in self.folds])
-
 
 def prepare(config: Config) -> Experiment:
     request, cache = config.request, Cache.default()
     hardware = Hardware.choose(request.device, config.train.precision)
-    dataset, splits = split_data(request, config.dataset, config.data_dir, config.wanted, cache)
-    require_target(dataset, config.dataset.name, config.dataset.plugin, request.task)
+    truth = split_data(config)
+    dataset, splits = truth.dataset, truth.splits
     external = guarding(dataset, config.dataset.plugin, cache)
     context = RunContext(hardware, cache, external, config.faces)
     context.remember({sample.image: dataset.digests[sample.id] for sample in dataset.data.samples})
@@ -130,6 +123,7 @@ def prepare(config: Config) -> Experiment:
     for saved in filter(None, [*checkpoints, config.augmenter.plugin.saved_weights()]):
         seen |= _seen_without_test_images(saved, dataset, splits, cache)
     trained = [thinned(s, dataset, request.task, request.train_fraction) for s in splits.splits]
+    trained = [replace(split, test=_unlabelled(split.test)) for split in trained]
     inputs = together([member.plugin.inputs() for member in config.backbone.members])
     trained = [supplied(s, inputs, f"The backbone {config.backbone.name!r}") for s in trained]
     used = [sample for sample in dataset.data.samples if sample.id in splits.folds]
@@ -144,24 +138,23 @@ def prepare(config: Config) -> Experiment:
     method = method_for(
         config.backbone, config.head, config.train, request.task, context, of_batches
     )
-    return Experiment(config, dataset, splits, folds, seeds, method, context, seen, images, doubts)
+    return Experiment(config, truth, folds, seeds, method, context, seen, images, doubts)
 
 
-def split_data(
-    request: Request,
-    source: ConfiguredPlugin[Dataset],
-    data_dir: Path | None,
-    wanted: frozenset[Extra],
-    cache: Cache,
-) -> tuple[LoadedDataset, Splits]:
-    dataset = load_dataset(source.name, source.plugin, data_dir, wanted, cache)
-    require_usable(dataset.data, source.plugin.skip_bad)
-    return dataset, make_splits(dataset, request.chosen_protocol, path_of(request.split_file))
+def split_data(config: Config) -> GroundTruth:
+    request = config.request
+    dataset = open_dataset(config.dataset, config.data_dir, config.wanted, request.task)
+    splits = make_splits(dataset, request.chosen_protocol, path_of(request.split_file))
+    return GroundTruth(dataset, splits)
 
 
 def guarding(dataset: LoadedDataset, plugin: Dataset, cache: Cache) -> ExternalData:
     """Corpora and auxiliary data, from which this dataset's images are removed."""
     return ExternalData(cache, dataset.guard(dataset.data.samples), plugin.skip_bad)
+
+
+def _unlabelled(samples: Sequence[Sample]) -> list[Sample]:
+    return [replace(sample, score=None, label=None, histogram=None) for sample in samples]
 
 
 def _plan(split: Split, config: Config, dataset: LoadedDataset, context: RunContext) -> Fold:

@@ -46,10 +46,11 @@ def run_split(
     predictions = answers(output, part.task, part.scale.class_names)
 
     # Only now, with every plugin done, are the test labels read.
-    scores = experiment.scorer.split(predictions, test, experiment.pooled)
-    if shares is not None and not experiment.pooled:
-        scale = experiment.dataset.data.scale
-        if found := score_distribution(shares.double().numpy(), part.scale, test, scale):
+    truth = experiment.truth
+    scores = truth.scores(experiment.config_record, fold.split.fold, predictions)
+    if shares is not None and not truth.pooled:
+        rated, scale = truth.split(fold.split.fold).test, truth.dataset.data.scale
+        if found := score_distribution(shares.double().numpy(), part.scale, rated, scale):
             scores["distribution"] = found
 
     record = _record(experiment, fold, seed, data, outcome, scores, time.monotonic() - began)

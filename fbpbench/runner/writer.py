@@ -3,32 +3,23 @@
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-
-from pydantic import TypeAdapter
+from typing import Any
 
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.config.methods import ChosenMethod
-from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.duplicates import signatures_of
-from fbpbench.data.record import by_image, copied_tests, data_record, raters_record
 from fbpbench.results import folder
-from fbpbench.results.means import summarise, summarise_validation
-from fbpbench.results.predictions import write_predictions, write_validation
 from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
 from fbpbench.results.schema import (
     METRICS,
     MODELS,
-    SCHEMA,
     UNFINISHED,
-    DataRecord,
     MethodRecord,
     PublishedRecord,
-    Record,
 )
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.split import FinishedSplit
@@ -111,55 +102,33 @@ class RunWriter:
             checkpoint.unlink(missing_ok=True)
 
     def finish(self) -> Result:
-        experiment, config, dataset = (
-            self.experiment,
-            self.experiment.config,
-            self.experiment.dataset,
-        )
-        tests = [fold.split.test for fold in experiment.folds]
+        experiment, config, truth = self.experiment, self.experiment.config, self.experiment.truth
         notes = {
             (seed, fold): read_note(model_file(self._work, fold, seed)) or {}
             for seed in experiment.seeds
-            for fold in range(1, len(tests) + 1)
+            for fold in range(1, len(experiment.folds) + 1)
         }
         splits = [note["split"] for note in notes.values()]
         answers = {key: note["predictions"] for key, note in notes.items()}
-        pooled = experiment.pooled
-        dealt = deal_blocks(dataset, experiment.splits, config.request.task)
-        record = Record(
-            schema=SCHEMA,
-            id=experiment.id,
-            name=config.request.name,
-            config=experiment.config_record,
-            departures=config.departures,
-            fingerprint=experiment.fingerprint,
-            metrics=experiment.scorer.pooled(answers, tests) if pooled else summarise(splits),
-            pooled=pooled,
-            blocks=experiment.scorer.blocks(answers, tests[0], dealt),
-            without_copies=experiment.scorer.without_copies(
-                answers, tests, copied_tests(dataset, experiment.splits)
-            ),
-            validation=summarise_validation(splits),
-            data=self._data_record(),
-            backbone=notes[0, len(tests)]["backbone"],
-            seconds=round(sum(split["seconds"] for split in splits), 1),
-            finished=datetime.now(UTC).isoformat(timespec="seconds"),
-            versions=self._versions(),
-            numerics=NUMERICS,
-            stamp=dict(self.stamp),
-            splits=splits,
-        )
+        record = truth.record(experiment.config_record, answers, splits, config.wanted)
+        record |= {
+            "name": config.request.name,
+            "departures": config.departures,
+            "backbone": notes[0, len(experiment.folds)]["backbone"],
+            "seconds": round(sum(split["seconds"] for split in splits), 1),
+            "versions": self._versions(),
+            "numerics": NUMERICS,
+            "stamp": dict(self.stamp),
+        }
+        record["data"] |= self._other_data()
         if config.method:
             record["method"] = self._method_record(config.method)
         if control := config.head.plugin.control:
             record["control"] = control
         added = {bytes.fromhex(text) for note in notes.values() for text in note["seen"]}
         save_seen(self._work, self._seen(added))
-        write_predictions(self._work, by_image(dataset, experiment.splits, answers))
-        if record["validation"]:
-            write_validation(self._work, {key: note["validation"] for key, note in notes.items()})
-        folder.seal(self._work, record)
-        folder.make_current(self.run, self._work)
+        validation = {key: note["validation"] for key, note in notes.items()}
+        folder.finish(self.run, self._work, record, truth.by_image(answers), validation)
         return read_result(self.run)
 
     def _matching(self, run: Path) -> Iterator[Path]:
@@ -198,22 +167,16 @@ class RunWriter:
         data_dir = experiment.config.data_dir
         return Seen(signatures, later, str(data_dir.absolute()) if later and data_dir else None)
 
-    def _data_record(self) -> DataRecord:
+    def _other_data(self) -> dict[str, Any]:
         experiment, external = self.experiment, self.experiment.context.external
-        public = experiment.dataset.public
-        faces = {kind: list(map(public, names)) for kind, names in vars(experiment.doubts).items()}
-        return TypeAdapter(DataRecord).validate_python(
-            {
-                **({} if experiment.config.faces == "whole" else {"faces": faces}),
-                **data_record(experiment.dataset, experiment.splits),
-                "raters": raters_record(experiment.dataset, experiment.splits),
-                "labels_read": sorted(experiment.config.wanted),
-                "corpora": {path.name: found.record() for path, found in external.corpora.items()},
-                "auxiliary": {
-                    key[0]: found.record() for key, found in external.auxiliaries.items()
-                },
-            }
-        )
+        found: dict[str, Any] = {
+            "corpora": {path.name: each.record() for path, each in external.corpora.items()},
+            "auxiliary": {key[0]: each.record() for key, each in external.auxiliaries.items()},
+        }
+        if experiment.config.faces != "whole":
+            doubts, public = vars(experiment.doubts).items(), experiment.dataset.public
+            found["faces"] = {kind: list(map(public, names)) for kind, names in doubts}
+        return found
 
     def _method_record(self, chosen: ChosenMethod) -> MethodRecord:
         config = self.experiment.config

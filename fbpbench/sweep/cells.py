@@ -50,7 +50,11 @@ def check(options: Options, listing: bool) -> Outcome:
     with using_cache():
         experiment = prepare(resolve(Request.of(options)))
         stages, config = list_stages(experiment) if listing else (), experiment.config_record
-        data = config["dataset"], digest(experiment.dataset.digests), experiment.fingerprint
+        data = (
+            config["dataset"],
+            digest(experiment.dataset.digests),
+            experiment.truth.splits.fingerprint(config["task"], experiment.dataset.data.scale),
+        )
         setting = *data, config["task"], config["seeds"], config.get("train_fraction")
         validates = config["tune"] == "frozen" or bool(config["train"].get("patience"))
         return Outcome(experiment.id, stages=stages, setting=setting, validates=validates)

@@ -10,10 +10,10 @@ from statistics import fmean
 from typing import Any, cast, get_args
 
 from fbpbench.analysis.derived import Derived, backbones_together, save, source_of, total_seconds
-from fbpbench.analysis.ground_truth import GroundTruth
 from fbpbench.api import Preset, UserError
 from fbpbench.config.request import PathArgument, Request, check_name
 from fbpbench.config.resolve import resolve
+from fbpbench.data.record import GroundTruth
 from fbpbench.errors import indented_list
 from fbpbench.results.predictions import read_validation
 from fbpbench.results.read import read_result
@@ -53,8 +53,8 @@ def tune(
     if faults := sweep.faults(done):
         raise UserError(f"Some cells failed, so none was chosen:{indented_list(faults, 20)}")
     config = resolve(Request.of(options_of(done[0][0])))
-    data = split_data(config.request, config.dataset, config.data_dir, config.wanted, cache)
-    cells, truth = [read_result(scratch / outcome.id) for _, outcome in done], GroundTruth(*data)
+    truth = split_data(config)
+    cells = [read_result(scratch / outcome.id) for _, outcome in done]
     return save(_chosen(cells, truth, name), truth, folder)
 
 

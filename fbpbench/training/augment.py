@@ -62,8 +62,7 @@ class Augmentation:
         if left_out := len(made) - len(extra):
             details["n_test_copies"] = left_out
             self.context.note(
-                f"{self.augmenter.title} added {left_out} images that are identical or "
-                "near-identical to test images. They are left out."
+                f"{self.augmenter.title} added copies of test images, which are left out: {left_out}."
             )
         whole = training_set(part, extra, self.dataset.groups, seed)
         for_trial, caveat = self._for_trial(part, plan, whole, seed)

@@ -6,9 +6,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from fbpbench.config.request import Request
+from fbpbench.config.resolve import resolve
 from fbpbench.data import images
 from fbpbench.data.pixel_cache import CachedPixels
 from fbpbench.results.predictions import read_validation
+from fbpbench.runner.prepare import prepare
 from fbpbench.storage.files import content_digest
 from fbpbench.storage.tensors import state_digest
 from fbpbench.training.context import RunContext
@@ -177,3 +180,12 @@ def test_mixing_and_pairing_keep_validation_images_out_of_the_fit(head, tmp_path
     assert len(held_out) > 1
     assert state_digest(inverting(set(held_out))) == honest
     assert state_digest(inverting({trained_on})) != honest
+
+
+def test_training_is_given_no_test_label():
+    experiment = prepare(resolve(Request(backbone="pixels", set={"dataset.n_samples": 60})))
+    tested = [sample for fold in experiment.folds for sample in fold.split.test]
+    known = [*tested, *experiment.dataset.data.samples]
+    assert {(sample.score, sample.label, sample.histogram) for sample in known} == {(None,) * 3}
+    assert len(tested) == 60
+    assert experiment.dataset.data.ratings is None
