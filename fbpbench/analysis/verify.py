@@ -203,6 +203,8 @@ def _departures(result: Result) -> Iterator[list[str]]:
         recipe = from_recipe(each.found.cls, kind, method.options(each.found) if method else {})
         usual = ({**one.get(preset, {}), **recipe} for one in editions)
         lists = (options.departures(each.plugin, values) for values in usual)
+        # A record has every option that departs, so it lacks only those that were added since.
+        lists = ([name for name in changed if name in each.record] for changed in lists)
         own = [] if recipe else each.departures
         found.append([[prefix + name for name in own or changed] for changed in lists])
     train = method.train_options(tune) if method else None
