@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch.nn.functional import mse_loss
 
-from fbpbench.training.hardware import Hardware
+from fbpbench.hardware import Hardware
 from fbpbench_dit.diffusion import add_noise, alpha_bars
 from fbpbench_dit.model import DiT, Shape
 

@@ -17,9 +17,9 @@ from PIL import Image, ImageOps
 from fbpbench.config.plugins import choose_one
 from fbpbench.data.faces.copies import copied_faces
 from fbpbench.data.faces.detection import detect, mtcnn
-from fbpbench.data.images import Pinned, decode
+from fbpbench.data.images.decoding import Pinned, decode
+from fbpbench.data.images.neighbours import close_pairs
 from fbpbench.data.load import LoadedDataset, load_dataset
-from fbpbench.data.neighbours import close_pairs
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
 

@@ -20,8 +20,8 @@ from PIL import Image
 
 import bare
 from fbpbench.data.faces.copies import copied_faces
-from fbpbench.data.images import Pinned
-from fbpbench.results.means import summarise
+from fbpbench.data.images.decoding import Pinned
+from fbpbench.results.statistics.means import summarise
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
 

@@ -9,12 +9,11 @@ from fbpbench.api import InnerSplit, Part, Sample, Scale, Trainer
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
 from fbpbench.runner.command_context import CommandContext
-from fbpbench.training.crops import Crops
-from fbpbench.training.labels import training_set
-from fbpbench.training.learner import Given, Learner
-from fbpbench.training.loop import take_steps
-from fbpbench.training.network import Network
-from fbpbench.training.scalers import RunningScaler
+from fbpbench.training.loop.learner import BatchInput, Learner
+from fbpbench.training.loop.network import Network, RunningScaler
+from fbpbench.training.loop.steps import take_steps
+from fbpbench.training.samples.crops import Crops
+from fbpbench.training.samples.training_set import training_set
 from fbpbench_dit.backbone import Dit
 from fbpbench_gan import networks, training
 
@@ -37,7 +36,7 @@ def tuning(files: Sequence[Path]) -> Callable[[], int]:
     pixels = context.pixels(files, crops.loaded_size, "bicubic")
 
     def inputs(rows, own, training):
-        return Given(*crops.varied(pixels[rows], own))
+        return BatchInput(*crops.varied(pixels[rows], own))
 
     head = run.head.plugin
     parts = RunningScaler(512, len(files)), head.module(512, part.task, part.scale)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from fbpbench.imports import importing
 
 if TYPE_CHECKING:
+    from fbpbench.analysis.apply.evaluate import evaluate as evaluate
+    from fbpbench.analysis.apply.predict import predict as predict
     from fbpbench.analysis.compare import compare as compare
-    from fbpbench.analysis.cross_dataset import evaluate as evaluate
-    from fbpbench.analysis.ensemble import ensemble as ensemble
-    from fbpbench.analysis.outside import import_predictions as import_predictions
-    from fbpbench.analysis.outside import splits as splits
-    from fbpbench.analysis.predict import predict as predict
+    from fbpbench.analysis.derive.ensemble import ensemble as ensemble
+    from fbpbench.analysis.derive.outside import import_predictions as import_predictions
+    from fbpbench.analysis.derive.outside import splits as splits
     from fbpbench.analysis.report import report as report
     from fbpbench.analysis.subgroups import subgroups as subgroups
-    from fbpbench.analysis.upgrade import upgrade as upgrade
+    from fbpbench.analysis.verify import upgrade as upgrade
     from fbpbench.analysis.verify import verify as verify
     from fbpbench.leaderboard.frame import table as table
     from fbpbench.leaderboard.write import write_leaderboards as write_leaderboards
@@ -31,18 +31,18 @@ if TYPE_CHECKING:
 _HOMES = {
     "Result": "results.result",
     "compare": "analysis.compare",
-    "ensemble": "analysis.ensemble",
-    "evaluate": "analysis.cross_dataset",
-    "import_predictions": "analysis.outside",
+    "ensemble": "analysis.derive.ensemble",
+    "evaluate": "analysis.apply.evaluate",
+    "import_predictions": "analysis.derive.outside",
     "load": "results.read",
-    "predict": "analysis.predict",
+    "predict": "analysis.apply.predict",
     "report": "analysis.report",
     "run": "runner.execute",
-    "splits": "analysis.outside",
+    "splits": "analysis.derive.outside",
     "subgroups": "analysis.subgroups",
     "table": "leaderboard.frame",
     "tune": "sweep.tuning",
-    "upgrade": "analysis.upgrade",
+    "upgrade": "analysis.verify",
     "verify": "analysis.verify",
     "write_leaderboards": "leaderboard.write",
 }

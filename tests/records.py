@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.result import Result
+from fbpbench.results.statistics.means import summarise, summarise_validation
 from fbpbench.storage.files import digest
 
 FINGERPRINT = "0123456789abcdef"

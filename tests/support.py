@@ -16,8 +16,8 @@ from PIL import Image
 
 import fbpbench
 from fbpbench.cli import main
-from fbpbench.training.hardware import Hardware
-from fbpbench.training.loop import take_steps
+from fbpbench.hardware import Hardware
+from fbpbench.training.loop.steps import take_steps
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "fbpbench"]
@@ -85,7 +85,7 @@ def interrupt_third_step(trainer, monkeypatch):
                 raise KeyboardInterrupt
         return seeded(self, *stage)
 
-    monkeypatch.setattr("fbpbench.training.loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("fbpbench.training.loop.steps.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Hardware, "seeded", interrupting)
     return taken
 

@@ -10,7 +10,7 @@ _RANK = """
 import os, sys
 from safetensors.torch import save_file
 from fbpbench.cli import main
-from fbpbench.training.loop import _capture
+from fbpbench.training.loop.steps import _capture
 from {module} import {name} as Trainer
 
 step = Trainer.step

@@ -13,8 +13,8 @@ import torch
 
 import fbpbench
 from fbpbench.api import UserError
-from fbpbench.data.files import DataFiles
-from fbpbench.data.images import decode
+from fbpbench.data.images.decoding import decode
+from fbpbench.data.reading.files import DataFiles
 from fbpbench.storage.cache import Cache
 from fbpbench.training.model_files import load_checkpoint
 from fbpbench_datasets.demo import Demo

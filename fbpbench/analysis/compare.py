@@ -8,13 +8,13 @@ import numpy as np
 from fbpbench.analysis.ground_truth import Labelled, optional_ground_truth
 from fbpbench.data.record import GroundTruth
 from fbpbench.errors import unknown
-from fbpbench.results import summary
-from fbpbench.results.bootstrap import Bootstrap, TestPart, bootstrap
+from fbpbench.results import wording
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.results.schema import PREDICTIONS
-from fbpbench.results.scoring import Scorer
-from fbpbench.results.significance import (
+from fbpbench.results.statistics.bootstrap import Bootstrap, TestPart, bootstrap
+from fbpbench.results.statistics.scoring import Scorer
+from fbpbench.results.statistics.significance import (
     ALPHA,
     OTHER_IMAGES,
     TOO_FEW_IMAGES,
@@ -76,31 +76,31 @@ class Comparison:
     def __repr__(self) -> str:
         test, resampled = self.test, self.bootstrap
         lines = [
-            f"{letter}: {summary.label(run)}; {summary.setting(run)}\n"
-            f"   {run.headings[test.metric]} {summary.mean_and_sd(run, test.metric)}"
+            f"{letter}: {wording.label(run)}; {wording.setting(run)}\n"
+            f"   {run.headings[test.metric]} {wording.mean_and_sd(run, test.metric)}"
             for letter, run in (("A", self.a), ("B", self.b))
         ]
-        lines += ["", f"A − B: {summary.signed(test.difference)}"]
+        lines += ["", f"A − B: {wording.signed(test.difference)}"]
         if test.why_not:
             lines.append(f"No t-test: {test.why_not}.")
         else:
             if test.p is not None:
-                plain = f"t {test.t:.2f}, p {summary.p_value(test.p)}"
+                plain = f"t {test.t:.2f}, p {wording.p_value(test.p)}"
                 lines.append(f"Paired t-test over {test.n} {test.unit}s: {plain}")
             if test.p_corrected is not None:
                 name = "Corrected (Nadeau–Bengio)"
                 if test.unit == "seed":
                     name = "Jackknife over test images, with the seeds' variance"
-                lines.append(f"{name}: p {summary.p_value(test.p_corrected)}")
-            lines[-1] += f", 95% interval {summary.span(test.interval)}"
+                lines.append(f"{name}: p {wording.p_value(test.p_corrected)}")
+            lines[-1] += f", 95% interval {wording.span(test.interval)}"
             if test.unit == "seed" and test.n == 1:
                 lines.append("A run has one seed, so the luck of its training is not covered.")
         if resampled and resampled.why_not:
             lines.append(f"No bootstrap: {resampled.why_not}.")
         elif resampled:
             lines.append(
-                f"Bootstrap over test images and seeds: p {summary.p_value(resampled.p)}, "
-                f"95% interval {summary.span(resampled.interval)}"
+                f"Bootstrap over test images and seeds: p {wording.p_value(resampled.p)}, "
+                f"95% interval {wording.span(resampled.interval)}"
             )
         return "\n".join([*lines, "", self.verdict])
 

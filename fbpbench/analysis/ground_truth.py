@@ -11,15 +11,15 @@ from fbpbench.analysis.restore import restored_plugin
 from fbpbench.api import Task, UserError
 from fbpbench.config.objects import dataset_and_folder
 from fbpbench.config.request import path_of
-from fbpbench.data.files import DataFiles
 from fbpbench.data.load import (
     DatasetNotFound,
     LoadedDataset,
     open_dataset,
     require_target,
 )
+from fbpbench.data.reading.files import DataFiles
 from fbpbench.data.record import GroundTruth, data_record
-from fbpbench.data.splits import Split, Splits, from_folds, make_splits
+from fbpbench.data.splits.protocols import Split, Splits, from_folds, make_splits
 from fbpbench.results.result import Result
 from fbpbench.storage.cache import Cache
 

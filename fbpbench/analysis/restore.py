@@ -18,9 +18,9 @@ from fbpbench.config.plugins import (
 from fbpbench.config.registry import discover
 from fbpbench.config.train_options import FinetuneOptions, TrainOptions
 from fbpbench.results.result import Result
-from fbpbench.training.choose import method_for
-from fbpbench.training.context import RunContext
-from fbpbench.training.method import Method
+from fbpbench.training.finetune import pipeline_for
+from fbpbench.training.pipeline import Pipeline
+from fbpbench.training.services.context import RunContext
 
 Paths = Mapping[str, str]
 """The options that are files, by `kind.option`, as far as they are known."""
@@ -39,14 +39,14 @@ def restored_augmenters(result: Result, paths: Paths) -> Augmenters:
     return Augmenters(_members(result, "augmenter", Augmenters.prefix, paths))
 
 
-def restored_method(result: Result, paths: Paths, context: RunContext) -> Method:
+def restored_pipeline(result: Result, paths: Paths, context: RunContext) -> Pipeline:
     backbones, head = restored_backbones(result, paths), restored_plugin(result, "head", paths)
     for each in (*backbones.members, head):
         each.code().require_current()
     train = TrainOptions()  # a fitted head on frozen features needs none of them to predict
     if result.config["tune"] == "full":
         train = FinetuneOptions(**options.parse(FinetuneOptions, "train", result.config["train"]))
-    return method_for(backbones, head, train, result.config["task"], context)
+    return pipeline_for(backbones, head, train, result.config["task"], context)
 
 
 def _members(

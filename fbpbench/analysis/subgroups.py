@@ -14,13 +14,13 @@ from fbpbench.config.request import PathArgument, path_of
 from fbpbench.data.record import GroundTruth
 from fbpbench.errors import unknown
 from fbpbench.leaderboard.formats.table import NEEDS, Table
-from fbpbench.results import summary
-from fbpbench.results.metrics import Array, weighted
+from fbpbench.results import wording
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.scoring import MIN_IMAGES, Rows, Scorer, large_enough
-from fbpbench.results.significance import ALPHA
-from fbpbench.results.subgroups import Clusters, largest_gap_p, metric_of
+from fbpbench.results.statistics.metrics import Array, weighted
+from fbpbench.results.statistics.scoring import MIN_IMAGES, Rows, Scorer, large_enough
+from fbpbench.results.statistics.significance import ALPHA
+from fbpbench.results.statistics.subgroups import Clusters, largest_gap_p, metric_of
 from fbpbench.storage.cache import using_cache
 from fbpbench.storage.csvtext import csv_text
 
@@ -85,11 +85,11 @@ class Subgroups:
     def rows(self) -> list[list[str]]:
         return [
             [
-                *(cell.attribute, cell.group, f"{cell.n:,}", summary.figure(cell.score)),
+                *(cell.attribute, cell.group, f"{cell.n:,}", wording.figure(cell.score)),
                 "" if cell.low is None else f"{cell.low:.4f} to {cell.high:.4f}",
-                summary.signed(cell.bias),
+                wording.signed(cell.bias),
                 "" if cell.bias_low is None else f"{cell.bias_low:+.4f} to {cell.bias_high:+.4f}",
-                summary.figure(cell.pcc),
+                wording.figure(cell.pcc),
             ][: len(self.headers)]
             for cell in self.cells
         ]
@@ -136,7 +136,7 @@ class Subgroups:
 
     def text(self, form: str = "text") -> str:
         """`form` is text, markdown, latex or csv."""
-        title = f"{summary.label(self.result)} on {self.result.table[0]}"
+        title = f"{wording.label(self.result)} on {self.result.table[0]}"
         if form == "csv":
             header = [metric_of(self.result) if k == "score" else k for k in Cell.__annotations__]
             tests = [{g.attribute: g.p for g in gaps} for gaps in (self.gaps, self.bias_gaps)]

@@ -16,14 +16,15 @@ from fbpbench.config.registry import PLUGIN_KINDS, discover
 from fbpbench.config.request import PathArgument, path_of
 from fbpbench.config.resolve import train_options_for
 from fbpbench.data.record import GroundTruth
-from fbpbench.data.splits import training_part
+from fbpbench.data.splits.protocols import training_part
 from fbpbench.errors import indented_list
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.schema import Answer, Metrics, SplitRecord
-from fbpbench.results.scoring import Scorer, subgroup_rows
+from fbpbench.results.schema import RESULT, Answer, Metrics, SplitRecord
+from fbpbench.results.statistics.scoring import Scorer, subgroup_rows
 from fbpbench.storage.cache import using_cache
-from fbpbench.training.labels import split_seed, training_set
+from fbpbench.storage.files import write_json
+from fbpbench.training.samples.training_set import split_seed, training_set
 
 _TOLERANCE = 2e-6
 _DERIVED = ("id", "metrics", "intervals", "without_copies", "blocks")
@@ -234,3 +235,18 @@ def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:
             yield f"{place} is given as {claimed}, but is {found}"
     elif found != claimed:
         yield f"{place} is given as {claimed}, but is {found}"
+
+
+@using_cache()
+def upgrade(run: Run, data_dir: Labelled = None, split_file: PathArgument | None = None) -> Result:
+    """Give a result of version 0.1.0 the scores that a verdict on one split needs.
+
+    The result must pass `verify`. Nothing is trained, and nothing else in it changes.
+    """
+    result = load(run)
+    verify(result, data_dir, split_file)
+    truth = ground_truth(result, data_dir, path_of(split_file))
+    blocks = truth.record(result.config, truth.answers(result), result.splits, ())["blocks"]
+    if blocks and "blocks" not in result.record:
+        write_json(result.folder / RESULT, {**result.record, "blocks": blocks})
+    return load(result.folder, **result.plugins)

@@ -32,6 +32,7 @@ from fbpbench.api.datasets import (
     Table,
     TableFormat,
 )
+from fbpbench.api.features import feature_scaling, grid_means, standardise
 from fbpbench.api.heads import (
     Batch,
     Epoch,
@@ -57,8 +58,6 @@ from fbpbench.api.plugin import (
     hookimpl,
     option,
 )
-from fbpbench.api.pooling import grid_means
-from fbpbench.api.scaling import feature_scaling, standardise
 from fbpbench.api.training import (
     Context,
     Draw,

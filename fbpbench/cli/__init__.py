@@ -9,14 +9,12 @@ from typing import Any
 import click
 
 from fbpbench.api import Faces, UserError, Workshop
-from fbpbench.cli.cache import cache
-from fbpbench.cli.data import data
+from fbpbench.cli.data import cache, data
 from fbpbench.cli.derived import ensemble, import_predictions, tune
 from fbpbench.cli.finished import compare, evaluate, predict, report, subgroups, upgrade, verify
 from fbpbench.cli.leaderboard import leaderboard, table
 from fbpbench.cli.plugins import plugins
-from fbpbench.cli.run import run
-from fbpbench.cli.sweep import sweep
+from fbpbench.cli.run import run, sweep
 from fbpbench.config.registry import discover
 from fbpbench.errors import lacks_memory, unknown
 
@@ -82,9 +80,9 @@ class _Commands(click.Group):
 def _open_workshop(
     device: str, precision: str, exclude: Sequence[Path] = (), faces: Faces = "whole"
 ) -> Workshop:
+    from fbpbench.hardware import joining
     from fbpbench.runner.command_context import CommandContext
     from fbpbench.storage.cache import using_cache
-    from fbpbench.training.team import joining
 
     click.get_current_context().with_resource(using_cache())
     team, own_device = click.get_current_context().with_resource(joining(device))

@@ -67,7 +67,7 @@ def show(registry: Registry, name: str) -> str:
 
 
 def _method(method: Method) -> list[str]:
-    from fbpbench.results.summary import option_text
+    from fbpbench.results.wording import option_text
 
     blocks = [f"After {method.citation}."]
     for found in method.published:
@@ -83,7 +83,7 @@ def _method(method: Method) -> list[str]:
 
 
 def _options(kind: str, cls: Any, presets: Presets) -> str:
-    from fbpbench.results.summary import option_text
+    from fbpbench.results.wording import option_text
 
     hints, rows = get_type_hints(cls), []
     changing = [preset for preset in get_args(Preset) if presets.get(preset)]

@@ -94,7 +94,7 @@ def predict(
     device: str,
 ) -> None:
     """Score new images with the mean of a run's fitted models, as CSV."""
-    from fbpbench.analysis.predict import useful_decimals
+    from fbpbench.analysis.apply.predict import useful_decimals
 
     if out:
         _require_replaceable(out)

@@ -1,6 +1,8 @@
-"""`fbpbench run`."""
+"""`fbpbench run` and `fbpbench sweep`."""
 
 import json
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,6 +10,7 @@ from click.core import ParameterSource
 
 import fbpbench
 from fbpbench.cli import shared
+from fbpbench.cli.shared import PATH
 
 _REAL_DATA = """\
 These are drawn faces with simulated raters, so the figures only show that the pipeline works.
@@ -74,3 +77,41 @@ def _planned(options: dict[str, Any], as_json: bool) -> str:
     listed = [stage._asdict() for stage in stages]
     plan = {"id": experiment.id, "config": experiment.config_record, "stages": listed}
     return json.dumps(plan, indent=1)
+
+
+@click.command()
+@click.argument("grid", type=PATH, metavar="GRID.toml")
+@click.option("--out", metavar="DIR", help="[default: the file's out, or results]")
+@click.option(
+    "--jobs", type=click.IntRange(1), metavar="N", help="Cells at a time on this machine."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Run the cells on a Dask cluster.")
+@click.option("--dry-run", is_flag=True, help="Check the cells, list their stages, and stop.")
+def sweep(
+    grid: Path, out: str | None, jobs: int | None, scheduler: str | None, dry_run: bool
+) -> None:
+    """Run every cell of a grid that is not finished, then write the leaderboard."""
+    from fbpbench.errors import indented_list
+    from fbpbench.sweep.cluster import Cluster
+    from fbpbench.sweep.coordinator import Sweep
+    from fbpbench.sweep.grid import read_grid
+    from fbpbench.sweep.local import Processes
+
+    if jobs and scheduler:
+        raise click.UsageError("Give --jobs or --scheduler, not both.")
+    cells = read_grid(grid)
+    workers = Cluster(scheduler) if scheduler else Processes(min(jobs or 1, len(cells.cells)))
+    sweep = Sweep(cells, Path(out or cells.out or "results").expanduser(), workers)
+    with closing(workers):
+        if dry_run:
+            click.echo(sweep.plan(sweep.check(listing=True)))
+            return
+        done = sweep.run()
+    click.echo(sweep.summary(done))
+    faults = sweep.faults(done)
+    if faults:
+        click.echo(f"\nFailed:{indented_list(faults, len(faults))}", err=True)
+    if len(faults) < len(done):
+        click.echo(f"\n{sweep.leaderboard(done)}")
+    if faults:
+        raise click.ClickException(f"{len(faults)} of the {len(done)} cells failed.")

@@ -101,7 +101,7 @@ def _plain(package: str) -> str:
     return re.sub(r"[-_.]+", "-", package).lower()
 
 
-_NO_AUGMENTER = Entry("none", "Adds nothing", "fbpbench.training.augment:NoAugmenter")
+_NO_AUGMENTER = Entry("none", "Adds nothing", "fbpbench.training.samples.augment:NoAugmenter")
 
 
 def _offers(module: object, package: str, version: str) -> list[InstalledPlugin]:

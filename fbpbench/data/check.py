@@ -12,7 +12,6 @@ from fbpbench import progress
 from fbpbench.api import Dataset, Extra, Problem, Reading, Sample, UserError
 from fbpbench.api.datasets import PROTOCOLS
 from fbpbench.data import reliability
-from fbpbench.data.files import DataFiles
 from fbpbench.data.load import (
     PROBLEM_KINDS,
     DatasetNotFound,
@@ -22,7 +21,8 @@ from fbpbench.data.load import (
     load_dataset,
     require_samples,
 )
-from fbpbench.data.splits import make_splits
+from fbpbench.data.reading.files import DataFiles
+from fbpbench.data.splits.protocols import make_splits
 from fbpbench.errors import indented_list
 from fbpbench.storage.cache import Cache
 

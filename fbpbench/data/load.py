@@ -21,12 +21,12 @@ from fbpbench.api import (
     Task,
     UserError,
 )
-from fbpbench.data import duplicates
 from fbpbench.data.faces.copies import copied_faces, copied_faces_of_edition_2
 from fbpbench.data.faces.placement import usual_aspect, usual_place
-from fbpbench.data.files import DataFiles
-from fbpbench.data.guard import Guard
-from fbpbench.data.images import Pinned
+from fbpbench.data.images import duplicates
+from fbpbench.data.images.decoding import Pinned
+from fbpbench.data.images.guard import Guard
+from fbpbench.data.reading.files import DataFiles
 from fbpbench.errors import blaming, indented_list
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest, digest

@@ -8,14 +8,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from fbpbench.api import Extra, UserError
-from fbpbench.data.blocks import deal_blocks
 from fbpbench.data.load import LoadedDataset
 from fbpbench.data.reliability import reliability
-from fbpbench.data.splits import Split, Splits, thinned
+from fbpbench.data.splits.jackknife import deal_blocks
+from fbpbench.data.splits.protocols import Split, Splits, thinned
 from fbpbench.errors import indented_list
-from fbpbench.results.bootstrap import TestPart, bootstrap
-from fbpbench.results.ids import run_id
-from fbpbench.results.means import summarise, summarise_validation
 from fbpbench.results.predictions import Predictions
 from fbpbench.results.result import Result
 from fbpbench.results.schema import (
@@ -26,8 +23,11 @@ from fbpbench.results.schema import (
     DataRecord,
     Scores,
     SplitRecord,
+    run_id,
 )
-from fbpbench.results.scoring import MIN_IMAGES, Scorer, needs_pooling
+from fbpbench.results.statistics.bootstrap import TestPart, bootstrap
+from fbpbench.results.statistics.means import summarise, summarise_validation
+from fbpbench.results.statistics.scoring import MIN_IMAGES, Scorer, needs_pooling
 from fbpbench.storage.files import digest
 
 Answers = Mapping[tuple[int, int], Sequence[Answer]]

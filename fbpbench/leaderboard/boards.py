@@ -11,13 +11,12 @@ from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list
 from fbpbench.leaderboard.names import distinct_names, short_name
-from fbpbench.results import summary
-from fbpbench.results.ids import slug
-from fbpbench.results.means import unit
-from fbpbench.results.read import Run, find_results
-from fbpbench.results.reference import located
+from fbpbench.results import wording
+from fbpbench.results.read import Run, find_results, located
 from fbpbench.results.result import Result
-from fbpbench.results.significance import ALPHA, Paired, holm, paired
+from fbpbench.results.schema import slug
+from fbpbench.results.statistics.means import unit
+from fbpbench.results.statistics.significance import ALPHA, Paired, holm, paired
 from fbpbench.storage.files import digest
 
 _Run = TypeVar("_Run", bound=Run)
@@ -224,5 +223,5 @@ def _all_but(plugin: str, result: Result) -> str:
     machines = (split.get("hardware", {}) for split in result.splits)
     hardware = sorted({f"{used.get('device')} {used.get('precision')}" for used in machines})
     images = result.record["data"]["images"]
-    data = images, result.train_fraction, result.origin, summary.marks(result)
+    data = images, result.train_fraction, result.origin, wording.marks(result)
     return digest(settings, config["tune"], result.faces, config["preset"], code, hardware, data)

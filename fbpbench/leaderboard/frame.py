@@ -23,8 +23,7 @@ from fbpbench.leaderboard.formats.table import NEEDS
 from fbpbench.leaderboard.published import BIBTEX_OPENING, more_bibtex
 from fbpbench.leaderboard.sections import pages
 from fbpbench.leaderboard.sections.paper import CSV_OPENING, Comparison, Layout
-from fbpbench.results.read import Run, load
-from fbpbench.results.reference import located
+from fbpbench.results.read import Run, load, located
 from fbpbench.results.result import Result
 from fbpbench.results.schema import RESULT, SUPERSEDED
 from fbpbench.storage.files import digest, write_bytes

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from fbpbench.joins import joined_names
 from fbpbench.results.result import Result
-from fbpbench.results.summary import manner, marks, option_text, preset, with_origin
+from fbpbench.results.wording import manner, marks, option_text, preset, with_origin
 
 PLUGINS = ("backbone", "augmenter", "head")
 _OF_THE_SPLIT = ("task", "protocol", "split_file", "made_from", "correlations_only")

@@ -17,7 +17,7 @@ from fbpbench.leaderboard.formats.table import Table
 from fbpbench.leaderboard.names import networks
 from fbpbench.leaderboard.sections.pages import preset
 from fbpbench.results.result import Result
-from fbpbench.results.summary import figure, signed
+from fbpbench.results.wording import figure, signed
 
 BIBTEX_OPENING = "% References for fbpbench table"
 _OTHER_METHOD = {"backbone.name", "augmenter.name", "head.name", "tune"}
@@ -125,7 +125,7 @@ def _beside_ours(board: Board) -> list[Table]:
     headers.append(f"{headings[primary]} difference")
     used = [n for n in range(len(headers)) if any(cells[n] for cells in rows)]
     shown = [[cells[n] for n in used] for cells in rows]
-    title, lines = "Beside the published figures", list(notes.values())
+    title, lines = "Annotations the published figures", list(notes.values())
     return [Table(title, [headers[n] for n in used], shown, [_BESIDE], lines)] if rows else []
 
 

@@ -19,8 +19,7 @@ from fbpbench.errors import indented_list, unknown
 from fbpbench.leaderboard.boards import Board, boards, finished_runs, one_or_more, run_name
 from fbpbench.leaderboard.formats import csv, documents, site
 from fbpbench.leaderboard.sections import transfer
-from fbpbench.results.read import Run
-from fbpbench.results.reference import reference_folder
+from fbpbench.results.read import Run, reference_folder
 from fbpbench.results.result import Result
 from fbpbench.storage.files import digest, read_json, replacing, write_json
 from fbpbench.storage.overwrite import begins_with, require_replaceable
@@ -83,7 +82,7 @@ def write_leaderboards(
 
 
 def default_folder(roots: Sequence[Path]) -> Path:
-    """Beside `leaderboards/results`, or else among the results."""
+    """Annotations `leaderboards/results`, or else among the results."""
     parent = roots[0].parent
     return parent if parent.resolve().name == "leaderboards" else roots[0]
 

@@ -11,9 +11,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from fbpbench.api import UserError
 from fbpbench.errors import unknown
-from fbpbench.results.ids import is_imported
-from fbpbench.results.means import summarise, summarise_validation
-from fbpbench.results.reference import located
 from fbpbench.results.result import Result
 from fbpbench.results.schema import (
     DISTRIBUTION_METRICS,
@@ -23,13 +20,16 @@ from fbpbench.results.schema import (
     SUPERSEDED,
     UNFINISHED,
     Record,
+    is_imported,
 )
+from fbpbench.results.statistics.means import summarise, summarise_validation
 
 _KINDS = ("dataset", "backbone", "augmenter", "head")
 _RECORD = TypeAdapter(Record)
 
 Run = Result | str | PathLike[str]
 """A result, the folder of one, or `reference:RUN` for one of the project's."""
+PREFIX = "reference:"
 
 
 class DamagedResult(UserError):
@@ -149,3 +149,27 @@ def _check_agreement(result: Result) -> None:
         kind, _, name = departure.partition(".")
         if kind not in (*_KINDS, "train") or name not in result.options(kind):
             raise ValueError(f"its configuration lacks {departure}")
+
+
+def reference_folder() -> Path:
+    """Inside the package if it came as a wheel, or else in the clone that it is imported from."""
+    here = Path(__file__).resolve().parent
+    for folder in (here / "shipped", here.parents[1] / "leaderboards" / "results"):
+        if folder.is_dir():
+            return folder
+    raise UserError("This copy of fbpbench lacks the project's results. Install it again.")
+
+
+def located(path: Path) -> Path:
+    """`reference:RUN` is the project's run whose id ends in RUN. Any other path is itself."""
+    if not str(path).startswith(PREFIX):
+        return path.expanduser()
+    wanted = str(path).removeprefix(PREFIX)
+    runs = (file.parent for file in reference_folder().glob(f"*/{RESULT}"))
+    found = [run for run in runs if f"_{run.name}".endswith(f"_{wanted}")]
+    if len(found) != 1:
+        raise UserError(
+            f"{path} is not one of the project's runs. `fbpbench leaderboard --reference` lists "
+            "them: put a value from its column Run after the colon."
+        )
+    return found[0]

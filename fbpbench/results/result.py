@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fbpbench.api import Faces, UserError
-from fbpbench.results.means import summarise
 from fbpbench.results.predictions import COLUMNS, Predictions, read_predictions
 from fbpbench.results.schema import (
     METRICS,
@@ -20,6 +19,7 @@ from fbpbench.results.schema import (
     SplitRecord,
     Summary,
 )
+from fbpbench.results.statistics.means import summarise
 from fbpbench.storage.files import read_json
 from fbpbench.storage.provenance.stamp import NUMERICS, changes
 
@@ -230,19 +230,19 @@ class Result:
         return ours["images_by_name"] == theirs["images_by_name"]
 
     def __repr__(self) -> str:
-        from fbpbench.results import summary
+        from fbpbench.results import wording
 
-        return f"<Result {summary.label(self)} on {self.table[0]}: {summary.headline(self)}>"
+        return f"<Result {wording.label(self)} on {self.table[0]}: {wording.headline(self)}>"
 
     def __str__(self) -> str:
-        from fbpbench.results import summary
+        from fbpbench.results import wording
 
-        return summary.run_text(self)
+        return wording.run_text(self)
 
     def _repr_html_(self) -> str:
-        from fbpbench.results import summary
+        from fbpbench.results import wording
 
-        return summary.run_html(self)
+        return wording.run_html(self)
 
 
 def training_size(split: SplitRecord) -> int:

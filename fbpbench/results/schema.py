@@ -4,12 +4,14 @@ Keys are only ever added within a schema. `NotRequired` marks one that an earlie
 or that no table needs.
 """
 
+import re
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from fbpbench.api import Extra, Faces, Preset, Task, Tune
+from fbpbench.storage.files import digest
 
 SCHEMA: Literal[1] = 1
 RESULT, PREDICTIONS, REPORT, MODELS = "result.json", "predictions.csv", "report.html", "models"
@@ -239,3 +241,19 @@ class Record(TypedDict):
     """The edition of fbpbench's arithmetic that made the predictions. See `stamp.NUMERICS`."""
     stamp: StampRecord
     splits: Annotated[list[SplitRecord], Field(min_length=1)]
+
+
+def run_id(config: ConfigRecord, data: object) -> str:
+    """The plugins, task and protocol in words, then a hash of the configuration and the data."""
+    plugins = config["dataset"], config["backbone"], config["augmenter"], config["head"]
+    words = slug(*(plugin["name"] for plugin in plugins), config["task"][:3], config["protocol"])
+    return f"{words}_{digest(config, data)[:8]}"
+
+
+def slug(*words: str) -> str:
+    return "_".join(re.sub(r"[^a-z0-9]+", "-", word.lower().replace(":", "to")) for word in words)
+
+
+def is_imported(run: str) -> bool:
+    """Whether an id is that of imported predictions."""
+    return run.split("_")[1:4] == ["imported", "none", "none"]

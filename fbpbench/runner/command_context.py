@@ -13,22 +13,22 @@ from fbpbench import progress
 from fbpbench.api import MODEL_FILE, Faces, ImageFile, Job, Part, Plugin, Preset, Trainer, UserError
 from fbpbench.config.plugins import choose_one, with_options
 from fbpbench.config.request import Request, of_one_kind, path_of
-from fbpbench.data import duplicates
-from fbpbench.data.corpus import read_corpus
-from fbpbench.data.guard import Guard
+from fbpbench.data.external import read_corpus
+from fbpbench.data.images import duplicates
+from fbpbench.data.images.guard import Guard
+from fbpbench.data.images.montage import save_sheet
 from fbpbench.data.load import open_dataset
-from fbpbench.data.sheets import save_sheet
-from fbpbench.data.splits import make_splits, training_part
+from fbpbench.data.splits.protocols import make_splits, training_part
+from fbpbench.hardware import Hardware
 from fbpbench.runner.prepare import guarding
 from fbpbench.storage import tensors
 from fbpbench.storage.cache import Cache, locked
 from fbpbench.storage.files import read_json, write_json
 from fbpbench.storage.provenance.code import Code
-from fbpbench.training.context import RunContext
-from fbpbench.training.external import ExternalData
-from fbpbench.training.framing import Framing
-from fbpbench.training.hardware import Hardware
 from fbpbench.training.model_files import Checkpoint, load_checkpoint, save_checkpoint
+from fbpbench.training.services.context import RunContext
+from fbpbench.training.services.external import ExternalData
+from fbpbench.training.services.framing import Framing
 
 if TYPE_CHECKING:
     from accelerate import Accelerator
@@ -70,12 +70,12 @@ class CommandContext(RunContext):
         self._has_faces = dataset.has_faces
         self.framing.faces = faces if dataset.has_faces else "whole"
         part = training_part(splits.splits[fold - 1], dataset.data.scale, request.task)
-        self._tell_doubts([sample.image for sample in part.samples], source.name)
+        self._tell_face_counts([sample.image for sample in part.samples], source.name)
         return replace(part, samples=tuple(self.framing.samples(part.samples)))
 
     def framed(self, images: Sequence[ImageFile], faces: Faces) -> Sequence[ImageFile]:
         framing = Framing(faces, self.cache)
-        framing.doubts(images, [image.name for image in images]).tell("given")
+        framing.face_counts(images, [image.name for image in images]).tell("given")
         return framing.images(images)
 
     def train_into(

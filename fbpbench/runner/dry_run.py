@@ -6,9 +6,9 @@ from fbpbench.config.train_options import LoopOptions
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.stamp import code_stamp
 from fbpbench.runner.writer import RunWriter
-from fbpbench.training.features import count_cached, feature_folder
-from fbpbench.training.jobs import KeyedJob
+from fbpbench.training.encoders.features import count_cached, feature_folder
 from fbpbench.training.model_files import model_file
+from fbpbench.training.services.jobs import KeyedJob
 
 
 class Stage(NamedTuple):
@@ -21,13 +21,13 @@ class Stage(NamedTuple):
 def list_stages(experiment: Experiment) -> list[Stage]:
     """Weights are not loaded, so a status holds as long as they have not changed."""
     config, n_seeds = experiment.config, len(experiment.seeds)
-    lenders = list(RunWriter(experiment, code_stamp(experiment)).lenders())
+    reusable = list(RunWriter(experiment, code_stamp(experiment)).reusable())
     size = f"{len(experiment.dataset.data.samples):,} samples"
     listed = [Stage(None, f"read {config.dataset.name}", size, "checked")]
     for fold in experiment.folds:
         number = fold.split.fold
         done = sum(
-            any(model_file(lender, number, seed).exists() for lender in lenders)
+            any(model_file(version, number, seed).exists() for version in reusable)
             for seed in experiment.seeds
         )
         status = _status(done, n_seeds, "finished")

@@ -67,7 +67,7 @@ def _warm_up(experiment: Experiment) -> None:
         for name, job in first.items()
         if all(name in other and other[name].key == job.key for other in others)
     }
-    experiment.method.warm_up(experiment.images, shared)
+    experiment.pipeline.warm_up(experiment.images, shared)
 
 
 def _objects(options: Mapping[str, Any], experiment: Experiment) -> dict[str, Any]:

@@ -12,24 +12,24 @@ from fbpbench.api import Dataset, Part, Plan, Sample, UserError
 from fbpbench.config.options import record
 from fbpbench.config.request import path_of
 from fbpbench.config.resolve import Config
-from fbpbench.data import duplicates
-from fbpbench.data.faces.aligned import Doubts
-from fbpbench.data.guard import Guard
+from fbpbench.data.faces.aligned import FaceCounts
+from fbpbench.data.images import duplicates
+from fbpbench.data.images.guard import Guard
 from fbpbench.data.load import LoadedDataset, open_dataset
 from fbpbench.data.record import GroundTruth
-from fbpbench.data.splits import Split, Splits, make_splits, thinned, training_part
+from fbpbench.data.splits.protocols import Split, Splits, make_splits, thinned, training_part
 from fbpbench.errors import blaming, indented_list
+from fbpbench.hardware import Hardware
 from fbpbench.results.schema import ConfigRecord
 from fbpbench.storage.cache import Cache
 from fbpbench.training import model_files
-from fbpbench.training.backbones import Pretraining
-from fbpbench.training.choose import method_for
-from fbpbench.training.context import RunContext
-from fbpbench.training.external import ExternalData
-from fbpbench.training.hardware import Hardware
-from fbpbench.training.inputs import supplied, together
-from fbpbench.training.jobs import KeyedJob
-from fbpbench.training.method import Method
+from fbpbench.training.encoders.build import Pretraining
+from fbpbench.training.finetune import pipeline_for
+from fbpbench.training.pipeline import Pipeline
+from fbpbench.training.samples.inputs import supplied, together
+from fbpbench.training.services.context import RunContext
+from fbpbench.training.services.external import ExternalData
+from fbpbench.training.services.jobs import KeyedJob
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class Experiment:
     """It alone has the test labels."""
     folds: list[Fold]
     seeds: range
-    method: Method
+    pipeline: Pipeline
     context: RunContext
     seen_by_checkpoints: set[bytes]
     """The signatures of the images that the plugins' checkpoints were trained on."""
     images: list[Path]
     """The images that the splits use, as the run frames them."""
-    doubts: Doubts
+    face_counts: FaceCounts
 
     @cached_property
     def dataset(self) -> LoadedDataset:
@@ -127,18 +127,18 @@ def prepare(config: Config) -> Experiment:
     inputs = together([member.plugin.inputs() for member in config.backbone.members])
     trained = [supplied(s, inputs, f"The backbone {config.backbone.name!r}") for s in trained]
     used = [sample for sample in dataset.data.samples if sample.id in splits.folds]
-    doubts = context.framing.doubts([s.image for s in used], [s.id for s in used])
-    doubts.tell(f"of {config.dataset.name}")
+    face_counts = context.framing.face_counts([s.image for s in used], [s.id for s in used])
+    face_counts.tell(f"of {config.dataset.name}")
     framed = context.framing.samples
     images = [sample.image for sample in framed(used)]
     trained = [replace(s, train=framed(s.train), test=framed(s.test)) for s in trained]
     folds = [_plan(split, config, dataset, context) for split in trained]
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
     of_batches = config.augmenters.of_batches
-    method = method_for(
+    pipeline = pipeline_for(
         config.backbone, config.head, config.train, request.task, context, of_batches
     )
-    return Experiment(config, truth, folds, seeds, method, context, seen, images, doubts)
+    return Experiment(config, truth, folds, seeds, pipeline, context, seen, images, face_counts)
 
 
 def split_data(config: Config) -> GroundTruth:

@@ -13,17 +13,17 @@ from torch import Tensor
 
 from fbpbench.api import InnerSplit, Part, UserError
 from fbpbench.config.train_options import LoopOptions
-from fbpbench.data import images
+from fbpbench.data.images import decoding
 from fbpbench.errors import blaming
+from fbpbench.hardware import Hardware
 from fbpbench.runner.prepare import Experiment
 from fbpbench.storage.provenance.behaviour import Behaviour, observe
-from fbpbench.training.backbones import build_encoder
-from fbpbench.training.crops import transformed
-from fbpbench.training.extra_samples import extra_samples
-from fbpbench.training.hardware import Hardware
-from fbpbench.training.head_fitting import HeadFitter
-from fbpbench.training.labels import split_seed, training_set
-from fbpbench.training.probe import probe
+from fbpbench.training.encoders.build import build_encoder
+from fbpbench.training.encoders.probe import probe
+from fbpbench.training.frozen import HeadFitter
+from fbpbench.training.samples.augment import extra_samples
+from fbpbench.training.samples.crops import transformed
+from fbpbench.training.samples.training_set import split_seed, training_set
 
 _ROWS, _IMAGES, _SIDE = 48, 8, 16
 _CPU = Hardware(torch.device("cpu"), "fp32")
@@ -76,7 +76,7 @@ def _augmenters(experiment: Experiment, part: Part) -> Tensor:
     added = extra_samples(config.augmenter, part, seed, context)
     data = training_set(part, added[:_IMAGES], experiment.dataset.groups, 0)
     samples, labels = data.samples[-2 * _IMAGES :], data.labels.map(lambda t: t[-2 * _IMAGES :])
-    pixels = next(images.batches([[sample.image for sample in samples]], _SIDE, "box")) / 255
+    pixels = next(decoding.batches([[sample.image for sample in samples]], _SIDE, "box")) / 255
     for augmenter in config.augmenters.of_batches:
         pixels, labels = transformed(augmenter, pixels, labels)
     return torch.cat([pixels.flatten(), labels.target.flatten(), torch.tensor([len(added)])])

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fbpbench.api import Part, Sample
-from fbpbench.results.distributions import score_distribution
 from fbpbench.results.schema import Answer, BackboneRecord, Metrics, Scores, SplitRecord
-from fbpbench.results.scoring import Scorer
+from fbpbench.results.statistics.metrics import score_distribution
+from fbpbench.results.statistics.scoring import Scorer
 from fbpbench.runner.prepare import Experiment, Fold
-from fbpbench.training.augment import Augmentation, Augmented
-from fbpbench.training.labels import split_seed
-from fbpbench.training.method import Outcome
 from fbpbench.training.model_files import Model
 from fbpbench.training.outputs import answers, require_on_scale
+from fbpbench.training.pipeline import Trained
+from fbpbench.training.samples.augment import Augmentation, Augmented
+from fbpbench.training.samples.training_set import split_seed
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,20 @@ class FinishedSplit:
 def run_split(
     experiment: Experiment, fold: Fold, seed: int, checkpoint: Path, began: float
 ) -> FinishedSplit:
-    config, method, part, test = experiment.config, experiment.method, fold.part, fold.split.test
+    config, pipeline, part, test = (
+        experiment.config,
+        experiment.pipeline,
+        fold.part,
+        fold.split.test,
+    )
     own_seed = split_seed(seed, fold.split.fold)
 
     augmentation = Augmentation(config.augmenter, experiment.dataset, experiment.context)
     data = augmentation.apply(part, fold.plan, test, own_seed)
 
-    outcome = method.fit(data, fold.pretraining, own_seed, checkpoint)
+    outcome = pipeline.fit(data, fold.pretraining, own_seed, checkpoint)
 
-    output, shares = method.apply(outcome.model, [sample.image for sample in test], test)
+    output, shares = pipeline.apply(outcome.model, [sample.image for sample in test], test)
     require_on_scale(output, part.task, part.scale, config.head.title)
     predictions = answers(output, part.task, part.scale.class_names)
 
@@ -65,7 +70,7 @@ def _record(
     fold: Fold,
     seed: int,
     data: Augmented,
-    outcome: Outcome,
+    outcome: Trained,
     scores: Scores,
     seconds: float,
 ) -> SplitRecord:
@@ -96,13 +101,13 @@ def _record(
     }
 
 
-def _validation(outcome: Outcome, held_out: Sequence[Sample], part: Part) -> Metrics | None:
+def _validation(outcome: Trained, held_out: Sequence[Sample], part: Part) -> Metrics | None:
     if outcome.validation is None:
         return None
     return Scorer(part.task, part.scale).metrics(_validation_answers(outcome, part), held_out)
 
 
-def _validation_answers(outcome: Outcome, part: Part) -> list[Answer]:
+def _validation_answers(outcome: Trained, part: Part) -> list[Answer]:
     if outcome.validation is None:
         return []
     return answers(outcome.validation, part.task, part.scale.class_names)

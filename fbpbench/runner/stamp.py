@@ -15,9 +15,9 @@ from fbpbench.runner.replay import behaviour_of
 from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import Code, code_digest
 from fbpbench.storage.provenance.stamp import Stamp
-from fbpbench.training.crops import Crops
-from fbpbench.training.jobs import KeyedJob
-from fbpbench.training.layers import arrange
+from fbpbench.training.encoders.layers import arrange
+from fbpbench.training.samples.crops import Crops
+from fbpbench.training.services.jobs import KeyedJob
 
 _COMPUTING = ("api", "config", "data", "results", "runner", "storage", "training")
 
@@ -55,7 +55,7 @@ def full_stamp(experiment: Experiment) -> Stamp:
     """This loads the backbones, to hash their weights and to probe them. It also replays each
     plugin that is not built in, and stamps that as `own head` or the like."""
     config, stamp = experiment.config, dict(code_stamp(experiment))
-    starts = experiment.method.starting_points(experiment.folds[0].pretraining)
+    starts = experiment.pipeline.starting_points(experiment.folds[0].pretraining)
     stamp["weights"] = digest([start.weights for start in starts])[:16]
     stamp["probe"] = [value for start in starts for value in start.sketch]
     widths = [

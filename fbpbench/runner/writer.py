@@ -10,7 +10,7 @@ from typing import Any
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.config.methods import ChosenMethod
-from fbpbench.data.duplicates import signatures_of
+from fbpbench.data.images.duplicates import signatures_of
 from fbpbench.results import folder
 from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
@@ -70,15 +70,15 @@ class RunWriter:
         half_done = (v for v in self._matching(self.run) if v.parent.name == UNFINISHED)
         self._work = next(half_done, self._work)
         write_json(self._work / _ORIGIN, {"family": self.experiment.family, "stamp": self.stamp})
-        lenders = [self._work, *(version for version in self.lenders() if version != self._work)]
+        reusable = [self._work, *(version for version in self.reusable() if version != self._work)]
         return [
             (fold, seed)
             for fold in self.experiment.folds
             for seed in self.experiment.seeds
-            if not any(self._take(lender, fold.split.fold, seed) for lender in lenders)
+            if not any(self._take(version, fold.split.fold, seed) for version in reusable)
         ]
 
-    def lenders(self) -> Iterator[Path]:
+    def reusable(self) -> Iterator[Path]:
         """The versions with this stamp, of this run and of the same run with other seed counts."""
         for run in sorted(self.run.parent.glob(self.run.name.rpartition("_")[0] + "_*")):
             yield from self._matching(run)
@@ -138,11 +138,11 @@ class RunWriter:
             if same_run and not changes(origin.get("stamp", {}), self.stamp):
                 yield version
 
-    def _take(self, lender: Path, fold: int, seed: int) -> bool:
-        """Whether the lender has the split whole. If so, it is now in the work folder too."""
-        file = model_file(lender, fold, seed)
+    def _take(self, version: Path, fold: int, seed: int) -> bool:
+        """Whether the version has the split whole. If so, it is now in the work folder too."""
+        file = model_file(version, fold, seed)
         with suppress(UserError, FileNotFoundError):
-            if lender == self._work:
+            if version == self._work:
                 load_model(file)
             else:
                 copy_model(file, self._work)
@@ -174,8 +174,8 @@ class RunWriter:
             "auxiliary": {key[0]: each.record() for key, each in external.auxiliaries.items()},
         }
         if experiment.config.faces != "whole":
-            doubts, public = vars(experiment.doubts).items(), experiment.dataset.public
-            found["faces"] = {kind: list(map(public, names)) for kind, names in doubts}
+            face_counts, public = vars(experiment.face_counts).items(), experiment.dataset.public
+            found["faces"] = {kind: list(map(public, names)) for kind, names in face_counts}
         return found
 
     def _method_record(self, chosen: ChosenMethod) -> MethodRecord:

@@ -13,7 +13,7 @@ from fbpbench.errors import indented_list
 from fbpbench.leaderboard import write
 from fbpbench.leaderboard.boards import boards
 from fbpbench.leaderboard.sections import pages
-from fbpbench.results import summary
+from fbpbench.results import wording
 from fbpbench.results.folder import receive, renamed, whole_stamp
 from fbpbench.results.read import find_results, read_result
 from fbpbench.results.result import Result
@@ -72,7 +72,7 @@ class Sweep:
         tables = list(dict.fromkeys(result.table for *_, result in finished))
         finished.sort(key=lambda each: (tables.index(each[2].table), _by_validation(each[2])))
         rows = [
-            [_status(outcome), _validation(result), summary.headline(result), self.grid.describe(c)]
+            [_status(outcome), _validation(result), wording.headline(result), self.grid.describe(c)]
             for c, outcome, result in finished
         ]
         rows += [[_status(o), "", "", self.grid.describe(c)] for c, o in done if o.error]
@@ -110,7 +110,7 @@ def _by_validation(result: Result) -> tuple[bool, float]:
 def _validation(result: Result) -> str:
     if not result.validation:
         return "none held out"
-    score = summary.plus_minus(**result.validation[result.primary])
+    score = wording.plus_minus(**result.validation[result.primary])
     caveat = " (may be too high)" if result.validation_caveats else ""
     return f"{result.headings[result.primary]} {score}{caveat}"
 

@@ -12,7 +12,7 @@ from typing import Any
 from fbpbench.api import UserError
 from fbpbench.config.request import Request
 from fbpbench.errors import unknown
-from fbpbench.results.summary import option_text
+from fbpbench.results.wording import option_text
 
 Cell = dict[str, Any]
 """Flat: the keys of `set` stand beside the others, and are told apart by their dot."""

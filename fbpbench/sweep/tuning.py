@@ -9,7 +9,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast, get_args
 
-from fbpbench.analysis.derived import Derived, backbones_together, save, source_of, total_seconds
+from fbpbench.analysis.derive.save import (
+    Derived,
+    backbones_together,
+    save,
+    source_of,
+    total_seconds,
+)
 from fbpbench.api import Preset, UserError
 from fbpbench.config.request import PathArgument, Request, check_name
 from fbpbench.config.resolve import resolve

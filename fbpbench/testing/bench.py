@@ -12,12 +12,12 @@ import torch
 from fbpbench.api import Backbone, Extra, Inputs, Part, Sample, Task, UserError
 from fbpbench.config.plugins import ConfiguredPlugin, choose_one
 from fbpbench.data.load import LoadedDataset, load_dataset, require_samples
-from fbpbench.data.splits import Split, training_part
+from fbpbench.data.splits.protocols import Split, training_part
+from fbpbench.hardware import Hardware
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import digest
-from fbpbench.training.context import RunContext
-from fbpbench.training.hardware import Hardware
-from fbpbench.training.inputs import supplied
+from fbpbench.training.samples.inputs import supplied
+from fbpbench.training.services.context import RunContext
 
 CPU = Hardware(torch.device("cpu"), "fp32")
 

@@ -28,22 +28,22 @@ from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.config.registry import discover
 from fbpbench.config.request import Request, Settings
 from fbpbench.config.resolve import resolve, train_options_for
-from fbpbench.data import images
+from fbpbench.data.images import decoding
 from fbpbench.data.load import describe, load_dataset
 from fbpbench.errors import indented_list
 from fbpbench.storage import tensors
 from fbpbench.storage.files import content_digest
 from fbpbench.testing.bench import CPU, Bench
-from fbpbench.training.backbones import build_encoder, load_weights
-from fbpbench.training.context import RunContext
-from fbpbench.training.crops import transformed
-from fbpbench.training.extra_samples import extra_samples
-from fbpbench.training.head_fitting import HeadFitter
-from fbpbench.training.inputs import beside
-from fbpbench.training.labels import training_set
+from fbpbench.training.encoders.build import build_encoder, load_weights
+from fbpbench.training.encoders.probe import close
+from fbpbench.training.frozen import HeadFitter
 from fbpbench.training.model_files import Model, load_model, save_model
 from fbpbench.training.outputs import checked
-from fbpbench.training.probe import close
+from fbpbench.training.samples.augment import extra_samples
+from fbpbench.training.samples.crops import transformed
+from fbpbench.training.samples.inputs import annotations_of
+from fbpbench.training.samples.training_set import training_set
+from fbpbench.training.services.context import RunContext
 
 Finding = tuple[str, str | None]
 """A claim, and what is wrong if it does not hold."""
@@ -108,14 +108,14 @@ def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Find
 
     first, second = trained(bench.cold()), trained(bench.cold())
     preprocess = first.preprocess
-    (pixels,) = images.batches(
+    (pixels,) = decoding.batches(
         [[s.image for s in train[:6]]], preprocess.size, preprocess.interpolation
     )
-    batch = images.normalise(pixels, preprocess).contiguous(memory_format=first.layout)
+    batch = decoding.normalise(pixels, preprocess).contiguous(memory_format=first.layout)
 
     @torch.no_grad()
     def features(module: torch.nn.Module, given: Tensor, rows: Tensor = _SIX) -> Tensor:
-        more = beside(inputs, [train[row] for row in rows.tolist()], CPU.device)
+        more = annotations_of(inputs, [train[row] for row in rows.tolist()], CPU.device)
         return checked(module.eval()(given, **more), (len(given), None), choice.title)
 
     yield from _row_by_row(partial(features, first.module), batch)
@@ -141,7 +141,7 @@ def _transforming(choice: ConfiguredPlugin[BatchAugmenter], bench: Bench) -> Ite
     for part in bench.parts(choice, lambda part: None):
         everything = training_set(part, (), bench.loaded(choice).groups, 0).labels
         labels = everything.map(lambda tensor: tensor[_SIX])
-        (pixels,) = images.batches([[s.image for s in part.samples[:6]]], 32, "bicubic")
+        (pixels,) = decoding.batches([[s.image for s in part.samples[:6]]], 32, "bicubic")
         tries = []
         for _ in range(2):
             with CPU.seeded("transform"):
@@ -160,7 +160,7 @@ def _adding(choice: ConfiguredPlugin[Augmenter], bench: Bench) -> Iterator[Findi
         for context in contexts:
             with CPU.seeded("augmenter"):
                 extra = extra_samples(choice, part, 1, context)
-            tries.append([(s.score, s.label, images.decode(s.image).tobytes()) for s in extra])
+            tries.append([(s.score, s.label, decoding.decode(s.image).tobytes()) for s in extra])
         task, planned = part.task, choice.plugin.plan(part, context).n_samples
         yield f"{task}: adds readable images, with labels in range", None
         yield _claim(

@@ -8,32 +8,43 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from fbpbench.api import BatchAugmenter, Encoder, InnerSplit, Labels, Sample, Scale, TrainableHead
-from fbpbench.config.plugins import ConfiguredPlugin
-from fbpbench.config.train_options import FinetuneOptions
-from fbpbench.data.images import batches, chunks
+from fbpbench.api import (
+    BatchAugmenter,
+    Encoder,
+    Head,
+    InnerSplit,
+    Labels,
+    Sample,
+    Scale,
+    Task,
+    TrainableHead,
+)
+from fbpbench.config.plugins import Backbones, ConfiguredPlugin
+from fbpbench.config.train_options import FinetuneOptions, TrainOptions
+from fbpbench.data.images.decoding import batches, chunks
 from fbpbench.errors import blaming
-from fbpbench.training.augment import Augmented
-from fbpbench.training.backbones import (
+from fbpbench.training.encoders.build import (
     Pretraining,
     blank_encoder,
     build_encoder,
+    join,
     kept_backbone,
     restored_encoder,
 )
-from fbpbench.training.crops import Crops
-from fbpbench.training.inputs import beside, require_samples
-from fbpbench.training.joined import join
-from fbpbench.training.labels import TrainingSet
-from fbpbench.training.layers import arrange, trains_a_part
-from fbpbench.training.learner import Given, Learner
-from fbpbench.training.loop import take_steps
-from fbpbench.training.method import Method, Outcome, backbone_record, has_changed
+from fbpbench.training.encoders.layers import arrange, trains_a_part
+from fbpbench.training.encoders.probe import Identity, close, identify, probe
+from fbpbench.training.frozen import Frozen
+from fbpbench.training.loop.learner import BatchInput, Learner
+from fbpbench.training.loop.network import Layers, Network, RunningScaler
+from fbpbench.training.loop.steps import take_steps
 from fbpbench.training.model_files import Example, FrozenBackbone, Model
-from fbpbench.training.network import Layers, Network
 from fbpbench.training.outputs import Predicted, from_outputs
-from fbpbench.training.probe import Identity, close, identify, probe
-from fbpbench.training.scalers import RunningScaler
+from fbpbench.training.pipeline import Pipeline, Trained, backbone_record, has_changed
+from fbpbench.training.samples.augment import Augmented
+from fbpbench.training.samples.crops import Crops
+from fbpbench.training.samples.inputs import annotations_of, require_samples
+from fbpbench.training.samples.training_set import TrainingSet
+from fbpbench.training.services.context import RunContext
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,7 @@ class _Arranged:
 
 
 @dataclass(eq=False)
-class Finetuned(Method):
+class Finetuned(Pipeline):
     options: FinetuneOptions
     augmenters: Sequence[ConfiguredPlugin[BatchAugmenter]] = ()
     _latest: _Arranged | None = field(default=None)
@@ -68,7 +79,7 @@ class Finetuned(Method):
             images, self._crops(encoder).loaded_size, encoder.preprocess.interpolation
         )
 
-    def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Outcome:
+    def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Trained:
         """With patience, the validation images choose the epoch. They are trained on only in a
         refit. Without patience, every image is trained on and the last epoch is kept."""
         everything = InnerSplit(torch.arange(len(data.whole.samples)), torch.arange(0))
@@ -95,7 +106,7 @@ class Finetuned(Method):
             network = self._restored(model).to(hardware.device)
             for group, pixels in zip(groups, decoded, strict=True):
                 own = [samples[n] for n in group] if samples else []
-                given = crops.plain(pixels), beside(encoder.inputs, own, hardware.device)
+                given = crops.plain(pixels), annotations_of(encoder.inputs, own, hardware.device)
                 outputs.append(network.head(network.features(*given, hardware)))
             return self._predicted(torch.cat(outputs)[: len(images)].cpu(), model.scale)
 
@@ -127,7 +138,7 @@ class Finetuned(Method):
         seed: int,
         checkpoint: Path,
         epochs: int | None,
-    ) -> Outcome:
+    ) -> Trained:
         """A refit gives `epochs`. It follows the same schedule, and stops there."""
         members, starts = self.backbones.members, []
         encoders = [build_encoder(b, jobs.get(b.name), seed, self.context) for b in members]
@@ -154,7 +165,7 @@ class Finetuned(Method):
         fit, scale = learner.fit(), data.labels.scale
         learner.network.restore(fit)
         example = self._example(arranged.encoder, learner.network, scale, None)
-        return Outcome(
+        return Trained(
             Model(fit, scale, starts, example), data, rows.fit, curve, validation, record
         )
 
@@ -191,12 +202,12 @@ class Finetuned(Method):
         interpolation = arranged.encoder.preprocess.interpolation
         pixels = self.context.pixels(paths, crops.loaded_size, interpolation)
 
-        def inputs(batch: Tensor, own: Labels, training: bool) -> Given:
+        def inputs(batch: Tensor, own: Labels, training: bool) -> BatchInput:
             samples = [data.samples[row] for row in batch.tolist()]
-            more = beside(arranged.encoder.inputs, samples, hardware.device)
+            more = annotations_of(arranged.encoder.inputs, samples, hardware.device)
             if training:
-                return Given(*crops.varied(pixels[batch], own), more)
-            return Given(crops.plain(pixels[batch]), own, more)
+                return BatchInput(*crops.varied(pixels[batch], own), more)
+            return BatchInput(crops.plain(pixels[batch]), own, more)
 
         halves = _halves(rows.validation, labels.groups)
         return Learner(
@@ -235,3 +246,16 @@ def _halves(rows: Tensor, groups: Tensor) -> list[Tensor]:
     """The rows in two halves that share no group. There are none if there is only one group."""
     odd = groups[rows].unique(return_inverse=True)[1] % 2 == 1
     return [rows[~odd], rows[odd]] if odd.any() else []
+
+
+def pipeline_for(
+    backbones: Backbones,
+    head: ConfiguredPlugin[Head],
+    options: TrainOptions,
+    task: Task,
+    context: RunContext,
+    augmenters: Sequence[ConfiguredPlugin[BatchAugmenter]] = (),
+) -> Pipeline:
+    if isinstance(options, FinetuneOptions):
+        return Finetuned(backbones, head, options, task, context, augmenters)
+    return Frozen(backbones, head, options, task, context)

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from fbpbench.api import MODEL_FILE, Fit, Scale, UserError
-from fbpbench.data import duplicates
+from fbpbench.data.images import duplicates
 from fbpbench.results.schema import MODELS
 from fbpbench.storage import tensors
 from fbpbench.storage.files import replacing

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import fbpbench
-from fbpbench.results.subgroups import Clusters, _furthest, largest_gap_p
+from fbpbench.results.statistics.subgroups import Clusters, _furthest, largest_gap_p
 from support import cli, cli_json, own_dataset
 
 
@@ -51,14 +51,14 @@ def test_one_persons_images_count_as_one_cluster():
 
 
 def test_the_largest_of_many_gaps_is_rarely_called_real(monkeypatch):
-    monkeypatch.setattr("fbpbench.results.subgroups.SHUFFLES", 100)
+    monkeypatch.setattr("fbpbench.results.statistics.subgroups.SHUFFLES", 100)
     random, sizes = np.random.RandomState(0), (10, 10, 15, 20, 20, 40, 60, 100)
     studies = [[singles(abs(random.normal(size=n))) for n in sizes] for _ in range(150)]
     assert np.mean([largest_gap_p(groups) < 0.05 for groups in studies]) <= 0.08
 
 
 def test_larger_errors_in_a_small_group_do_not_pass_for_a_bias(monkeypatch):
-    monkeypatch.setattr("fbpbench.results.subgroups.SHUFFLES", 40)
+    monkeypatch.setattr("fbpbench.results.statistics.subgroups.SHUFFLES", 40)
     random = np.random.RandomState(0)
     studies = [[singles(random.normal(0, 45 / n, n)) for n in (15, 90)] for _ in range(150)]
     assert np.mean([largest_gap_p(groups, own_variances=True) < 0.05 for groups in studies]) <= 0.1

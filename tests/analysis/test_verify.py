@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import fbpbench
-from fbpbench.results.means import summarise, summarise_validation
+from fbpbench.results.statistics.means import summarise, summarise_validation
 from runs import EDGES, on
 from support import cli, picture, predictions, tiny
 

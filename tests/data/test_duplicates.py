@@ -6,8 +6,8 @@ import imagehash
 import numpy as np
 import torch
 
-from fbpbench.data import duplicates
-from fbpbench.data.neighbours import close_pairs
+from fbpbench.data.images import duplicates
+from fbpbench.data.images.neighbours import close_pairs
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
 from support import picture

@@ -13,8 +13,8 @@ from fbpbench.data.faces.detection import detect
 from fbpbench.data.faces.geometry import TEMPLATE, Square
 from fbpbench.data.faces.placement import Crop, crop_to_match
 from fbpbench.data.faces.upright import upright_faces
-from fbpbench.data.guard import Guard
-from fbpbench.data.images import Pinned, decode
+from fbpbench.data.images.decoding import Pinned, decode
+from fbpbench.data.images.guard import Guard
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
 from portraits import EDITS, on_canvas, portrait

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fbpbench.data.finder import ImageFinder
+from fbpbench.data.reading.names import ImageFinder
 
 
 def finder(tmp_path, files, pattern=None):

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image, ImageCms, ImageFile, ImageOps
 
 from fbpbench.api import UserError
-from fbpbench.data.finder import ImageFinder
-from fbpbench.data.images import UnreadableImage, decode
+from fbpbench.data.images.decoding import UnreadableImage, decode
+from fbpbench.data.reading.names import ImageFinder
 from support import cli, picture
 
 COLOUR = picture(0, 64).crop((0, 0, 64, 48))
@@ -181,7 +181,7 @@ def test_pillows_limit_and_the_warning_filters_are_left_alone():
     code = """if True:
         import warnings, numpy, torch, PIL.Image
         before = PIL.Image.MAX_IMAGE_PIXELS, list(warnings.filters)
-        import fbpbench.data.images
+        import fbpbench.data.images.decoding
         assert before == (PIL.Image.MAX_IMAGE_PIXELS, warnings.filters)
     """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from fbpbench.api import Data, Sample, Scale, UserError
-from fbpbench.data import partition
 from fbpbench.data.load import LoadedDataset
-from fbpbench.data.splits import make_splits
+from fbpbench.data.splits import deal
+from fbpbench.data.splits.protocols import make_splits
 from support import cli, own_dataset, predictions, tiny
 
 SCALE = Scale((0, 5), tuple("01234"))
@@ -51,7 +51,7 @@ def test_generated_splits(seed, protocol):
 def test_the_deal_never_changes():
     """Published fingerprints depend on it."""
     names = [str(n) for n in range(12)]
-    dealt = partition.deal({n: int(n) % 2 for n in names}, {n: n for n in names}, 5, "5fold")
+    dealt = deal.deal({n: int(n) % 2 for n in names}, {n: n for n in names}, 5, "5fold")
     assert "".join(str(dealt[name]) for name in names) == "441123512235"
 
 

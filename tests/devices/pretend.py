@@ -128,7 +128,7 @@ def pretending():
 
     torch._C._set_only_lift_cpu_tensors(True)
     with (
-        mock.patch("fbpbench.training.hardware.find_device", _find),
+        mock.patch("fbpbench.hardware.find_device", _find),
         mock.patch.object(torch.nn.Module, "_apply", move_in_place),
         torch.autograd.set_multithreading_enabled(False),
         _Factories(),

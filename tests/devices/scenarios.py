@@ -12,7 +12,7 @@ import torch
 import fbpbench
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
-from fbpbench.data.pixel_cache import CachedPixels
+from fbpbench.data.images.pixel_cache import CachedPixels
 from fbpbench.runner.command_context import CommandContext
 from fbpbench_datasets.demo import Demo
 from fbpbench_gan.groups import by_class

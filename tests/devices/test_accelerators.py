@@ -11,8 +11,7 @@ import torch
 
 import fbpbench
 from fbpbench.api import UserError
-from fbpbench.training.hardware import Hardware, layout_on
-from fbpbench.training.team import joining
+from fbpbench.hardware import Hardware, joining, layout_on
 from support import cli, picture, tiny
 
 # conftest.py hides the GPUs from the other tests, but only after this module is imported.

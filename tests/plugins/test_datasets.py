@@ -177,7 +177,7 @@ def test_a_zip_over_the_limit_or_cut_short_is_refused(tmp_path, monkeypatch):
     (tmp_path / "half.zip").write_bytes((tmp_path / "LSAFBD.zip").read_bytes()[:5000])
     with pytest.raises(UserError, match="nor a readable zip"):
         tiny(dataset="lsafbd", data_dir="half.zip")
-    monkeypatch.setattr("fbpbench.data.files.MAX_ZIP_BYTES", 1000)
+    monkeypatch.setattr("fbpbench.data.reading.files.MAX_ZIP_BYTES", 1000)
     with pytest.raises(UserError, match="over the limit"):
         tiny(dataset="lsafbd", data_dir=archive)
 

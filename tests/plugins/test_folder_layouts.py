@@ -13,9 +13,9 @@ import pytest
 
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
-from fbpbench.data.files import DataFiles
 from fbpbench.data.load import load_dataset, require_usable
-from fbpbench.data.splits import make_splits, training_part
+from fbpbench.data.reading.files import DataFiles
+from fbpbench.data.splits.protocols import make_splits, training_part
 from fbpbench.storage.cache import Cache
 from fbpbench_datasets.folder.scores import usual_range
 from support import cli, pictures, tiny

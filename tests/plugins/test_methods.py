@@ -19,8 +19,8 @@ from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
 from fbpbench.leaderboard import published
 from fbpbench.runner.prepare import prepare
-from fbpbench.training.augment import Augmentation
-from fbpbench.training.optimiser import optimiser_for
+from fbpbench.training.loop.optimiser import optimiser_for
+from fbpbench.training.samples.augment import Augmentation
 from fbpbench_heads.svr import Svr
 from fbpbench_vision.adaptive import AdaptiveConv
 from fbpbench_vision.geometry import Ratios
@@ -64,7 +64,7 @@ def test_every_method_takes_a_step_under_paper(name, scut, tmp_path):
     config, fold = experiment.config, experiment.folds[0]
     augmentation = Augmentation(config.augmenter, experiment.dataset, experiment.context)
     data = augmentation.apply(fold.part, fold.plan, fold.split.test, 0)
-    outcome = experiment.method.fit(data, fold.pretraining, 0, tmp_path / "checkpoint")
+    outcome = experiment.pipeline.fit(data, fold.pretraining, 0, tmp_path / "checkpoint")
     assert outcome.model.example.outputs.isfinite().all()
     assert name.startswith(("scut-geometric", "clip")) or outcome.curve["loss"][0] > 0
     assert name.startswith("fbp-gan") == (len(data.whole.samples) > len(fold.part.samples))
@@ -187,7 +187,7 @@ def test_a_page_sets_a_method_beside_its_published_figure(scut):
     cli("leaderboard")
     cli("leaderboard", "--format=html")
     (page,) = (path.read_text("utf-8") for path in Path("results").glob("scut*.md"))
-    section = page.partition("## Beside the published figures")[2].partition("\n## ")[0]
+    section = page.partition("## Annotations the published figures")[2].partition("\n## ")[0]
     (row,) = (line for line in section.splitlines() if "| #" in line)
     assert f"{ours.metrics['pcc']['mean']:.4f} / 0.6738" in row
     assert f"{ours.splits[0]['n_train']} images" in row

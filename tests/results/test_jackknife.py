@@ -13,12 +13,12 @@ from scipy import stats
 
 import fbpbench
 from fbpbench.api import Sample, Scale
-from fbpbench.data.blocks import deal_blocks
-from fbpbench.data.splits import Split, Splits
+from fbpbench.data.splits.jackknife import deal_blocks
+from fbpbench.data.splits.protocols import Split, Splits
 from fbpbench.leaderboard.boards import boards
-from fbpbench.results.means import summarise
-from fbpbench.results.scoring import Scorer
-from fbpbench.results.significance import interval, paired
+from fbpbench.results.statistics.means import summarise
+from fbpbench.results.statistics.scoring import Scorer
+from fbpbench.results.statistics.significance import interval, paired
 from records import result
 from runs import on
 from support import cli, cli_json, own_dataset

@@ -9,8 +9,8 @@ from scipy import stats
 from sklearn import metrics
 
 from fbpbench.api import Sample, Scale
-from fbpbench.results.metrics import weighted
-from fbpbench.results.scoring import Scorer
+from fbpbench.results.statistics.metrics import weighted
+from fbpbench.results.statistics.scoring import Scorer
 from support import cli, cli_json, own_dataset, tiny
 
 SCORES, CLASSES = (

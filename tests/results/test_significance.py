@@ -4,9 +4,9 @@ from scipy import stats
 
 from fbpbench.analysis.compare import Comparison
 from fbpbench.leaderboard.boards import boards
-from fbpbench.results.bootstrap import TestPart as Part
-from fbpbench.results.bootstrap import bootstrap
-from fbpbench.results.significance import holm, paired
+from fbpbench.results.statistics.bootstrap import TestPart as Part
+from fbpbench.results.statistics.bootstrap import bootstrap
+from fbpbench.results.statistics.significance import holm, paired
 from records import result
 
 A, B = [0.90, 0.92, 0.91, 0.93, 0.89], [0.885, 0.915, 0.88, 0.92, 0.892]
@@ -104,7 +104,7 @@ def simulate(random, folds, share, advantage=0.0):
 
 @pytest.mark.parametrize(("protocol", "share"), [("5fold", 0.2), ("8:2", 0.2), ("official", 0.4)])
 def test_equally_good_methods_rarely_win(protocol, share, monkeypatch):
-    monkeypatch.setattr("fbpbench.results.bootstrap.RESAMPLES", 400)
+    monkeypatch.setattr("fbpbench.results.statistics.bootstrap.RESAMPLES", 400)
     random, folds = np.random.RandomState(0), protocol == "5fold"
     table, compare, plain = np.mean([simulate(random, folds, share) for _ in range(400)], 0)
     print(f"{protocol}: table {table:.1%}, compare {compare:.1%}, plain t-test {plain:.1%}")

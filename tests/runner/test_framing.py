@@ -14,7 +14,7 @@ import fbpbench
 from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.data.faces.aligned import SIDE
-from fbpbench.data.images import decode
+from fbpbench.data.images.decoding import decode
 from fbpbench.storage.cache import Cache
 from fbpbench_datasets.folder.dataset import Folder
 from portraits import edited_copies, face_box, on_canvas, portrait, portrait_dataset

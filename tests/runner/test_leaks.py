@@ -8,14 +8,14 @@ import torch
 
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
-from fbpbench.data import images
-from fbpbench.data.pixel_cache import CachedPixels
+from fbpbench.data.images import decoding
+from fbpbench.data.images.pixel_cache import CachedPixels
 from fbpbench.results.predictions import read_validation
 from fbpbench.runner.prepare import prepare
 from fbpbench.storage.files import content_digest
 from fbpbench.storage.tensors import state_digest
-from fbpbench.training.context import RunContext
 from fbpbench.training.model_files import load_model, model_file
+from fbpbench.training.services.context import RunContext
 from fbpbench_datasets.demo import Demo
 from fbpbench_heads.ridge import Ridge
 from networks import Attentive, small_network
@@ -97,7 +97,7 @@ def test_no_test_image_reaches_the_gan_the_dit_or_the_fit(tmp_path, cold, monkey
     given, fitted, pixels, fit = [], [], RunContext.pixels, Ridge.fit
 
     def watch_pixels(self, files, *others):
-        given.append({images.decode(file).tobytes() for file in files})
+        given.append({decoding.decode(file).tobytes() for file in files})
         return pixels(self, files, *others)
 
     def watch_fit(self, features, labels, *others):
@@ -118,8 +118,8 @@ def test_no_test_image_reaches_the_gan_the_dit_or_the_fit(tmp_path, cold, monkey
         paths = [
             folder / row["image"] for row in predictions(result) if row["fold"] == str(fold + 1)
         ]
-        tested = {images.decode(path).tobytes() for path in paths}
-        colours = next(images.batches([paths], 1, "bicubic")).flatten(1) / 127.5 - 1
+        tested = {decoding.decode(path).tobytes() for path in paths}
+        colours = next(decoding.batches([paths], 1, "bicubic")).flatten(1) / 127.5 - 1
         for seen in given[3 * fold :][:3]:
             assert len(seen) > 25
             assert not seen & tested

@@ -7,7 +7,7 @@ import pytest
 
 from fbpbench.api import UserError
 from fbpbench.results.read import find_results, read_result
-from fbpbench.training.learner import Learner
+from fbpbench.training.loop.learner import Learner
 from fbpbench_dit.pretraining import Denoising
 from fbpbench_gan.training import Adversarial
 from support import (

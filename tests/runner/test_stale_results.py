@@ -13,7 +13,7 @@ import guests
 from fbpbench.api import UserError
 from fbpbench.config.registry import PLUGIN_KINDS, discover
 from fbpbench.storage.provenance.code import Code
-from fbpbench.training.jobs import Jobs
+from fbpbench.training.services.jobs import Jobs
 from fbpbench_gan.groups import Group
 from fbpbench_heads.ridge import Ridge
 from support import cli, own_dataset, picture, predictions, tiny

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import fbpbench
-from fbpbench.data.partition import share
+from fbpbench.data.splits.deal import share
 from runs import on
 from support import cli
 

@@ -14,9 +14,9 @@ import pytest
 import torch
 
 from fbpbench.api import Backbone, Encoder, Preprocess, UserError
-from fbpbench.data.corpus import read_corpus
-from fbpbench.data.guard import Guard
-from fbpbench.data.pixel_cache import CachedPixels
+from fbpbench.data.external import read_corpus
+from fbpbench.data.images.guard import Guard
+from fbpbench.data.images.pixel_cache import CachedPixels
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.shards import Shards
 from fbpbench_heads.ridge import Ridge

@@ -8,7 +8,7 @@ from PIL import Image
 
 from fbpbench import api
 from fbpbench.api import Part, Sample, Scale
-from fbpbench.training.labels import training_set
+from fbpbench.training.samples.training_set import training_set
 from support import cli, own_dataset, picture, predictions, tiny
 
 

@@ -12,8 +12,8 @@ from torch import nn
 import fbpbench
 from fbpbench import api
 from fbpbench.api import Labels, Sample, Scale, UserError
-from fbpbench.results.distributions import score_distribution
-from fbpbench.training.hardware import Hardware
+from fbpbench.hardware import Hardware
+from fbpbench.results.statistics.metrics import score_distribution
 from fbpbench_vision.transforms import Mixup
 from networks import Attentive, small_network
 from support import own_dataset, predictions, tiny

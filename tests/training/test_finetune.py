@@ -13,11 +13,11 @@ import fbpbench
 from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.config.train_options import FinetuneOptions
-from fbpbench.training.layers import arrange
-from fbpbench.training.learner import Learner
+from fbpbench.training.encoders.layers import arrange
+from fbpbench.training.loop.learner import Learner
+from fbpbench.training.loop.network import Network
+from fbpbench.training.loop.optimiser import optimiser_for
 from fbpbench.training.model_files import load_model, model_file
-from fbpbench.training.network import Network
-from fbpbench.training.optimiser import optimiser_for
 from networks import small_network
 from support import predictions, tiny
 
@@ -216,7 +216,7 @@ def test_training_resumes_at_the_batch_where_it_stopped(batch, faces, monkeypatc
             raise KeyboardInterrupt
         return descend(self, *arguments)
 
-    monkeypatch.setattr("fbpbench.training.loop.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("fbpbench.training.loop.steps.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Learner, "_descend", interrupting)
     with pytest.raises(KeyboardInterrupt):
         tuned(faces, **options)

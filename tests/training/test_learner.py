@@ -11,13 +11,12 @@ import fbpbench
 from fbpbench import api
 from fbpbench.api import InnerSplit, Labels, Preprocess, Scale, feature_scaling
 from fbpbench.config.train_options import FinetuneOptions
+from fbpbench.hardware import Hardware
 from fbpbench.training import model_files
-from fbpbench.training.crops import Crops
-from fbpbench.training.hardware import Hardware
-from fbpbench.training.learner import Given, Learner
-from fbpbench.training.loop import take_steps
-from fbpbench.training.network import Network
-from fbpbench.training.scalers import FixedScaler, RunningScaler
+from fbpbench.training.loop.learner import BatchInput, Learner
+from fbpbench.training.loop.network import FixedScaler, Network, RunningScaler
+from fbpbench.training.loop.steps import take_steps
+from fbpbench.training.samples.crops import Crops
 from support import own_dataset, tiny
 
 CPU = Hardware(torch.device("cpu"), "fp32")
@@ -54,7 +53,7 @@ def climb(targets=(), halves=(), **options):
     network = Network(nn.Identity(), nn.Identity(), Weight())
 
     def inputs(rows, labels, training):
-        return Given(torch.zeros(len(rows), 1), labels)
+        return BatchInput(torch.zeros(len(rows), 1), labels)
 
     learner = Learner(network, Climber(), inputs, labels, rows, chosen, CPU, halves)
     settings = {"label": "", "stage": 0, "hardware": CPU, "checkpoint": None}

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fbpbench import progress
-from fbpbench.data import images
 from fbpbench.data.faces.detection import Detection, detect
 from fbpbench.data.faces.geometry import Square
-from fbpbench.data.images import Pinned
+from fbpbench.data.images import decoding
+from fbpbench.data.images.decoding import Pinned
 from fbpbench.errors import indented_list
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest, digest, write_bytes
@@ -19,14 +19,14 @@ SIDE = 256
 
 
 @dataclass(frozen=True)
-class Doubts:
+class FaceCounts:
     """The names of the images that do not show exactly one face."""
 
     none: list[str]
     several: list[str]
 
     @classmethod
-    def of(cls, found: Mapping[str, Detection]) -> "Doubts":
+    def of(cls, found: Mapping[str, Detection]) -> "FaceCounts":
         return cls(
             [name for name, face in found.items() if face.count == 0],
             [name for name, face in found.items() if face.count > 1],
@@ -51,7 +51,7 @@ def aligned(files: Sequence[Pinned], cache: Cache) -> list[Pinned]:
 
 def _cut_out(squares: Mapping[Pinned, Square], cache: Cache) -> dict[Pinned, Pinned]:
     """A PNG of a square of each image. Its name ends in its own hash, which reveals damage."""
-    folder = cache.path("faces", code_digest(_png, Square, images.decode))
+    folder = cache.path("faces", code_digest(_png, Square, decoding.decode))
     stored = {path.stem.partition("-")[0]: path for path in folder.glob("*.png")}
     names = {file: digest(file.digest, repr(square))[:32] for file, square in squares.items()}
     found = {}
@@ -69,7 +69,7 @@ def _cut_out(squares: Mapping[Pinned, Square], cache: Cache) -> dict[Pinned, Pin
 
     missing = [file for file in squares if file not in found]
     with progress.bar("Aligning faces", len(missing)) as advance:
-        for file, made in zip(missing, images.ahead(write, missing), strict=True):
+        for file, made in zip(missing, decoding.ahead(write, missing), strict=True):
             found[file] = made
             advance(1)
     return found
@@ -77,5 +77,5 @@ def _cut_out(squares: Mapping[Pinned, Square], cache: Cache) -> dict[Pinned, Pin
 
 def _png(file: Pinned, square: Square) -> bytes:
     buffer = io.BytesIO()
-    square.cut(images.decode(file), SIDE).save(buffer, "PNG", compress_level=1)
+    square.cut(decoding.decode(file), SIDE).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()

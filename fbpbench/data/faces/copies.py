@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, grid_sample
 
-from fbpbench.data import images
 from fbpbench.data.faces.detection import Detection, detect
 from fbpbench.data.faces.geometry import DETAIL_LENGTH, DETAIL_SIDE, MIDDLE, Square, fine_detail
 from fbpbench.data.faces.upright import face_details
-from fbpbench.data.images import Pinned
-from fbpbench.data.neighbours import close_pairs, pairs_between
-from fbpbench.data.pixel_cache import cached_rows
+from fbpbench.data.images import decoding
+from fbpbench.data.images.decoding import Pinned
+from fbpbench.data.images.neighbours import close_pairs, pairs_between
+from fbpbench.data.images.pixel_cache import cached_rows
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
 
@@ -82,7 +82,7 @@ def copied_faces_of_edition_2(files: Mapping[str, Pinned], cache: Cache) -> list
     def start() -> Any:
         return lambda file: _aligned_detail(file, faces[file])
 
-    folder = cache.path("faces", code_digest(_aligned_detail, detect, Square, images.decode))
+    folder = cache.path("faces", code_digest(_aligned_detail, detect, Square, decoding.decode))
     details = _with_mirrors(cached_rows(listed, start, folder, "Comparing faces"))
     return _named(names, close_pairs(details, 0.95 * DETAIL_LENGTH**2))
 
@@ -90,7 +90,7 @@ def copied_faces_of_edition_2(files: Mapping[str, Pinned], cache: Cache) -> list
 def _aligned_detail(file: Pinned, face: Detection) -> Tensor:
     grey = np.zeros((48, 48))
     if face.count:
-        middle = face.square.part(*MIDDLE).cut(images.decode(file).convert("L"), 48)
+        middle = face.square.part(*MIDDLE).cut(decoding.decode(file).convert("L"), 48)
         grey = np.asarray(middle, float)
     return torch.from_numpy(fine_detail(grey, 1.1, 4))
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from fbpbench.data import images
 from fbpbench.data.faces.geometry import Points, Square
-from fbpbench.data.images import Pinned
-from fbpbench.data.pixel_cache import cached_rows
+from fbpbench.data.images import decoding
+from fbpbench.data.images.decoding import Pinned
+from fbpbench.data.images.pixel_cache import cached_rows
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
 
@@ -53,7 +53,7 @@ class Detection:
 
 def detect(files: Sequence[Pinned], cache: Cache) -> list[Detection]:
     """Each image is searched once, and the outcome is cached."""
-    folder = cache.path("faces", code_digest(_row, Square, images.decode))
+    folder = cache.path("faces", code_digest(_row, Square, decoding.decode))
     rows = cached_rows(files, lambda: partial(_row, mtcnn()), folder, "Finding faces")
     return list(map(Detection.from_row, rows.numpy()))
 
@@ -67,7 +67,7 @@ def mtcnn() -> Any:
 
 
 def _row(networks: Any, file: Pinned) -> Tensor:
-    image = images.decode(file)
+    image = decoding.decode(file)
     count, landmarks = search(networks, image)
     if count and abs(_box(landmarks).edge) > min(image.size):
         landmarks = _with_margin(networks, image, landmarks)

@@ -11,8 +11,8 @@ from PIL import Image, ImageChops
 from fbpbench.api import FacePlace
 from fbpbench.data.faces.detection import detect
 from fbpbench.data.faces.geometry import Square
-from fbpbench.data.images import Pinned, decode
-from fbpbench.data.pixel_cache import cached_rows
+from fbpbench.data.images.decoding import Pinned, decode
+from fbpbench.data.images.pixel_cache import cached_rows
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
 

@@ -19,11 +19,11 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from fbpbench.data import images
 from fbpbench.data.faces.detection import BOX, MIRRORED, Detection, detect, mtcnn, search
 from fbpbench.data.faces.geometry import DETAIL_SIDE, MIDDLE, TEMPLATE, Points, Square, fine_detail
-from fbpbench.data.images import Pinned
-from fbpbench.data.pixel_cache import cached_rows
+from fbpbench.data.images import decoding
+from fbpbench.data.images.decoding import Pinned
+from fbpbench.data.images.pixel_cache import cached_rows
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
 
@@ -58,9 +58,9 @@ def _rows(files: Sequence[Pinned], cache: Cache) -> Tensor:
 
     def start() -> Any:
         networks = mtcnn()
-        return lambda file: _row(networks, images.decode(file), detected[file])
+        return lambda file: _row(networks, decoding.decode(file), detected[file])
 
-    folder = cache.path("faces", code_digest(_row, detect, Square, images.decode))
+    folder = cache.path("faces", code_digest(_row, detect, Square, decoding.decode))
     return cached_rows(files, start, folder, "Comparing faces")
 
 

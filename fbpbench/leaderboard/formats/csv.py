@@ -6,9 +6,10 @@ from typing import Any
 
 from fbpbench.leaderboard.boards import Board, Planned, Row
 from fbpbench.leaderboard.sections import pages
-from fbpbench.results import subgroups, summary
+from fbpbench.results import wording
 from fbpbench.results.schema import DISTRIBUTION_METRICS
-from fbpbench.results.significance import Paired
+from fbpbench.results.statistics import subgroups
+from fbpbench.results.statistics.significance import Paired
 from fbpbench.storage.csvtext import csv_text
 
 OPENING = "rank,run,method,preset,departures,"
@@ -30,7 +31,7 @@ def rows(board: Board) -> list[dict[str, Any]]:
 
 def _methods(board: Board) -> list[str]:
     """Scripts look rows up by this column, so it has the plugins' names as they are typed."""
-    typed = [(summary.label(row.result), summary.setting(row.result)) for row in board.rows]
+    typed = [(wording.label(row.result), wording.setting(row.result)) for row in board.rows]
     uses, found = Counter(typed), []
     for row, (label, setting) in zip(board.rows, typed, strict=True):
         run = f" (run {row.result.id[-8:]})" if uses[label, setting] > 1 else ""
@@ -45,8 +46,8 @@ def _cells(row: Row, method: str, planned: dict[tuple[int, str], Planned]) -> di
         "rank": row.rank,
         "run": result.id,
         "method": method,
-        "preset": summary.preset(result),
-        "departures": "; ".join(summary.departures(result)),
+        "preset": wording.preset(result),
+        "departures": "; ".join(wording.departures(result)),
         "seeds": result.config["seeds"],
         "trained_on": result.record["backbone"]["trained_on"],
         "parameters": result.record["backbone"]["parameters"],

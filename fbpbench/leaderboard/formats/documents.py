@@ -8,7 +8,7 @@ from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.formats.figures import MARK, curves_figure, means_figure
 from fbpbench.leaderboard.formats.table import NEEDS, Cell, Styled, Table, as_markdown, bullets
 from fbpbench.leaderboard.sections import curves, pages, transfer
-from fbpbench.results.summary import headline
+from fbpbench.results.wording import headline
 
 MARKDOWN_OPENING, LATEX_OPENING = f"<!-- {MARK} -->", f"% {MARK}"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fbpbench.leaderboard.boards import Board, Row
 from fbpbench.leaderboard.published import ranked_figures
 from fbpbench.leaderboard.sections import curves, pages
-from fbpbench.results.significance import interval
-from fbpbench.results.summary import figure, marks, millions
+from fbpbench.results.statistics.significance import interval
+from fbpbench.results.wording import figure, marks, millions
 from fbpbench.templates import render
 
 MARK = "Written by fbpbench leaderboard; edits are lost"

@@ -10,9 +10,9 @@ from fbpbench.leaderboard import published
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.formats import figures
 from fbpbench.leaderboard.sections import curves, pages, transfer
-from fbpbench.results import summary
+from fbpbench.results import wording
 from fbpbench.results.schema import LOWER_IS_BETTER
-from fbpbench.results.significance import ALPHA, Paired, paired
+from fbpbench.results.statistics.significance import ALPHA, Paired, paired
 from fbpbench.templates import render
 
 OPENING = f"<!doctype html><!-- {figures.MARK} -->"
@@ -29,7 +29,7 @@ def files(boards: Sequence[Board]) -> dict[str, str]:
         pages=pages,
         curves=curves,
         transfer=transfer,
-        summary=summary,
+        summary=wording,
         lower_is_better=LOWER_IS_BETTER,
         paired_rows=PAIRED_ROWS,
         figures=figures,
@@ -51,8 +51,8 @@ def pair_tests(board: Board) -> dict[str, list[str]]:
     tests = {}
     for a, b in sorted(pairs):
         test = paired(board.rows[a - 1].result, board.rows[b - 1].result, board.best.primary)
-        texts = summary.signed(test.difference), summary.span(test.interval)
-        tests[f"{a} {b}"] = [*texts, summary.p_value(test.p_corrected), _remark(test)]
+        texts = wording.signed(test.difference), wording.span(test.interval)
+        tests[f"{a} {b}"] = [*texts, wording.p_value(test.p_corrected), _remark(test)]
     return tests
 
 

@@ -10,7 +10,7 @@ from fbpbench.leaderboard.formats.table import Table
 from fbpbench.leaderboard.names import distinct_names, short_name
 from fbpbench.leaderboard.sections import pages
 from fbpbench.results.result import Result
-from fbpbench.results.summary import mean_and_sd
+from fbpbench.results.wording import mean_and_sd
 from fbpbench.storage.files import digest
 
 

@@ -5,11 +5,12 @@ from string import ascii_lowercase
 
 from fbpbench.leaderboard.boards import Board, Row
 from fbpbench.leaderboard.formats.table import Table
-from fbpbench.results import subgroups, summary
+from fbpbench.results import wording
 from fbpbench.results.result import Result
 from fbpbench.results.schema import DISTRIBUTION_METRICS
-from fbpbench.results.significance import ALPHA
-from fbpbench.results.summary import figure, p_value, signed, span
+from fbpbench.results.statistics import subgroups
+from fbpbench.results.statistics.significance import ALPHA
+from fbpbench.results.wording import figure, p_value, signed, span
 
 _FOLDS = (
     "p is a two-sided paired t-test over the folds. Corrected p and the 95% interval add Nadeau "
@@ -31,7 +32,7 @@ def title(board: Board) -> str:
 
 def extent(board: Board) -> str:
     source = max(row.result.split_source for row in board.rows)
-    return f"{board.best.n_images:,} images, {summary.split_words(source)}"
+    return f"{board.best.n_images:,} images, {wording.split_words(source)}"
 
 
 def preamble(board: Board) -> str:
@@ -69,7 +70,7 @@ def validation(result: Result) -> float | None:
 
 def preset(result: Result) -> str:
     """The preset, and how many options depart from it."""
-    name, count = summary.preset(result), len(result.departures)
+    name, count = wording.preset(result), len(result.departures)
     if not count or name == "none":
         return name
     return f"{name}, {count} {'option' if count == 1 else 'options'} changed"
@@ -85,9 +86,9 @@ def recipe(result: Result) -> str:
         return (
             f"the {joining} of {' and '.join(members)}"
             if result.sources
-            else summary.method(result)
+            else wording.method(result)
         )
-    return f"{summary.method(result)}; {summary.setting(result)}"
+    return f"{wording.method(result)}; {wording.setting(result)}"
 
 
 def averaging(board: Board, std: bool = True) -> str:
@@ -105,7 +106,7 @@ def ranking(board: Board) -> Table:
             str(row.rank),
             row.label,
             preset(row.result),
-            *(summary.mean_and_sd(row.result, m) for m in headings),
+            *(wording.mean_and_sd(row.result, m) for m in headings),
         ]
         for row in board.rows
     ]
@@ -117,7 +118,7 @@ def ranking(board: Board) -> Table:
         f"#{row.rank} {row.name}: {recipe(row.result)}"
         for row in board.rows
         if row.result.record["name"]
-        or summary.departures(row.result)
+        or wording.departures(row.result)
         or row.result.origin == "ensemble"
     ]
     headers = ["#", "Method", "Preset", *headings.values()]
@@ -204,7 +205,7 @@ def _details(board: Board) -> Table:
         result, backbone = row.result, row.result.record["backbone"]
         group, grown = subgroups.worst(result), expansion(result) or (0, 1)
         score = figure(validation(result)) if result.validation else "none held out"
-        size = "unknown" if result.imported else summary.millions(backbone["parameters"])
+        size = "unknown" if result.imported else wording.millions(backbone["parameters"])
         cells = [str(row.rank), backbone["trained_on"], size]
         cells.append(
             " ".join([score, *(marks.get(text, "") for text in result.validation_caveats)])
@@ -245,7 +246,7 @@ def _without_copies(board: Board) -> Table:
 
 def _distributions(board: Board) -> Table:
     rows = [
-        [_name(row), *(summary.plus_minus(**scores[name]) for name in DISTRIBUTION_METRICS)]
+        [_name(row), *(wording.plus_minus(**scores[name]) for name in DISTRIBUTION_METRICS)]
         for row in board.rows
         if (scores := row.result.distribution)
     ]

@@ -13,9 +13,9 @@ from fbpbench.leaderboard import names, published
 from fbpbench.leaderboard.boards import Board, Planned, Row, adjusted
 from fbpbench.leaderboard.formats.table import Cell, Styled, Table
 from fbpbench.leaderboard.sections import pages
-from fbpbench.results import summary
+from fbpbench.results import wording
 from fbpbench.results.schema import LOWER_IS_BETTER
-from fbpbench.results.significance import paired
+from fbpbench.results.statistics.significance import paired
 
 CSV_OPENING = "method,run,preset,departures,"
 _MOST_DIGITS = 7  # results store no more
@@ -87,8 +87,8 @@ class Comparison:
         columns = {key: values for key, values in self.columns.items() if key != "preset"}
         rows = []
         for row, name, *settings in zip(self.rows, self._names(), *columns.values(), strict=True):
-            run = [row.result.id, summary.preset(row.result)]
-            run.append("; ".join(summary.departures(row.result)))
+            run = [row.result.id, wording.preset(row.result)]
+            run.append("; ".join(wording.departures(row.result)))
             scores = [text for metric in self.metrics for text in self._spread(row, metric)]
             best = "; ".join(metric for metric in self.metrics if self._score(row, metric).bold)
             tests = "; ".join(
@@ -150,10 +150,10 @@ class Comparison:
         """The preset and the departures from it, less those that have a column."""
         rows, columns, departures = self.rows, self.columns, []
         for result in (row.result for row in rows):
-            pairs = zip(result.departures, summary.departures(result), strict=True)
+            pairs = zip(result.departures, wording.departures(result), strict=True)
             departures.append([text for key, text in pairs if key not in columns])
         shared = [text for text in departures[0] if all(text in own for own in departures)]
-        if "preset" not in columns and (preset := summary.preset(rows[0].result)) != "none":
+        if "preset" not in columns and (preset := wording.preset(rows[0].result)) != "none":
             shared.insert(0, f"preset {preset}")
         parts = [f"Every measured row: {', '.join(shared)}."] if shared else []
         for row, own in zip(rows, departures, strict=True):

@@ -9,8 +9,8 @@ from fbpbench.leaderboard.names import distinct_names, short_name
 from fbpbench.leaderboard.sections.pages import preset
 from fbpbench.results.result import Result
 from fbpbench.results.schema import METRICS, Source
-from fbpbench.results.significance import interval
-from fbpbench.results.summary import figure
+from fbpbench.results.statistics.significance import interval
+from fbpbench.results.wording import figure
 from fbpbench.storage.files import digest
 
 STEM, TITLE = "cross-dataset", "Across datasets"

@@ -22,7 +22,13 @@ from torch.nn.parameter import is_lazy
 
 from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.libraries import Library, is_built_in, is_harness, library_of
-from fbpbench.storage.provenance.sources import Source, instructions, nested, source_of, spec_of
+from fbpbench.storage.provenance.sources import (
+    ModuleSource,
+    instructions,
+    nested,
+    source_of,
+    spec_of,
+)
 from fbpbench.storage.provenance.stamp import NUMERICS
 from fbpbench.storage.tensors import state_digest
 
@@ -43,9 +49,9 @@ class Code:
     """
 
     def __init__(self, roots: Iterable[object], deep: bool = False) -> None:
-        self._sources: dict[str, Source | None] = {}
+        self._sources: dict[str, ModuleSource | None] = {}
         self._libraries: dict[str, Library] = {}
-        self._functions: list[tuple[Source, FunctionType]] = []
+        self._functions: list[tuple[ModuleSource, FunctionType]] = []
         self._typed: set[str] = set()
         self._constants: set[str] = set()
         self._add(roots, deep)
@@ -98,7 +104,7 @@ class Code:
                 if step.opname == "IMPORT_NAME":
                     self._import(step.argval)
 
-    def _enter(self, variables: Mapping[str, Any]) -> Source | None:
+    def _enter(self, variables: Mapping[str, Any]) -> ModuleSource | None:
         """Take in the module that has these global variables."""
         name = variables.get("__name__", "__main__")
         if name == "__main__" or self._as_library(name):
@@ -113,7 +119,7 @@ class Code:
             self._take(name, source_of(spec_of(name)))
             self._import(name.rpartition(".")[0])
 
-    def _take(self, name: str, source: Source | None) -> None:
+    def _take(self, name: str, source: ModuleSource | None) -> None:
         self._sources[name] = source
         for imported in source.imports() if source else ():
             self._import(imported)

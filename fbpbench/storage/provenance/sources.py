@@ -24,7 +24,7 @@ class EditedWhileRunning(UserError):
 
 
 @dataclass(frozen=True)
-class Source:
+class ModuleSource:
     """A module's file, as it was when this process first saw the module."""
 
     spec: ModuleSpec
@@ -57,16 +57,16 @@ class Source:
                 raise EditedWhileRunning(self.spec.origin)
 
 
-_first_seen: dict[str, Source] = {}
+_first_seen: dict[str, ModuleSource] = {}
 
 
-def source_of(spec: ModuleSpec | None) -> Source | None:
+def source_of(spec: ModuleSpec | None) -> ModuleSource | None:
     """None for code that has no file to stand for it, such as a notebook's."""
     if spec is None or not Path(str(spec.origin)).is_file():
         return None
     # Importing a module afresh, or reloading it, gives it a new spec.
     if spec.name not in _first_seen or _first_seen[spec.name].spec is not spec:
-        _first_seen[spec.name] = Source(spec, Path(str(spec.origin)).read_bytes())
+        _first_seen[spec.name] = ModuleSource(spec, Path(str(spec.origin)).read_bytes())
     return _first_seen[spec.name]
 
 

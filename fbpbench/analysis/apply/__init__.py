@@ -1,0 +1,1 @@
+"""Applies a finished run's models to other images."""

@@ -1,0 +1,1 @@
+"""Results that are made from other runs' predictions, or from outside ones."""

@@ -1,0 +1,59 @@
+"""Arithmetic on features that plugins share with the harness: scaling and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+_BLOCK = 512  # rows at a time: a float64 copy of all the features would triple the memory
+
+
+def feature_scaling(
+    features: Tensor, dtype: torch.dtype, widths: Sequence[int] = ()
+) -> dict[str, Tensor]:
+    """The `mean`, `std` and `reach` of training features (N, D), for `standardise`.
+
+    Given the `widths` of a join's members, each feature also gets a `weight`. Every member then
+    has the same total variance, so a wide one does not drown a narrow one.
+    """
+    count, blocks = len(features), features.split(_BLOCK)
+    mean = reduce(add, (block.to(dtype).sum(0) for block in blocks)) / count
+    squares = reduce(add, ((block.double() - mean).square().sum(0) for block in blocks))
+    std = (squares / count).sqrt().to(dtype)
+    scaling = {
+        "mean": mean,
+        "std": std.where(std > 1e-6 * std.max(), 1),  # a constant feature is not scaled
+        "reach": std.new_tensor(count).sqrt(),
+    }
+    if len(set(widths)) > 1:
+        sizes = std.new_tensor(widths)
+        scaling["weight"] = (sizes.mean() / sizes).sqrt().repeat_interleave(sizes.long())
+    return scaling
+
+
+def standardise(features: Tensor, scaling: Mapping[str, Tensor]) -> Tensor:
+    """Each feature as its distance from the training mean, in standard deviations.
+
+    A feature that is nearly always zero has a tiny deviation, so a new image could lie thousands
+    of deviations away and throw its prediction off the scale. The distance is therefore cut off at
+    √N for N training images. That changes none of those, since none can lie further out.
+    """
+    scaled = (features - scaling["mean"]).div_(scaling["std"])
+    scaled.clamp_(-scaling["reach"], scaling["reach"])
+    return scaled.mul_(scaling["weight"]) if "weight" in scaling else scaled
+
+
+def grid_means(maps: Tensor, cells: int) -> Tensor:
+    """(N, C, H, W) to (N, C, cells, cells), as torch's adaptive pooling does. On MPS that needs
+    sizes that the cells divide, so others take the way through the CPU."""
+    from torch.nn.functional import adaptive_avg_pool2d
+
+    if maps.device.type not in ("cpu", "cuda") and any(side % cells for side in maps.shape[2:]):
+        return adaptive_avg_pool2d(maps.cpu(), cells).to(maps.device)
+    return adaptive_avg_pool2d(maps, cells)

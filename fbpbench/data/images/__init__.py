@@ -1,0 +1,1 @@
+"""Decodes images, keeps resized ones, and recognises copies."""

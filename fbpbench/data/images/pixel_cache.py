@@ -1,0 +1,86 @@
+"""Resized images, and whatever else is computed from each image, on disk. Each image is then
+decoded once, and memory stays flat."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fbpbench.api import Interpolation
+from fbpbench.data.images import decoding
+from fbpbench.data.images.decoding import Pinned
+from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import digest
+from fbpbench.storage.provenance.code import code_digest
+from fbpbench.storage.shards import Rows, Shards
+
+_AHEAD = 2  # the present batch and the next
+
+
+class CachedPixels:
+    """An `api.Pixels`, for use on a device."""
+
+    def __init__(self, store: Shards, keys: Sequence[str], device: torch.device) -> None:
+        self.store, self.keys, self.device = store, keys, device
+        self._reader = ThreadPoolExecutor(1)
+        self._coming: dict[tuple[int, ...], Future[Tensor]] = {}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        wanted = tuple(rows.tolist())
+        begun = self._coming.pop(wanted, None)
+        return begun.result() if begun else self._read(wanted)
+
+    def read_ahead(self, rows: Tensor) -> None:
+        if self.device.type == "cpu":  # the reader would take a core from the training
+            return
+        wanted = tuple(rows.tolist())
+        self._coming[wanted] = self._reader.submit(self._read, wanted)
+        self._coming = dict(list(self._coming.items())[-_AHEAD:])
+
+    def _read(self, rows: Sequence[int]) -> Tensor:
+        pixels = self.store.rows([self.keys[row] for row in rows])
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):  # a new thread would use the first card
+                pixels = pixels.pin_memory()
+        return pixels.permute(0, 3, 1, 2)
+
+
+def cached_pixels(
+    files: Sequence[Pinned], size: int, method: Interpolation, cache: Cache, device: torch.device
+) -> CachedPixels:
+    """Every split and every model that asks for this size shares the rows."""
+    store = Shards(cache.path("pixels", digest(size, method, code_digest(decoding.batches))))
+    by_key = {file.digest: file for file in files}
+
+    def resize(keys: Sequence[str]) -> Iterator[Rows]:
+        groups = decoding.chunks(keys, 16)
+        batches = decoding.batches(
+            ([by_key[key] for key in group] for group in groups), size, method
+        )
+        return zip(groups, (batch.permute(0, 2, 3, 1) for batch in batches), strict=True)
+
+    store.fill(by_key, resize, "Resizing images")
+    return CachedPixels(store, [file.digest for file in files], device)
+
+
+def cached_rows(
+    files: Sequence[Pinned],
+    start: Callable[[], Callable[[Pinned], Tensor]],
+    folder: Path,
+    label: str,
+) -> Tensor:
+    """A row for each file. `start` gives the function that computes one, and is called only if a
+    row is missing."""
+    store, by_key = Shards(folder), {file.digest: file for file in files}
+
+    def compute(keys: Sequence[str]) -> Iterator[Rows]:
+        rows = decoding.ahead(start(), (by_key[key] for key in keys))
+        return (([key], row[None]) for key, row in zip(keys, rows, strict=True))
+
+    store.fill(by_key, compute, label)
+    return store.rows([file.digest for file in files])

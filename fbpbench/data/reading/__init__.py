@@ -1,0 +1,1 @@
+"""Reads the user's tables and finds the images that they name."""

@@ -1,0 +1,1 @@
+"""Parts a dataset into training and test images."""

@@ -1,0 +1,1 @@
+"""Metrics and tests: arithmetic on predictions and scores."""

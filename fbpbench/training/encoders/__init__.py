@@ -1,0 +1,1 @@
+"""Builds backbones, probes them, and extracts their features."""
