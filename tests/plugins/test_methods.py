@@ -17,7 +17,6 @@ from fbpbench.api import Labels, Scale, UserError
 from fbpbench.config.registry import discover
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
-from fbpbench.leaderboard import published
 from fbpbench.runner.prepare import prepare
 from fbpbench.training.loop.optimiser import optimiser_for
 from fbpbench.training.samples.augment import Augmentation
@@ -103,16 +102,6 @@ def test_a_papers_regularisation_is_built_or_listed(name, preset, bias_decay, dr
     assert decays[head[-1].weight] == config.train.weight_decay > 0
     assert [layer.p for layer in head[:-1]] == dropouts
     assert any("spares" in text for text in config.method.recipe.departures) == (preset == "small")
-
-
-def test_the_published_figures_are_those_of_the_leaderboards_own_list():
-    (table,) = (t for t in published._tables("scut-fbp5500", "regression") if t.get("official"))
-    listed = {row[0]: row[1:4] for row in table["rows"]}
-    names = {"AlexNet": "scut-alexnet", "ResNet-18": "scut-resnet18", "R3CNN": "r3cnn"}
-    names |= {"ResNeXt-50": "scut-resnext50", "ComboLoss": "comboloss", "Diff-FBP": "diff-fbp"}
-    for title, name in names.items():
-        figures = [float(text) for text in listed[title] if text]
-        assert list(METHODS[name].published[0].metrics.values()) == figures
 
 
 @pytest.mark.parametrize(

@@ -93,8 +93,11 @@ class Evaluation:
             f"{wording.label(self.result)}, trained on {self.result.table[0]} and tested on "
             f"{self.n_test:,} images of {self.dataset['name']}\n\n"
             f"{tabulate(rows, headers, disable_numparse=True)}\n\n"
-            f"{self.n_overlap:,} more images were left out, because the run had trained on them."
         )
+        if self.n_overlap:
+            text += f"Images left out because the run had trained on them: {self.n_overlap:,}."
+        else:
+            text += "The run had trained on none of this dataset's images, nor on a copy of one."
         if not self.same_scale:
             text += "\nThe two scales differ or are not declared, so only correlations apply."
         return text
