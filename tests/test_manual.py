@@ -1,4 +1,4 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, its links lead somewhere, and its figures are those of the results."""
 
 import dataclasses
 import importlib
@@ -8,15 +8,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 import sklearn.linear_model
 import torch
 from jupyter_client.manager import KernelManager
 
 import fbpbench
+import figures
 from fbpbench import api
+from fbpbench.cli import main
+from fbpbench.results.statistics.significance import paired
 from fbpbench.testing import check_plugin
-from support import ROOT, cli, tiny
+from support import ROOT, cli, pictures, tiny
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -124,3 +128,64 @@ def test_the_references_augmenter_and_fitted_head_run():
     assert result.splits[0]["n_synthetic"] > 40
     assert result.metrics["pcc"]["mean"] > 0.5
     check_plugin("augmenter", names["Blend"]())
+
+
+def commands(page):
+    """The arguments of each `fbpbench` command in a page's blocks of shell."""
+    blocks = re.findall(r"(?ms)^```sh\n(.*?)^```", page.read_text("utf-8"))
+    for line in "".join(blocks).replace("\\\n", " ").splitlines():
+        if found := re.search(r"(?:^|/|-m )fbpbench (.*)", line):
+            yield shlex.split(found[1], comments=True)
+
+
+def test_every_command_that_the_manual_shows_has_its_options():
+    shown = [arguments for page in PAGES for arguments in commands(page)]
+    assert len(shown) > 50
+    for arguments in shown:
+        command, words = main, list(arguments)
+        while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+            command = command.get_command(click.Context(command), words.pop(0))
+        assert command, arguments
+        known = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
+        assert {word for word in words if word.startswith("--")} <= known, arguments
+
+
+def test_a_rating_study_needs_only_its_own_page():
+    """`pixels` stands in for the page's `clip`, which is a download."""
+    page = ROOT / "docs/rating-study.md"
+    table, scores = code_blocks(page.name, "csv")
+    names = [f"{n}.png" for n in range(60)]
+    pictures(Path("my-study"), names)
+    pictures(Path(), ["photo.jpg", "more-photos/other.jpg"], first_seed=100)
+    rows = [
+        f"r{rater},{name},{1 + n % 4 + (n + rater) % 3 // 2},p{n},{('female', 'male')[n % 2]}"
+        for n, name in enumerate(names)
+        for rater in range(4)
+    ]
+    Path("my-study/ratings.csv").write_text("\n".join([table.splitlines()[0], *rows]))
+    for arguments in commands(page):
+        run = next(Path("results").glob("folder_*"), None)
+        cli(*({"clip": "pixels", "RUN": run}.get(word, word) for word in arguments))
+    header, *scored = Path("scores.csv").read_text().splitlines()
+    assert header == scores.splitlines()[0]
+    assert [1 <= float(line.split(",")[1]) <= 5 for line in scored] == [True, True]
+    assert (run / "report.html").exists()
+
+
+@pytest.mark.parametrize("page", figures.PAGES, ids=lambda page: page.name)
+def test_the_figures_are_those_of_the_results(page):
+    assert page.read_text("utf-8") == figures.filled(page), "Run `python tests/figures.py`."
+
+
+def test_the_results_bear_out_what_the_manual_says_of_them():
+    assert {pair.verdict for pair in figures.against_controls()} <= {"worse", "not distinguished"}
+    assert all(paired(*runs, "accuracy").p_corrected >= 0.05 for runs in figures.augmented())
+    vit = figures.plain("vit", "mlp", figures.ALIGNED)
+    assert figures.mean(figures.pretrained_dit()) < figures.mean(vit)
+    for dataset, method in (("scut-fbp5500", "clip-siglip"), ("mebeauty", "clip-large")):
+        recipe, cells = figures.named(method, dataset), figures.find({"origin": "tuned"}, dataset)
+        chosen = max(cells.sources, key=lambda cell: sum(cell["validation"]))["config"]
+        assert (chosen["backbone"], chosen["head"]) == (
+            recipe.config["backbone"],
+            recipe.config["head"],
+        )

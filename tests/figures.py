@@ -1,0 +1,272 @@
+"""Writes the manual's figures from the project's results. Run `python tests/figures.py`.
+
+A page marks each place with `<!-- figures: NAME -->` and `<!-- end -->`, where NAME is a function
+of this module. Runs are found by their options, so a run that is made again needs no edit here.
+"""
+
+import re
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+import fbpbench
+from fbpbench.leaderboard import published
+from fbpbench.leaderboard.boards import boards, finished_runs
+from fbpbench.results.statistics.significance import paired
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "docs/measurements.md", ROOT / "docs/tables.md"]
+SCUT = "scut-fbp5500"
+DATASETS = {SCUT: "SCUT-FBP5500", "mebeauty": "MEBeauty", "omi": "OMI"}
+CLASSES = {"task": "classification", "protocol": "8:2"}
+B32, B16 = ({"backbone.model": f"ViT-B-{patch}-quickgelu"} for patch in (32, 16))
+ALIGNED = {"faces": "aligned"}
+_USUAL = {"task": "regression", "protocol": "5fold", "origin": None}
+
+
+@cache
+def results():
+    return finished_runs([ROOT / "leaderboards/results"])
+
+
+def option(config, key):
+    kind, _, name = key.partition(".")
+    return config[kind].get(name) if name else config.get(kind)
+
+
+def find(options, dataset=SCUT):
+    """The one run that has these options, such as `{"head.name": "ridge"}`."""
+    wanted = _USUAL | {"dataset.name": dataset} | options
+    found = [r for r in results() if all(option(r.config, k) == v for k, v in wanted.items())]
+    assert len(found) == 1, f"{wanted} fits {[result.id for result in found]}"
+    return found[0]
+
+
+def named(method, dataset=SCUT, **options):
+    return find({"method": method} | options, dataset)
+
+
+def plain(backbone, head, options, dataset=SCUT):
+    plugins = {"backbone.name": backbone, "head.name": head, "augmenter.name": "none"}
+    return find(plugins | {"method": None} | options, dataset)
+
+
+def board_of(result):
+    return boards([other for other in results() if other.table == result.table])[0]
+
+
+def mean(result, metric=None):
+    return result.metrics[metric or result.primary]["mean"]
+
+
+def score(result):
+    return f"{mean(result):.4f}" if result.primary == "pcc" else f"{mean(result):.1%}"
+
+
+def p_value(p):
+    return f"{p:.2f}" if p >= 0.1 else f"{p:.2g}"
+
+
+def p_between(first, second):
+    return p_value(paired(first, second, first.primary).p_corrected)
+
+
+def table(headers, rows):
+    first, *others = ("| " + " | ".join(row) + " |" for row in (headers, *rows))
+    return "\n".join([first, "|---" * len(headers) + "|", *others]).replace("|  ", "| ")
+
+
+def reported(result, name):
+    """A paper's figures, as the leaderboard of this result has them."""
+    return next(row.metrics for row in published.figures(board_of(result)) if row.method == name)
+
+
+def own_paper(result):
+    return result.record["method"]["published"]["metrics"]
+
+
+def pretrained_dit():
+    return plain("dit", "mlp", {"tune": "frozen"})
+
+
+def gan_run(backbone, augmenter, options, dataset=SCUT):
+    plugins = {"backbone.name": backbone, "augmenter.name": augmenter}
+    return find(plugins | CLASSES | options, dataset)
+
+
+def headline():
+    def row(label, result, paper=None, remark=""):
+        theirs = [f"{paper['pcc']:.4f}{remark}", f"{paper['mae']:.3f}"] if paper else ["", ""]
+        return [label, score(result), f"{mean(result, 'mae'):.3f}", *theirs]
+
+    best, resnet, geometric = map(named, ("clip-siglip", "scut-resnet18", "scut-geometric"))
+    omega = gan_run("resnet18", "omega", {"augmenter.source": "project"})
+    theirs = f"{reported(omega, 'FBP-GAN-RO')['accuracy']:.2%} (Evaluate ACC, its own split)"
+    rows = [
+        row("`--method clip-siglip`, our best recipe", best, reported(best, "LMOL"), " (LMOL)"),
+        row("`--method clip-fast`, for a first look", named("clip-fast")),
+        row("`--method scut-resnet18`, the dataset's baseline", resnet, own_paper(resnet)),
+        row("Diff-FBP, at laptop scale", pretrained_dit(), reported(best, "Diff-FBP")),
+        row("`--method scut-geometric`", geometric, own_paper(geometric), " (ten folds)"),
+        ["FBP-GAN, at laptop scale: accuracy on an 80/20 split", score(omega), "", theirs, ""],
+    ]
+    return table(["Method", "Our PCC", "Our MAE", "Published PCC", "Published MAE"], rows)
+
+
+def example():
+    runs = [plain("clip", "ldl", B16), plain("clip", "mlp", B32), plain("clip", "ridge", B32)]
+    ids = [f"reference:{run.id[-8:]}" for run in runs]
+    command = f"fbpbench table {' '.join(ids)} \\\n  --baseline {ids[-1]} --metrics pcc,mae"
+    text = fbpbench.table(runs, runs[-1], format="markdown", metrics=["pcc", "mae"])
+    lines = [re.sub(" +", " ", line) for line in text.splitlines() if line[:1] == "|"]
+    return "\n".join(["```sh", command, "```", "", *lines])
+
+
+def best():
+    rows = []
+    for dataset, title in DATASETS.items():
+        for method in ("clip-siglip", "clip-fast" if dataset == SCUT else "clip-large"):
+            run = named(method, dataset)
+            figures = score(run), f"{mean(run, 'mae'):.4f}", f"{board_of(run).ceiling:.3f}"
+            rows.append([title, f"`{method}`", *figures])
+    siglip = named("clip-siglip")
+    clean = siglip.record["without_copies"]
+    folds, split = (named("clip-siglip", **CLASSES | {"protocol": p}) for p in ("5fold", "8:2"))
+    large = [p_between(named("clip-large", d), named("clip-siglip", d)) for d in list(DATASETS)[1:]]
+    alone = p_between(named("clip-siglip", "mebeauty"), plain("clip", "kernel", B16, "mebeauty"))
+    return (
+        f"{table(['Five folds of', 'Method', 'PCC', 'MAE', 'Ceiling'], rows)}\n\n"
+        f"Without SCUT-FBP5500's {clean['n_left_out']} test images that have a copy in training, "
+        f"`clip-siglip` has PCC {clean['metrics']['pcc']:.4f}.\nIts accuracy on the five classes "
+        f"is {score(folds)} over the official folds, and {score(split)} on the 8:2 split.\n"
+        f"`clip-large` against `clip-siglip` has p {large[0]} on MEBeauty and {large[1]} on OMI.\n"
+        f"On MEBeauty, `clip-siglip` against CLIP ViT-B/16 alone under `kernel` has p {alone}."
+    )
+
+
+def candidates():
+    rows = []
+    for dataset in (SCUT, "mebeauty"):
+        cells = find({"origin": "tuned"}, dataset).sources
+        top = max(fmean(cell["validation"]) for cell in cells)
+        for cell in cells:
+            backbone, head = cell["config"]["backbone"], cell["config"]["head"]
+            models = [value for key, value in backbone.items() if key.endswith("model")]
+            features = "+".join(re.sub("ViT-|-quickgelu|B-16-(?=Sig)", "", m) for m in models)
+            label = f"`{head['name']}`"
+            for key, usual in {"kernel_share": 0.5, "networks": 1}.items():
+                if head.get(key, usual) != usual:
+                    label += f", `{key}={head[key]:g}`"
+            value = fmean(cell["validation"])
+            shown = f"**{value:.5f}**" if value == top else f"{value:.5f}"
+            rows.append([DATASETS[dataset], features.replace("-", "/"), label, shown])
+    return table(["Dataset", "CLIP ViTs and SigLIP 2", "Head", "Validation PCC"], rows)
+
+
+def unfavoured():
+    rows = []
+    for dataset, method in ((SCUT, "clip-siglip"), ("mebeauty", "clip-large")):
+        first = named(method, dataset).splits[0]["metrics"]["pcc"]
+        tuned = score(find({"origin": "tuned"}, dataset))
+        rows.append([DATASETS[dataset], tuned, f"{first:.4f}"])
+    return table(["Dataset", "`tune`'s test PCC", "The recipe's, on the first fold"], rows)
+
+
+def methods():
+    names = "scut-resnet18", "r3cnn", "comboloss", "scut-geometric", "scut-geometric-svr"
+    rows = [[f"`{n}`", score(named(n)), f"{own_paper(named(n))['pcc']:.4f}"] for n in names]
+    return table(["Method", "Our PCC", "Published"], rows)
+
+
+def against_controls():
+    return [pair for pair in board_of(named("clip-fast")).planned if pair.role == "control"]
+
+
+def losses():
+    rows = []
+    for pair in against_controls():
+        config = pair.row.result.config
+        head, variant = config["head"], config["head"].get("kind") or config["head"].get("ranking")
+        label = f"`{head['name']}`, {variant}" if variant else f"`{head['name']}`"
+        backbone = f"`{config['backbone']['name']}`"
+        rows.append([backbone, label, f"{pair.test.difference:+.4f}", p_value(pair.p_holm)])
+    return table(["Backbone", "Head", "PCC minus that of `squared`", "p"], rows)
+
+
+def dit():
+    def against_last(runs):
+        *others, (label, last) = runs.items()
+        rows = [[name, score(run), p_between(run, last)] for name, run in others]
+        return [*rows, [f"**{label}**", score(last), ""]]
+
+    def ridge(backbone, options):
+        return plain(backbone, "ridge", ALIGNED | options)
+
+    ablation = {
+        "A tiny ViT, trained from scratch": plain("timm", "mlp", {"tune": "full"}),
+        "ViT-B/16 from ImageNet, frozen": plain("vit", "mlp", ALIGNED),
+        "The DiT, trained from scratch": plain("dit", "mlp", {"tune": "full"}),
+        "The DiT, pre-trained on MEBeauty": pretrained_dit(),
+    }
+    controls = {
+        "`ridge` on 16×16 pixels": ridge("pixels", {"backbone.size": 16}),
+        "`ridge` on 32×32 pixels": ridge("pixels", {"backbone.size": 32}),
+        "`ridge` on the untrained DiT": ridge("dit", {"backbone.pretrained": False}),
+        "`ridge` on the `small` DiT": ridge("dit", {"backbone.pretrained": True}),
+    }
+    both = plain("dit", "mlp", {"augmenter.name": "omega"})
+    last = ["The `small` DiT with `omega` and `mlp`", score(both), ""]
+    rows = [*against_last(ablation), *against_last(controls), last]
+    return table(["Row", "PCC", "p against the next bold row"], rows)
+
+
+def augmented():
+    """Each run with a GAN's augmenter on an 8:2 split, and the run without it."""
+    for run in results():
+        config = run.config
+        if config["protocol"] == "8:2" and config["augmenter"]["name"] in ("gan", "omega"):
+            yield run, gan_run(config["backbone"]["name"], "none", {}, config["dataset"]["name"])
+
+
+def gan():
+    rows = []
+    for run, twin in augmented():
+        added = run.config["augmenter"]
+        label = f"`{added['name']}`, `{added['source']}`"
+        if added["name"] == "gan":
+            label = (
+                f"{'MB' if added['distribution'] == 'primary' else 'MA'}, `ratio={added['ratio']}`"
+            )
+        where = f"{DATASETS[run.config['dataset']['name']]}, `{run.config['backbone']['name']}`"
+        rows.append([where, label, score(run), score(twin), p_between(run, twin)])
+    return table(["Data, backbone", "Augmenter", "Accuracy", "Without", "p"], sorted(rows))
+
+
+def transfer():
+    tested = {
+        (run.sources[0]["config"]["dataset"]["name"], run.config["dataset"]["name"]): run
+        for run in results()
+        if run.origin == "cross-dataset" and run.config["head"]["name"] == "ridge"
+    }
+
+    def cell(source, target):
+        if source == target:
+            return f"*{mean(plain('clip', 'ridge', B32, source)):.3f}*"
+        return f"{mean(tested[source, target]):.3f}"
+
+    rows = [[title, *(cell(name, other) for other in DATASETS)] for name, title in DATASETS.items()]
+    return table(["Trained on", *DATASETS.values()], rows)
+
+
+def filled(page):
+    """The page's text, with its figures as the results have them now."""
+
+    def block(found):
+        return f"<!-- figures: {found[1]} -->\n\n{globals()[found[1]]()}\n\n<!-- end -->"
+
+    return re.sub(r"(?s)<!-- figures: (\w+) -->.*?<!-- end -->", block, page.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(filled(page), "utf-8")
