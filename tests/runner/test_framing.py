@@ -120,10 +120,10 @@ def parted(result):
 def test_generated_splits_keep_copies_together_and_earlier_splits_still_verify(
     with_copies, monkeypatch
 ):
-    load, pairs = fbpbench.runner.prepare.load_dataset, []
+    load, pairs = fbpbench.data.load.load_dataset, []
     for edition, marks in enumerate([(None, None), (True, None), (True, 3)], 1):
         with monkeypatch.context() as patch:
-            patch.setattr("fbpbench.runner.prepare.load_dataset", partial(load, edition=edition))
+            patch.setattr("fbpbench.data.load.load_dataset", partial(load, edition=edition))
             result = on(with_copies)
         assert tuple(map(result.record["data"].get, ("faces_compared", "copy_test"))) == marks
         assert fbpbench.verify(result, with_copies).n_predictions == 26
