@@ -125,7 +125,7 @@ def _beside_ours(board: Board) -> list[Table]:
     headers.append(f"{headings[primary]} difference")
     used = [n for n in range(len(headers)) if any(cells[n] for cells in rows)]
     shown = [[cells[n] for n in used] for cells in rows]
-    title, lines = "Annotations the published figures", list(notes.values())
+    title, lines = "Beside the published figures", list(notes.values())
     return [Table(title, [headers[n] for n in used], shown, [_BESIDE], lines)] if rows else []
 
 

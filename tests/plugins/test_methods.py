@@ -176,7 +176,7 @@ def test_a_page_sets_a_method_beside_its_published_figure(scut):
     cli("leaderboard")
     cli("leaderboard", "--format=html")
     (page,) = (path.read_text("utf-8") for path in Path("results").glob("scut*.md"))
-    section = page.partition("## Annotations the published figures")[2].partition("\n## ")[0]
+    section = page.partition("## Beside the published figures")[2].partition("\n## ")[0]
     (row,) = (line for line in section.splitlines() if "| #" in line)
     assert f"{ours.metrics['pcc']['mean']:.4f} / 0.6738" in row
     assert f"{ours.splits[0]['n_train']} images" in row
