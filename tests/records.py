@@ -6,6 +6,7 @@ from pathlib import Path
 from fbpbench.results.result import Result
 from fbpbench.results.statistics.means import summarise, summarise_validation
 from fbpbench.storage.files import digest
+from fbpbench.storage.provenance.stamp import NUMERICS
 
 FINGERPRINT = "0123456789abcdef"
 
@@ -42,6 +43,7 @@ def result(name, values, *, folds=True, augmenter="none", fingerprint=FINGERPRIN
         | {"near_identical_pairs_across_splits": 0},
         "backbone": {"trained_on": "ImageNet-1k", "parameters": 11_200_000},
         "stamp": {},
+        "numerics": NUMERICS,
         "splits": splits,
     }
     return Result(Path("results", record["id"]), record)
@@ -60,3 +62,10 @@ def written(*arguments, set=None, **options):
     made.folder.mkdir(parents=True)
     (made.folder / "result.json").write_text(json.dumps(made.record))
     return made
+
+
+def edited(result, change):
+    """Calls `change` on the record of a written result, and writes it again."""
+    change(result.record)
+    (result.folder / "result.json").write_text(json.dumps(result.record))
+    return result

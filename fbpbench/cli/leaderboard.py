@@ -68,6 +68,11 @@ def leaderboard(
     "--compare", nargs=2, multiple=True, metavar="A B", help="Test row A against row B; repeatable."
 )
 @click.option(
+    "--differences",
+    is_flag=True,
+    help="Show each test's difference, interval and p. Alone, it tests twins and controls.",
+)
+@click.option(
     "--rename", nargs=2, multiple=True, metavar="RUN TEXT", help="Name a row; repeatable."
 )
 @click.option(
@@ -86,7 +91,10 @@ def table(
     rename: Sequence[tuple[str, str]],
     **options: Any,
 ) -> None:
-    """Write one table for a paper, with the runs as its rows."""
+    """Write one table for a paper, with the runs as its rows.
+
+    Runs on several datasets, traits or splits stand side by side, as groups of columns.
+    """
     form = form or _BY_SUFFIX.get(out.suffix.lower() if out else "", "markdown")
     text = fbpbench.table(runs, format=form, out=out, rename=dict(rename), **options)
     click.echo(f"{out}\n" if out else text, nl=False)

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list
-from fbpbench.leaderboard.names import distinct_names, short_name
+from fbpbench.leaderboard.names import dataset_name, distinct_names, short_name
 from fbpbench.results import wording
 from fbpbench.results.read import Run, find_results, located
 from fbpbench.results.result import Result
@@ -45,6 +45,14 @@ class Row:
     def label(self) -> str:
         return self.name + self.marks
 
+    @property
+    def command(self) -> str | None:
+        return getattr(self.result, "command", None)
+
+    @property
+    def cost(self) -> Any:
+        return getattr(self.result, "cost", None)
+
 
 @dataclass(frozen=True)
 class Planned:
@@ -59,12 +67,19 @@ class Planned:
     @property
     def verdict(self) -> str:
         if self.test.why_not:
-            return f"no test: {self.test.why_not}"
+            return f"no test: {why_untested(self.test)}"
         if self.p_holm is None:
             return f"no verdict: {self.test.why_no_verdict}"
         if self.p_holm >= ALPHA:
             return "not distinguished"
         return "better" if self.test.favours_a else "worse"
+
+    @property
+    def phrase(self) -> str:
+        """The verdict as it stands beside the row: `worse than #9 (control)`."""
+        word = self.verdict.partition(":")[0]
+        link = {"better": "than", "worse": "than", "not distinguished": "from"}.get(word, "against")
+        return f"{word} {link} #{self.against.rank} ({self.role})"
 
 
 @dataclass(frozen=True)
@@ -88,6 +103,11 @@ class Board:
     def protocol(self) -> str:
         """A split file can repeat a protocol's split, and then shares its table."""
         return min(str(row.result.config["protocol"]) for row in self.rows)
+
+    @property
+    def dataset(self) -> str:
+        """A row that names the trait speaks for those that got it by default."""
+        return max((dataset_name(row.result.config) for row in self.rows), key=len)
 
     @property
     def over_folds(self) -> bool:
@@ -181,6 +201,12 @@ def _board(results: Sequence[Result], baseline: Result | None, reference: Collec
                 Planned(row, rows[name], role, paired(result, rows[name].result, metric))
             )
     return Board(list(rows.values()), adjusted(planned), baseline.id if baseline else None)
+
+
+def why_untested(test: Paired) -> str:
+    """Why there is no corrected p. One split needs no second seed, if it has the jackknife."""
+    plain, jackknife = test.why_not or "", test.why_no_verdict or ""
+    return plain if jackknife in plain else ", and ".join(filter(None, [plain, jackknife]))
 
 
 def adjusted(planned: Sequence[Planned]) -> list[Planned]:

@@ -11,7 +11,6 @@ from fbpbench.api import UserError
 from fbpbench.errors import indented_list, unknown
 from fbpbench.leaderboard.boards import (
     Board,
-    Row,
     boards,
     finished_runs,
     named,
@@ -21,9 +20,9 @@ from fbpbench.leaderboard.boards import (
 from fbpbench.leaderboard.formats import csv
 from fbpbench.leaderboard.formats.table import NEEDS
 from fbpbench.leaderboard.published import BIBTEX_OPENING, more_bibtex
-from fbpbench.leaderboard.sections import pages
-from fbpbench.leaderboard.sections.paper import CSV_OPENING, Comparison, Layout
-from fbpbench.results.read import Run, load, located
+from fbpbench.leaderboard.sections.paper import CSV_OPENING, Comparison, Layout, Line, lines_of
+from fbpbench.results import read
+from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.results.schema import RESULT, SUPERSEDED
 from fbpbench.storage.files import digest, write_bytes
@@ -33,7 +32,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Runs = Run | Iterable[Run]
-_PLAIN = Layout(metrics=[], digits=4, std=True, published=False, ablation=None, caption=None)
+_PLAIN = Layout(
+    metrics=[], digits=4, std=True, published=False, ablation=None, caption=None, differences=False
+)
 _MARK = "Written by fbpbench table; edits are lost"
 _OPENINGS = {"markdown": f"<!-- {_MARK} -->", "latex": f"% {_MARK}", "csv": CSV_OPENING}
 _LABEL = re.compile(r"[A-Za-z0-9:._/+-]+")
@@ -47,6 +48,7 @@ class _Options(TypedDict, total=False):
     rename: Mapping[str, str] | None
     ablation: bool | None
     published: bool
+    differences: bool
     caption: str | None
     label: str | None
     out: str | PathLike[str] | None
@@ -77,6 +79,7 @@ def table(
     label: str | None = None,
     out: str | PathLike[str] | None = None,
     bibtex: str | PathLike[str] | None = None,
+    differences: bool = False,
 ) -> "pd.DataFrame | str":
     """A DataFrame with a row for each run, or with `format` the text of one table for a paper.
 
@@ -87,11 +90,12 @@ def table(
     empty in every row. Runs are ranked and tested only against those on the same split; the column
     `table` says which belong together.
 
-    `format` is latex, markdown or csv. The options after it are those of `fbpbench table`:
+    `format` is latex, markdown or csv. Runs on several datasets, traits or splits then stand side
+    by side, as groups of columns. The options after it are those of `fbpbench table`:
 
     >>> table([ours, plain], plain, format="latex", metrics=["pcc", "mae"], out="main.tex")
     """
-    layout = Layout(one_or_more(metrics), digits, std, published, ablation, caption)
+    layout = Layout(one_or_more(metrics), digits, std, published, ablation, caption, differences)
     baseline, compare = baseline and _row(baseline), [(_row(a), _row(b)) for a, b in compare]
     groups = _groups(list(map(_row, one_or_more(runs))), baseline)
     if format is not None:
@@ -104,7 +108,7 @@ def table(
     import pandas as pd
 
     results = list({result.id: result for group in groups for result in group}.values())
-    ranked = boards(results, [] if baseline is None else [run_name(baseline)])
+    ranked = _boards(results, [] if baseline is None else [_name(baseline)])
     rows = [{"table": board.stem, **row} for board in ranked for row in csv.rows(board)]
     return pd.DataFrame(rows).dropna(axis="columns", how="all")
 
@@ -122,17 +126,39 @@ def _row(run: Run) -> Run:
 
 def _groups(given: Sequence[Run], baseline: Run | None) -> list[list[Result]]:
     """The runs that each argument stands for, and then the baseline if it was not among them."""
-    if isinstance(baseline, Result) or (baseline and (located(Path(baseline)) / RESULT).exists()):
+    if isinstance(baseline, Result) or (
+        baseline and (read.located(Path(baseline)) / RESULT).exists()
+    ):
         given = [*given, baseline]
-    paths = [run if isinstance(run, Result) else located(Path(run)) for run in given]
-    found = finished_runs(path for path in paths if isinstance(path, Path))
+    paths = [run if isinstance(run, Result) else read.located(Path(run)) for run in given]
+    folders = [path for path in paths if isinstance(path, Path)]
+    found = finished_runs(folder for folder in folders if not _is_shipped(folder))
+    found += finished_runs(filter(_is_shipped, folders))
     groups = [
         [path] if isinstance(path, Result) else [r for r in found if r.folder.is_relative_to(path)]
         for path in paths
     ]
     if not any(groups):
         raise UserError("There is no finished run to put in a table.")
+    own = {run.id for group in groups for run in group if not _is_shipped(run.folder)}
+    for group in groups:
+        for n, run in enumerate(group):
+            if run.id in own and _is_shipped(run.folder):  # it stands beside the user's own result
+                group[n] = replace(run, record={**run.record, "id": read.PREFIX + run.id})
     return groups
+
+
+def _is_shipped(folder: Path) -> bool:
+    return folder.resolve().is_relative_to(read.reference_folder().resolve())
+
+
+def _name(run: Run) -> str:
+    """What finds a run among the table's. An id would not tell a run from its own reference."""
+    return str(run.folder) if isinstance(run, Result) and _is_shipped(run.folder) else run_name(run)
+
+
+def _boards(results: Sequence[Result], baselines: Sequence[str] = ()) -> list[Board]:
+    return boards(results, baselines, [r.id for r in results if r.id.startswith(read.PREFIX)])
 
 
 def _assembled(
@@ -142,24 +168,51 @@ def _assembled(
     rename: Mapping[str, str],
     layout: Layout,
 ) -> Comparison:
-    """The groups keep their order, and within a group the best run comes first."""
+    """The groups keep their order, and within a group the best run comes first. Tests on another
+    dataset come last."""
     results = list({result.id: result for group in groups for result in group}.values())
-    titles = {_only(run, results, "--rename"): text for run, text in rename.items()}
-    board = _one_board([_renamed(result, titles) for result in results])
-    rows = {row.result.id: row for row in board.rows}
-    ranked = (sorted((rows[r.id] for r in group), key=lambda row: row.rank) for group in groups)
-    shown = list({row.rank: row for group in ranked for row in group}.values())
+    tables = [run.table for run in sorted(results, key=lambda run: run.origin == "cross-dataset")]
+    ranked = sorted(_boards(results), key=lambda board: tables.index(board.best.table))
+    rows = {row.result.id: row for board in ranked for row in board.rows}
+    places = {run: place for place, run in enumerate(rows)}
+    order = (
+        run for group in groups for run in sorted((r.id for r in group), key=places.__getitem__)
+    )
+    lines = lines_of([rows[run] for run in dict.fromkeys(order)])
+    line_of = {row.result.id: line for line in lines for row in line.rows.values()}
 
-    pairs: list[tuple[Row, Row]] = []
+    def only(run: Run, option: str) -> Line:
+        found = [result.id for result in named(_name(run), results, option)]
+        if len({line_of[each] for each in found}) > 1:
+            listed = indented_list(found)
+            raise UserError(f"{option} {run} fits several runs. Give one of their ids:{listed}")
+        return line_of[found[0]]
+
+    for run, text in rename.items():
+        line = only(run, "--rename")
+        line.method = replace(line.method, record={**line.method.record, "name": text})
+    pairs: list[tuple[Line, Line]] = []
     if baseline is not None:
-        against = rows[_only(baseline, results, "--baseline")]
-        pairs += [(row, against) for row in shown if row is not against]
-    for pair in compare:
-        row, against = (rows[_only(run, results, "--compare")] for run in pair)
-        if row is against:
-            raise UserError(f"--compare needs two runs, and was given {row.result.id} twice.")
-        pairs.append((row, against))
-    return Comparison(board, shown, pairs, layout)
+        against = only(baseline, "--baseline")
+        pairs += [(line, against) for line in lines if line is not against]
+    for first, second in compare:
+        line, against = only(first, "--compare"), only(second, "--compare")
+        if line is against or not line.rows.keys() & against.rows.keys():
+            raise UserError(
+                "--compare needs two runs of the same dataset, task and split, and was given "
+                f"{run_name(first)} and {run_name(second)}."
+            )
+        pairs.append((line, against))
+    if layout.differences and not pairs:
+        planned = (entry for board in ranked for entry in board.planned)
+        pairs = [(line_of[e.row.result.id], line_of[e.against.result.id]) for e in planned]
+    made = Comparison(ranked, lines, pairs, layout)
+    if not made.tests and (layout.differences or pairs):
+        raise UserError(
+            "There is nothing to test. With --baseline or --compare, name a run that shares its "
+            "dataset, task and split with another."
+        )
+    return made
 
 
 def _written(
@@ -188,31 +241,3 @@ def _written(
     if out:
         write_bytes(out, text.encode())
     return text
-
-
-def _only(run: Run, results: Sequence[Result], option: str) -> str:
-    first, *others = named(run_name(run), results, option)
-    if others:
-        listed = indented_list(result.id for result in (first, *others))
-        raise UserError(f"{option} {run} fits several runs. Give one of their ids:{listed}")
-    return first.id
-
-
-def _renamed(result: Result, titles: Mapping[str, str]) -> Result:
-    name = titles.get(result.id, result.record["name"])
-    return replace(result, record={**result.record, "name": name})
-
-
-def _one_board(results: Sequence[Result]) -> Board:
-    board, *others = boards(results)
-    if others:
-        listed = indented_list(
-            f"{pages.title(each)}, fingerprint {each.best.record['fingerprint'][:8]}: "
-            f"{len(each.rows)} of the runs, such as {each.best.folder}"
-            for each in (board, *others)
-        )
-        raise UserError(
-            "A table's runs must share a dataset, a task and a split. "
-            f"Give the runs of only one of these:{listed}"
-        )
-    return board

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from fbpbench.joins import joined_names
 from fbpbench.results.result import Result
+from fbpbench.results.schema import ConfigRecord
 from fbpbench.results.wording import manner, marks, option_text, preset, with_origin
 
 PLUGINS = ("backbone", "augmenter", "head")
 _OF_THE_SPLIT = ("task", "protocol", "split_file", "made_from", "correlations_only")
+_LABEL_COLUMNS = ("score_column", "rating_columns", "class_column")
 _WORDS = (
     "AlexNet",
     "CLIP",
@@ -42,6 +44,16 @@ def short_name(result: Result) -> str:
     return with_origin(text + manner(result), result) + marks(result)
 
 
+def dataset_name(config: ConfigRecord) -> str:
+    """With the trait, if options chose the labels among several: `folder (trustworthy)`."""
+    options, traits = config["dataset"], []
+    for condition in options.get("where") or ():
+        value = condition.partition("=")[2]
+        traits.append(value if any(map(str.isalpha, value)) else condition)
+    traits += [option_text(options[key]) for key in _LABEL_COLUMNS if options.get(key)]
+    return f"{options['name']} ({', '.join(traits)})" if traits else str(options["name"])
+
+
 def networks(result: Result) -> str:
     """The run's backbones, as a paper would write them."""
     backbone = result.options("backbone")
@@ -60,10 +72,11 @@ def distinct_names(results: Sequence[Result], names: Sequence[str]) -> list[str]
         if len(rows) > 1:
             for index, words in zip(rows, _separating([results[n] for n in rows]), strict=True):
                 found[index] = f"{name} ({words})" if words else name
-    uses = Counter(found)
+    ends = [result.id[-8:] for result in results]  # a run shares this with its own reference
+    uses = Counter(name for name, _ in set(zip(found, ends, strict=True)))
     return [
-        f"{name} (run {result.id[-8:]})" if uses[name] > 1 else name
-        for name, result in zip(found, results, strict=True)
+        f"{name} (run {end})" if uses[name] > 1 else name
+        for name, end in zip(found, ends, strict=True)
     ]
 
 

@@ -17,7 +17,8 @@ from fbpbench.leaderboard.formats.table import Table
 from fbpbench.leaderboard.names import networks
 from fbpbench.leaderboard.sections.pages import preset
 from fbpbench.results.result import Result
-from fbpbench.results.wording import figure, signed
+from fbpbench.results.statistics.significance import ALPHA
+from fbpbench.results.wording import figure, headline, signed
 
 BIBTEX_OPENING = "% References for fbpbench table"
 _OTHER_METHOD = {"backbone.name", "augmenter.name", "head.name", "tune"}
@@ -40,6 +41,20 @@ class PublishedRow:
     """BibTeX keys: the method's own paper if it is known, and the source of the figures."""
     caveat: str
     """How its split differs from the board's. Empty if they are the same."""
+
+
+def answer(board: Board) -> list[str]:
+    """What a page leads with: the best row, and the best published figure."""
+    best, heading = board.rows[0], board.best.headings[board.best.primary]
+    found = [f"Best row: {headline(best.result)}, by {best.label} (preset {preset(best.result)})."]
+    tests = [(row.rank, row.against_best) for row in board.rows]
+    if close := [f"#{rank}" for rank, test in tests if test and (test.p_corrected or 0) >= ALPHA]:
+        listed = ", ".join(close) if len(close) <= 8 else f"{len(close):,} other rows"
+        found[0] += f" The tests do not distinguish it from {listed}."
+    for row in ranked_figures(board)[:1]:
+        text = f"Best published: {heading} {row.metrics[board.best.primary]}, by {row.method}."
+        found.append(f"{text} Such figures are not reproduced or tested here. {row.caveat}".strip())
+    return found
 
 
 def tables(board: Board) -> list[Table]:
@@ -123,10 +138,8 @@ def _beside_ours(board: Board) -> list[Table]:
         notes[title] = " ".join([f"{title}: {told}", *method["departures"]])
     headers = ["Row", "Preset", "Our scale", *(f"{h}: ours / published" for h in headings.values())]
     headers.append(f"{headings[primary]} difference")
-    used = [n for n in range(len(headers)) if any(cells[n] for cells in rows)]
-    shown = [[cells[n] for n in used] for cells in rows]
-    title, lines = "Beside the published figures", list(notes.values())
-    return [Table(title, [headers[n] for n in used], shown, [_BESIDE], lines)] if rows else []
+    table = Table("Beside the published figures", headers, rows, [_BESIDE], list(notes.values()))
+    return [table.without_empty_columns()] if rows else []
 
 
 def _scale(result: Result) -> str:

@@ -82,7 +82,7 @@ def write_leaderboards(
 
 
 def default_folder(roots: Sequence[Path]) -> Path:
-    """Annotations `leaderboards/results`, or else among the results."""
+    """Beside `leaderboards/results`, or else among the results."""
     parent = roots[0].parent
     return parent if parent.resolve().name == "leaderboards" else roots[0]
 
@@ -124,6 +124,10 @@ def regenerate(
     existing = {path: text for path, text in existing.items() if ours_to_change(path)}
     changed = sorted(path for path in {*files, *existing} if files.get(path) != existing.get(path))
     if check:
+        outdated = sum(row.result.outdated for board in ranked for row in board.rows)
+        progress.note(
+            f"Rows for which today's code may give other numbers: {outdated} of {len(runs)}."
+        )
         if changed:
             listed = indented_list(map(str, changed))
             raise UserError(f"These files are stale. Run this without --check:{listed}")

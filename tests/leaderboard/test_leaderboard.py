@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from fbpbench.results.read import find_results
-from records import written
+from fbpbench.results.result import Result
+from records import edited, written
 from support import ROOT, cli, cli_json
 
 GOOD, POOR = [0.90, 0.92, 0.91, 0.93, 0.89], [0.80, 0.83, 0.81, 0.82, 0.80]
@@ -80,17 +81,11 @@ def test_one_small_split_marks_no_win():
     assert twin["Verdict"] == "no verdict: the test part is too small for 20 blocks of 10 images"
 
 
-def edited(result, change):
-    change(result.record)
-    (result.folder / "result.json").write_text(json.dumps(result.record))
-    return result
-
-
 @pytest.mark.parametrize(
     "change",
     [
-        lambda record: record["stamp"].update(head="new"),
-        lambda record: record["stamp"].update(harness="new"),
+        lambda record: record["stamp"].update({"own head": "new"}),
+        lambda record: record.update(numerics=record["numerics"] + 1),
         lambda record: record["splits"][0].update(hardware={"device": "cpu", "precision": "bf16"}),
     ],
     ids=["head", "training loop", "hardware"],
@@ -259,5 +254,51 @@ def test_the_ceiling_of_any_row_is_shown_beside_the_best():
     rated.record["data"]["raters"] = raters | {"n_ratings": 900, "ceiling": 0.9371}
     (rated.folder / "result.json").write_text(json.dumps(rated.record))
     cli("leaderboard")
-    assert "caps PCC at about 0.937; the best row has 0.9100." in page()
+    assert "caps PCC at about 0.937." in page()
     assert "| 0.937 " in Path("results/README.md").read_text(encoding="utf-8")
+
+
+def test_a_page_leads_with_the_answer_and_has_each_verdict_beside_its_row():
+    written("vit", GOOD, augmenter="omega"), written("vit", POOR), written("clip", CLOSE)
+    cli("leaderboard")
+    best, published = page().split("\n\n")[2].splitlines()
+    assert best == (
+        "- Best row: PCC 0.9100 ± 0.0158, by ViT + omega + ridge (preset small). "
+        "The tests do not distinguish it from #2."
+    )
+    assert published.startswith("- Best published: PCC 0.9565, by LMOL.")
+    assert [row["Verdict"] for row in rows("Results")] == ["better than #3 (no augmenter)", "", ""]
+    assert "| 0.9565 (LMOL) " in Path("results/README.md").read_text("utf-8")
+
+
+def test_an_outdated_row_is_marked_and_counted():
+    written("vit", GOOD), edited(written("clip", POOR), lambda record: record.pop("numerics"))
+    cli("leaderboard")
+    assert [row["#"] for row in rows("Results")] == ["1", "2 †"]
+    assert "† marks a row for which today's code may give other numbers." in page()
+    assert "other numbers: 1 of 2." in cli("leaderboard", "--check").stderr
+    assert cli("table", "results").stdout.count("<sup>†</sup>") == 1
+
+
+def test_a_row_shows_its_command_and_its_time_if_it_has_them(monkeypatch):
+    ours = written("vit", GOOD)
+    edited(written("clip", POOR), lambda record: record.update(seconds=12.0))
+    cost = {"seconds": 300, "stages": {"features": 290, "head": 10}, "hardware": "2 cores"}
+    for name, value in (("cost", cost), ("command", "fbpbench run --name 'a\n```<b>'")):
+        own = property(lambda run, value=value: value if run.id == ours.id else None)
+        monkeypatch.setattr(Result, name, own, raising=False)
+    cli("leaderboard")
+    assert [row["Time"] for row in rows("Results")] == ["5 min", ""]
+    (row,) = rows("Time from an empty cache")
+    assert (row["Stages"], row["Hardware"]) == ("features 4.83 min, head 10 s", "2 cores")
+    assert page().endswith("\n\n    # 1. ViT + ridge\n    fbpbench run --name 'a\n    ```<b>'\n")
+
+
+def test_one_split_whose_blocks_differ_is_not_said_only_to_lack_seeds():
+    for name, score in (("vit", 0.9), ("clip", 0.8)):
+        blocks = {"deal": name, "left_out": {"pcc": [score + n / 1000 for n in range(20)]}}
+        edited(
+            written(name, [score], folds=False), lambda record, b=blocks: record.update(blocks=b)
+        )
+    cli("leaderboard")
+    assert "disagree on which images" in rows("Against the best row")[0]["Remark"]

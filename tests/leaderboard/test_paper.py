@@ -11,7 +11,8 @@ from scipy import stats
 
 import fbpbench
 from fbpbench.api import UserError
-from records import written
+from fbpbench.results.read import find_results, reference_folder
+from records import edited, written
 from support import cli
 
 GOOD, POOR = [0.90, 0.92, 0.91, 0.93, 0.89], [0.80, 0.83, 0.81, 0.82, 0.80]
@@ -70,6 +71,72 @@ def test_only_the_comparisons_asked_for_are_marked_and_adjusted():
     assert "<sup>" not in text
     assert "over 2 comparisons" in text
     assert "DiT + ridge against ViT + ridge: not distinguished" in text
+
+
+def test_differences_and_p_values_are_in_every_format():
+    base, new = written("vit", POOR), written("vit", GOOD, augmenter="omega")
+    written("dit", CLOSE)
+    p = 2 * stats.t.sf(stats.ttest_rel(GOOD, POOR).statistic / 1.5, 4)
+    half = stats.t.ppf(0.975, 4) * 1.5 * stats.sem([a - b for a, b in zip(GOOD, POOR, strict=True)])
+    flags = "results", "--differences", "--metrics=pcc", "--digits=3"
+    header, twin, other, _ = cells(*flags)
+    assert header[2:] == ["Δ PCC", "95% interval", "p"]
+    assert twin[2:] == ["+0.098", f"{0.098 - half:+.3f} to {0.098 + half:+.3f}", "&lt; 0.0001"]
+    assert other[2:] == ["", "", ""]
+    assert "Δ is the row minus ViT + ridge." in table(*flags).stdout
+    assert "& $-$0.098 " in table(*flags, "--compare", base.id, new.id, "--format=latex").stdout
+    row = sheet(*flags, "--baseline", base.id)[0]
+    assert (row["difference"], float(row["p_corrected"])) == ("0.098", pytest.approx(p, 1e-4))
+    assert float(row["p_holm"]) > float(row["p_corrected"])
+
+
+def on_trait(backbone, scores, letter, **options):
+    chosen = {f"dataset.{key}": value for key, value in options.items()}
+    run = written(backbone, scores, fingerprint=16 * letter, set=chosen)
+    return edited(run, lambda record: record["config"]["dataset"].update(name="folder"))
+
+
+def test_traits_stand_side_by_side_and_are_named():
+    base = on_trait("vit", POOR, "a", score_column="trust")
+    on_trait("clip", GOOD, "a", score_column="trust")
+    on_trait("vit", GOOD, "b", where=["trait=warm"])
+    on_trait("clip", POOR, "b", where=["trait=warm"])
+    on_trait("dit", CLOSE, "b", where=["trait=warm"])
+    flags = "results", "--metrics=pcc", "--no-std", "--baseline", base.id
+    assert cells(*flags) == [
+        ["Method", "folder (trust): PCC ↑", "folder (warm): PCC ↑"],
+        ["CLIP + ridge", "**0.9100**<sup>a+</sup>", "0.8120<sup>a−</sup>"],
+        ["ViT + ridge", "0.8120", "**0.9100**"],
+        ["DiT + ridge", "–", "0.9080"],
+    ]
+    assert "over 3 comparisons" in table(*flags).stdout
+    assert r"\multicolumn{1}{c}{folder (warm)} \\" in table(*flags, "--format=latex").stdout
+    assert [row["folder (trust): pcc_mean"] for row in sheet(*flags)] == ["0.9100", "0.8120", ""]
+    cli("leaderboard")
+    assert "[folder (warm): regression, 5fold]" in Path("results/README.md").read_text("utf-8")
+
+
+def test_a_test_on_another_dataset_has_its_own_columns():
+    shipped = find_results([reference_folder()])[0]
+    evaluation = next(run for run in shipped if run.origin == "cross-dataset")
+    source = next(run for run in shipped if run.id == evaluation.sources[0]["id"])
+    header, trained, tested = cells(evaluation, source, "--metrics=pcc", "--no-std")
+    assert header[1:] == [f"{run.table[0]}: PCC ↑" for run in (source, evaluation)]
+    assert {trained[1], trained[2], tested[1], tested[2]} == {
+        "–",
+        *(f"{run.metrics['pcc']['mean']:.4f}" for run in (source, evaluation)),
+    }
+
+
+def test_two_sets_of_outside_predictions_share_a_line_only_by_name():
+    runs = [
+        written(f"net{n}", GOOD, fingerprint=16 * letter, label=label)
+        for n, (letter, label) in enumerate([("a", "Ours"), ("b", "Theirs"), ("b", "Ours")])
+    ]
+    for run in runs:
+        run.config.update(origin="imported", backbone={"name": "imported"})
+    rows = csv.DictReader(fbpbench.table(runs, format="csv").splitlines())
+    assert [row["run"] for row in rows] == [f"{runs[0].id}; {runs[2].id}", runs[1].id]
 
 
 def test_an_ablation_has_a_column_for_each_option_that_differs():
@@ -150,12 +217,13 @@ def test_figures_published_in_per_cent_are_put_on_our_scale():
 def test_the_bibtex_has_what_is_cited_and_keeps_the_users_edits(runs):
     bib = Path("refs.bib")
     table(*runs, "--bibtex", bib)
-    completed = bib.read_text("utf-8").replace("  year =", "  title = {Mine},\n  year =")
+    completed = bib.read_text("utf-8").replace("  year =", "  pages = {Mine},\n  year =")
     bib.write_text(completed, "utf-8")
     tex = table(*runs, "--published", "--format=latex", "--bibtex", bib).stdout
     cited = {key for keys in re.findall(r"\\cite\{(.*?)\}", tex) for key in keys.split(",")}
     assert sorted(re.findall(r"@misc\{(.*),", bib.read_text("utf-8"))) == sorted(cited)
     assert "Mine" in completed
+    assert "title = {{SCUT-FBP5500}: A Diverse Benchmark Dataset" in completed
     assert bib.read_text("utf-8").startswith(completed)
     assert "\\cite" not in table(*runs, "--published", "--format=latex").stdout
 
@@ -191,8 +259,9 @@ def test_a_name_and_a_caption_stay_text(runs):
 def test_the_latex_compiles(runs):
     ours = written("vit", GOOD, augmenter="omega", label=NAME, set={"head.max_depth": "5%"})
     flags = "--published", "--ablation", "--label=tab:a_1", "--bibtex=refs.bib", "--caption", NAME
-    table(ours, *runs, "--baseline", runs[0], *flags, "--out=main.tex")
-    board = Path(cli("leaderboard", "--format=latex").stdout.strip()).as_posix()
+    other = on_trait("vit", CLOSE, "a", score_column=NAME)
+    table(ours, *runs, other, "--baseline", runs[0], "--differences", *flags, "--out=main.tex")
+    board = Path(cli("leaderboard", "--format=latex").stdout.split()[-1]).as_posix()
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
         rf"\input{{main}}\input{{{board}}}\end{{document}}"
@@ -213,7 +282,8 @@ def test_the_latex_compiles(runs):
         (["--compare", "vit_none_0123", "vit_none_0123"], "needs two runs"),
         (["--out=a", "--bibtex=a"], "two files"),
         (["--out=results"], "another --out"),
-        (["elsewhere"], "must share a dataset, a task and a split"),
+        (["elsewhere", "--compare", "vit_none_0123", "elsewhere"], "of the same dataset"),
+        (["elsewhere", "--differences"], "nothing to test"),
     ],
 )
 def test_a_mistake_gets_one_message(flags, message):

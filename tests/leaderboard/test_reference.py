@@ -1,3 +1,4 @@
+import csv
 import os
 import shutil
 import subprocess
@@ -22,7 +23,7 @@ def project(tmp_path, monkeypatch):
         written("vit", [0.80, 0.83, 0.81, 0.82, 0.80], set={"backbone.size": 2}),
     ]
     folder = Path("results").rename("shipped").resolve()
-    for module in ("results.read", "leaderboard.write"):
+    for module in ("results.reference", "leaderboard.write"):
         monkeypatch.setattr(f"fbpbench.{module}.reference_folder", lambda: folder)
     return runs
 
@@ -55,6 +56,16 @@ def test_the_users_own_result_of_a_reference_run_takes_its_place(project):
     assert project[0].id in cli("leaderboard", "--reference").stderr
     assert "0.7000" in page()
     assert "CLIP + ridge (reference)" not in page()
+
+
+def test_a_run_stands_in_a_table_beside_its_own_reference(project):
+    own = written("clip", [0.70, 0.71, 0.72, 0.70, 0.69], set={"backbone.size": 1})
+    theirs = f"reference:{own.id[-8:]}"
+    for runs in ((own.folder, theirs), (own, fbpbench.load(theirs))):
+        text = fbpbench.table(runs, runs[1], format="csv", differences=True)
+        rows = [(row["method"], row["difference"]) for row in csv.DictReader(text.splitlines())]
+        assert rows == [("CLIP + ridge", "-0.206"), ("CLIP + ridge (reference)", "")]
+        assert fbpbench.table(runs, runs[0])["baseline_difference"][0] == 0.206
 
 
 def test_a_reference_run_is_named_by_its_id_or_the_end_of_it(project):

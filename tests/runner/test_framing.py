@@ -15,6 +15,7 @@ from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.data.faces.aligned import SIDE
 from fbpbench.data.images.decoding import decode
+from fbpbench.data.load import load_dataset
 from fbpbench.storage.cache import Cache
 from fbpbench_datasets.folder.dataset import Folder
 from portraits import edited_copies, face_box, on_canvas, portrait, portrait_dataset
@@ -120,7 +121,7 @@ def parted(result):
 def test_generated_splits_keep_copies_together_and_earlier_splits_still_verify(
     with_copies, monkeypatch
 ):
-    load, pairs = fbpbench.data.load.load_dataset, []
+    load, pairs = load_dataset, []
     for edition, marks in enumerate([(None, None), (True, None), (True, 3)], 1):
         with monkeypatch.context() as patch:
             patch.setattr("fbpbench.data.load.load_dataset", partial(load, edition=edition))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from textwrap import indent
 
 from fbpbench.leaderboard import published
 from fbpbench.leaderboard.boards import Board
@@ -17,7 +18,8 @@ def markdown_files(boards: Sequence[Board]) -> dict[str, str]:
     found = {"README.md": _page("Leaderboards", _index(boards))}
     for board in boards:
         ranking, *others = [*pages.tables(board), *published.tables(board)]
-        parts = [as_markdown(pages.preamble(board)), replace(ranking, items=()).markdown()]
+        parts = [bullets(published.answer(board)), as_markdown(pages.preamble(board))]
+        parts.append(replace(ranking, items=()).markdown())
         if figure := means_figure(board):
             found[f"{board.stem}.svg"] = figure
             parts.append(f"![Means and 95% intervals]({board.stem}.svg)")
@@ -27,7 +29,7 @@ def markdown_files(boards: Sequence[Board]) -> dict[str, str]:
         if figure := curves_figure(board):
             found[f"{board.stem}.curves.svg"] = figure
             parts.append(f"![Learning curves]({board.stem}.curves.svg)")
-        parts += map(Table.markdown, others)
+        parts += [*map(Table.markdown, others), *_commands(board)]
         found[f"{board.stem}.md"] = _page(pages.title(board), parts)
     if tables := transfer.tables(boards):
         found[f"{transfer.STEM}.md"] = _page(transfer.TITLE, map(Table.markdown, tables))
@@ -47,22 +49,37 @@ def latex_files(boards: Sequence[Board]) -> dict[str, str]:
 
 
 def _index(boards: Sequence[Board]) -> list[str]:
-    rows: list[list[Cell]] = [
-        [
-            Styled(pages.title(board), link=f"{board.stem}.md"),
-            board.best.record["fingerprint"][:8],
-            str(len(board.rows)),
-            board.rows[0].label,
-            pages.preset(board.best),
-            headline(board.best),
-            "" if board.ceiling is None else f"{board.ceiling:.3f}",
-        ]
-        for board in boards
-    ]
+    rows: list[list[Cell]] = []
+    for board in boards:
+        best, metric = board.rows[0], board.best.primary
+        quoted = (f"{r.metrics[metric]} ({r.method})" for r in published.ranked_figures(board))
+        caveat = any(row.caveat for row in published.figures(board))
+        rows.append(
+            [
+                Styled(pages.title(board), link=f"{board.stem}.md"),
+                headline(board.best) + (f" {pages.OUTDATED}" if best.result.outdated else ""),
+                next(quoted, "") + (", on another split" if caveat else ""),
+                "" if board.ceiling is None else f"{board.ceiling:.3f}",
+                best.label,
+                pages.preset(board.best),
+                str(len(board.rows)),
+                board.best.record["fingerprint"][:8],
+            ]
+        )
     lead = "Runs share a table only if their images, labels and splits agree. "
     lead += "The ceiling is the highest PCC that the noise in the ratings allows."
-    headers = ["Table", "Fingerprint", "Runs", "Top row", "Preset", "Score", "Ceiling"]
-    return [Table(lead, headers, rows).markdown("{}")]
+    lead += " Published figures are their authors' own, and are not reproduced or tested here."
+    headers = ["Table", "Best score", "Best published", "Ceiling", "Top row", "Preset", "Runs"]
+    note = pages.warnings([board.rows[0] for board in boards])
+    return [Table(lead, [*headers, "Fingerprint"], rows, [note]).markdown("{}")]
+
+
+def _commands(board: Board) -> list[str]:
+    """An indented block, which no text in it can end."""
+    rows = (row for row in board.rows if row.command)
+    lines = [f"# {row.rank}. {' '.join(row.label.split())}\n{row.command}" for row in rows]
+    block = indent("\n\n".join(lines), "    ")
+    return ["## Commands", "Each of these makes a row again.", block] if lines else []
 
 
 def _page(title: str, parts: Iterable[str]) -> str:

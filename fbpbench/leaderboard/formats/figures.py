@@ -15,11 +15,7 @@ from fbpbench.templates import render
 MARK = "Written by fbpbench leaderboard; edits are lost"
 _LEFT, _WIDTH, _TOP, _LINE = 400, 380, 44, 20
 _MOST_ROWS, _LONGEST_NAME = 40, 52
-_SECONDS = (
-    "The seconds cover only the work that the cache lacked, on whatever machine made the run. A "
-    "run that found its features or its pre-trained model in the cache looks cheaper than it is, "
-    "so this is not a fair comparison of speed."
-)
+_SECONDS = "The time is that of the whole run from an empty cache, on the run's own hardware."
 _PARAMETERS = (
     "The backbone's parameters do not depend on the cache or the machine, but they leave out the "
     "head, the augmenter and the size of the images."
@@ -173,11 +169,11 @@ class Plot:
 
 
 def cost_plots(board: Board) -> list[Plot]:
-    seconds = [row.result.record.get("seconds", 0) for row in board.rows]
+    seconds = [row.cost["seconds"] if row.cost else 0 for row in board.rows]
     results = (row.result for row in board.rows)
     parameters = [0 if run.imported else run.record["backbone"]["parameters"] for run in results]
     plots = [
-        _plot(board, "recorded seconds", seconds, _SECONDS, lambda cost: f"{cost:,.7g} s"),
+        _plot(board, "time in seconds", seconds, _SECONDS, pages.duration),
         _plot(board, "parameters", parameters, _PARAMETERS, lambda cost: millions(round(cost))),
     ]
     return [plot for plot in plots if plot]

@@ -4,7 +4,8 @@ import html
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby, zip_longest
 
 from tabulate import tabulate
 
@@ -20,7 +21,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
     | {"±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "Ω": r"$\Omega$", "Δ": r"$\Delta$"}
-    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
+    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "†": r"$\dagger$"}
     | _GREEK
 )
 # A table that is too wide shrinks to fit, and any other keeps its size.
@@ -59,21 +60,29 @@ class Table:
     """A list that follows the notes."""
     apart: Mapping[str, Rows] = field(default_factory=dict)
     """Further rows, by the heading that sets them apart."""
+    groups: Sequence[str] = ()
+    """For each column, the heading that it shares with its neighbours, if any."""
+
+    def without_empty_columns(self) -> "Table":
+        used = [n for n in range(len(self.headers)) if any(row[n] for row in self.rows)]
+        rows = [[row[n] for n in used] for row in self.rows]
+        return replace(self, headers=[self.headers[n] for n in used], rows=rows)
 
     def text(self) -> str:
-        grid = tabulate(self._plain_rows(), self.headers, disable_numparse=True)
+        grid = tabulate(self._plain_rows(), self._whole_headers(), disable_numparse=True)
         below = "\n".join(map(str, [*self.notes, *self.items]))
         return "\n\n".join(filter(None, [self.title, grid, below]))
 
     def csv(self) -> str:
-        return csv_text([self.headers, *self._plain_rows()])
+        return csv_text([self._whole_headers(), *self._plain_rows()])
 
     def markdown(self, heading: str = "## {}") -> str:
         """The title takes the place of the braces in `heading`."""
         rows = [list(map(as_markdown, row)) for row in self.rows]
         for title, more in self.apart.items():
             rows += [[f"*{as_markdown(title)}*"], *(list(map(as_markdown, row)) for row in more)]
-        grid = tabulate(rows, list(map(as_markdown, self.headers)), "github", disable_numparse=True)
+        headers = list(map(as_markdown, self._whole_headers()))
+        grid = tabulate(rows, headers, "github", disable_numparse=True)
         parts = [heading.format(paragraph(self.title)), grid, *map(paragraph, self.notes)]
         return "\n\n".join(filter(None, [*parts, bullets(self.items)]))
 
@@ -99,6 +108,7 @@ class Table:
                 f"{_FITTED}{{%",
                 begin,
                 r"\toprule",
+                *self._latex_groups(),
                 *lines,
                 r"\bottomrule",
                 f"{end}}}",
@@ -109,6 +119,20 @@ class Table:
                 r"\end{table}",
             ]
         )
+
+    def _whole_headers(self) -> list[str]:
+        """For the formats in which no heading can span columns."""
+        pairs = zip_longest(self.groups, self.headers)
+        return [f"{group}: {header}" if group else header for group, header in pairs]
+
+    def _latex_groups(self) -> list[str]:
+        cells, rules, end = [], "", 0
+        for group, columns in groupby(self.groups):
+            start, end = end + 1, end + len(list(columns))
+            cells.append(f"\\multicolumn{{{end - start + 1}}}{{c}}{{{as_latex(group)}}}")
+            if group:
+                rules += f"\\cmidrule(lr){{{start}-{end}}}"
+        return [" & ".join(cells) + r" \\", rules] if rules else []
 
     def _plain_rows(self) -> list[list[str]]:
         rows = list(self.rows)

@@ -1,9 +1,11 @@
 """What a leaderboard says, as plain text that each format then escapes."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 from string import ascii_lowercase
 
-from fbpbench.leaderboard.boards import Board, Row
+from fbpbench.leaderboard.boards import Board, Row, why_untested
 from fbpbench.leaderboard.formats.table import Table
 from fbpbench.results import wording
 from fbpbench.results.result import Result
@@ -22,12 +24,12 @@ _SEEDS = (
     "jackknife over 20 blocks of test images, with the seeds' variance added, so they cover both. "
     "Without a corrected p, the interval covers only the seeds."
 )
+OUTDATED = "†"
 _NO_TWIN = "no test: no run without the augmenter has the same options, code and hardware"
 
 
 def title(board: Board) -> str:
-    dataset, task, _ = board.best.table
-    return f"{dataset}: {task}, {board.protocol}"
+    return f"{board.dataset}: {board.best.config['task']}, {board.protocol}"
 
 
 def extent(board: Board) -> str:
@@ -42,15 +44,13 @@ def preamble(board: Board) -> str:
     if crossing := max(counts):  # earlier versions found fewer
         text += f" Pairs of near-identical images that cross the split: {crossing}."
     if board.ceiling is not None:
-        best = figure(board.best.metrics["pcc"]["mean"])
-        text = f"{text.strip()} Rater noise caps PCC at about {board.ceiling:.3f}; "
-        text += f"the best row has {best}."
+        text = f"{text.strip()} Rater noise caps PCC at about {board.ceiling:.3f}."
     return text.strip()
 
 
 def tables(board: Board) -> list[Table]:
     found = [ranking(board), _planned(board), _against_best(board), _details(board)]
-    found += [_without_copies(board), _distributions(board)]
+    found += [_without_copies(board), _distributions(board), _times(board)]
     return [table for table in found if table.rows]
 
 
@@ -99,20 +99,37 @@ def averaging(board: Board, std: bool = True) -> str:
     return f"Mean ± standard deviation over the {over}." if std else f"Mean over the {over}."
 
 
+def verdicts(board: Board) -> dict[int, list[str]]:
+    """By rank, what the row's planned comparisons found."""
+    found = defaultdict(list)
+    for entry in board.planned:
+        found[entry.row.rank].append(entry.phrase)
+    for row in _without_twin(board):
+        found[row.rank].append("no test: it lacks a run without the augmenter")
+    return dict(found)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
 def ranking(board: Board) -> Table:
-    headings = board.best.headings
-    rows = [
-        [
-            str(row.rank),
-            row.label,
-            preset(row.result),
-            *(wording.mean_and_sd(row.result, m) for m in headings),
-        ]
-        for row in board.rows
-    ]
-    note = (
-        f"{averaging(board)} Rank alone proves nothing: the tests follow. "
-        'A row follows a published recipe only if its preset is "paper" and no option was changed.'
+    (primary, *others), found, rows = board.best.headings, verdicts(board), []
+    for row in board.rows:
+        first, *scores = (wording.mean_and_sd(row.result, m) for m in (primary, *others))
+        rank = f"{row.rank} {OUTDATED}" if row.result.outdated else str(row.rank)
+        time = duration(row.cost["seconds"]) if row.cost else ""
+        verdict = "; ".join(found.get(row.rank, ()))
+        rows.append([rank, row.label, first, verdict, *scores, preset(row.result), time])
+    note = f"{averaging(board)} Rank alone proves nothing."
+    if found:
+        note += " A verdict is that of a comparison that was planned before the scores were known."
+    if any(row.cost for row in board.rows):
+        note += " Time is that of the whole run from an empty cache, on the run's own hardware."
+    note += (
+        ' A row follows a published recipe only if its preset is "paper" and no option was changed.'
     )
     settings = [
         f"#{row.rank} {row.name}: {recipe(row.result)}"
@@ -121,38 +138,42 @@ def ranking(board: Board) -> Table:
         or wording.departures(row.result)
         or row.result.origin == "ensemble"
     ]
-    headers = ["#", "Method", "Preset", *headings.values()]
-    return Table("Results", headers, rows, [note + warnings(board)], settings)
+    heading, *headings = board.best.headings.values()
+    headers = ["#", "Method", heading, "Verdict", *headings, "Preset", "Time"]
+    table = Table("Results", headers, rows, [note + warnings(board.rows)], settings)
+    return table.without_empty_columns()
 
 
-def warnings(board: Board) -> str:
+def warnings(rows: Sequence[Row]) -> str:
     """What the marks on the rows mean, and why a score is missing."""
     note = ""
-    if any(row.reference for row in board.rows):
+    if any(row.result.outdated for row in rows):
+        note += f" {OUTDATED} marks a row for which today's code may give other numbers."
+    if any(row.reference for row in rows):
         note += " A row marked (reference) is one of the runs that come with fbpbench."
-    if any(row.result.imported for row in board.rows):
+    if any(row.result.imported for row in rows):
         note += (
             " A row marked (imported) rests on predictions from outside code. fbpbench scored "
             "them, but did not guard their training."
         )
-    if any("inputs" in row.result.record["backbone"] for row in board.rows):
+    if any("inputs" in row.result.record["backbone"] for row in rows):
         note += (
             " A row marked (given ...) reads more than pixels. It has those annotations from the "
             "dataset, for the test faces too."
         )
-    if any(row.result.config.get("correlations_only") for row in board.rows):
+    if any(row.result.config.get("correlations_only") for row in rows):
         note += " Errors are undefined where the model was trained on another scale."
-    if any(row.other_images for row in board.rows):
+    if any(row.other_images for row in rows):
         note += (
             " A row marked (other images) was made on different image files with the same names "
             "and labels. It is not tested against the rows that were not."
         )
-    if any(row.result.record.get("pooled") for row in board.rows):
+    if any(row.result.record.get("pooled") for row in rows):
         note += (
             " A test part has fewer than 10 images, so a score without a deviation is that of all "
             "the test images together, and has no test."
         )
-    elif any(row.result.metrics[board.best.primary]["mean"] is None for row in board.rows):
+    elif any(row.result.metrics[row.result.primary]["mean"] is None for row in rows):
         note += " A correlation is undefined where the predictions are constant."
     return note
 
@@ -161,9 +182,9 @@ def _planned(board: Board) -> Table:
     rows = []
     for entry in board.planned:
         test, against = entry.test, f"#{entry.against.rank} ({entry.role})"
-        cells = [_name(entry.row), against, signed(test.difference), span(test.interval)]
-        corrected = [p_value(test.p_corrected), p_value(entry.p_holm)]
-        rows.append([*cells, p_value(test.p), *corrected, entry.verdict])
+        cells = [_name(entry.row), against, entry.verdict, signed(test.difference)]
+        p_values = map(p_value, (test.p, test.p_corrected, entry.p_holm))
+        rows.append([*cells, span(test.interval), *p_values])
     note = (
         f"{_FOLDS if board.over_folds else _SEEDS} A row is called better or worse where its "
         "corrected p, after Holm's adjustment over this table, is under 0.05."
@@ -172,18 +193,21 @@ def _planned(board: Board) -> Table:
         note += " One generator serves all of a split's seeds, so its own variance is not covered."
     if any(entry.role == "control" for entry in board.planned):
         note += " A control is the same run with the head that the row's head claims to beat."
+    rows += [[_name(row), "", _NO_TWIN, *[""] * 5] for row in _without_twin(board)]
+    headers = ["Row", "Against", "Verdict", _difference(board), "95% interval", "p"]
+    return Table("Planned comparisons", [*headers, "Corrected p", "Holm"], rows, [note])
+
+
+def _without_twin(board: Board) -> list[Row]:
     compared = {entry.row.rank for entry in board.planned if entry.role == "no augmenter"}
-    for row in (r for r in board.rows if expansion(r.result) and r.rank not in compared):
-        rows.append([_name(row), *[""] * 6, _NO_TWIN])
-    headers = ["Row", "Against", _difference(board), "95% interval", "p"]
-    return Table("Planned comparisons", [*headers, "Corrected p", "Holm", "Verdict"], rows, [note])
+    return [row for row in board.rows if expansion(row.result) and row.rank not in compared]
 
 
 def _against_best(board: Board) -> Table:
     rows = []
     for row in board.rows:
         if test := row.against_best:
-            p, reason = test.p_corrected, test.why_not or test.why_no_verdict
+            p, reason = test.p_corrected, why_untested(test)
             remark = f"no test: {reason}" if reason else ""
             if p is not None and p >= ALPHA:
                 remark = "not distinguished from the best"
@@ -255,6 +279,18 @@ def _distributions(board: Board) -> Table:
         "distances from the raters' own shares, and intersection is the overlap with them."
     )
     return Table("Distributions of ratings", ["Row", *DISTRIBUTION_METRICS.values()], rows, [note])
+
+
+def _times(board: Board) -> Table:
+    rows = []
+    for row in board.rows:
+        if cost := row.cost:
+            stages = ", ".join(f"{name} {duration(time)}" for name, time in cost["stages"].items())
+            rows.append([_name(row), duration(cost["seconds"]), stages, cost["hardware"]])
+    note = (
+        "Compare only the times of the same hardware. Rows that did not record this are left out."
+    )
+    return Table("Time from an empty cache", ["Row", "Time", "Stages", "Hardware"], rows, [note])
 
 
 def _name(row: Row) -> str:

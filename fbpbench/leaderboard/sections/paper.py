@@ -1,9 +1,13 @@
-"""One table for a paper. Only the comparisons that were asked for are made."""
+"""One table for a paper: a line for each method, and a group of columns for each board.
+
+Only the comparisons that were asked for are made.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from decimal import ROUND_HALF_UP, Decimal
+from itertools import product
 from string import ascii_lowercase
 
 from fbpbench import progress
@@ -12,13 +16,17 @@ from fbpbench.errors import unknown
 from fbpbench.leaderboard import names, published
 from fbpbench.leaderboard.boards import Board, Planned, Row, adjusted
 from fbpbench.leaderboard.formats.table import Cell, Styled, Table
+from fbpbench.leaderboard.published import PublishedRow
 from fbpbench.leaderboard.sections import pages
 from fbpbench.results import wording
+from fbpbench.results.result import Result
 from fbpbench.results.schema import LOWER_IS_BETTER
 from fbpbench.results.statistics.significance import paired
+from fbpbench.storage.files import digest
 
 CSV_OPENING = "method,run,preset,departures,"
 _MOST_DIGITS = 7  # results store no more
+_TEST_NUMBERS = ("difference", "low", "high", "p_corrected", "p_holm")
 _SIGNS = {"better": "+", "worse": "−"}
 _FOLDS = "paired t-test over the folds, with Nadeau and Bengio's correction"
 _ONE_SPLIT = "paired jackknife test over blocks of test images, with the seeds' variance added"
@@ -32,202 +40,380 @@ class Layout:
     published: bool
     ablation: bool | None
     caption: str | None
+    differences: bool
+
+
+@dataclass(frozen=True)
+class _Group:
+    board: Board
+    heading: str
+    """Empty if it is the only group."""
+    metrics: Mapping[str, str]
+    """Each metric's heading."""
+    published: Mapping[str, PublishedRow]
+    """By method."""
+
+
+@dataclass(eq=False)
+class Line:
+    method: Result
+    """The run whose name and options stand for those of the whole line."""
+    rows: dict[tuple[str, str, str], Row]
+    """By the `table` of each row's result."""
+
+    def on(self, board: Board) -> Row | None:
+        return self.rows.get(board.best.table)
+
+    @property
+    def marks(self) -> str:
+        return next(iter(self.rows.values())).marks
+
+
+def lines_of(rows: Sequence[Row]) -> list[Line]:
+    """Runs of one method on different boards share a line."""
+    if len({row.result.table for row in rows}) == 1:
+        return [Line(row.result, {row.result.table: row}) for row in rows]
+    found: dict[str, Line] = {}
+    for row in rows:
+        key, table = _identity(row.result) + row.marks, row.result.table
+        if key in found and table in found[key].rows:
+            key = row.result.id
+        line = found.setdefault(key, Line(_apart_from_data(row.result), {}))
+        line.rows[table] = row
+        if line.method.record["name"] != row.result.record["name"]:
+            line.method.record["name"] = None
+    return list(found.values())
 
 
 class Comparison:
-    """Some rows of a board, in the order to show. The first row of each pair is tested against the
-    second, on the first metric."""
+    """The first line of each pair is tested against the second, on each board's first metric."""
 
     def __init__(
-        self, board: Board, rows: Sequence[Row], pairs: Sequence[tuple[Row, Row]], layout: Layout
+        self,
+        boards: Sequence[Board],
+        lines: Sequence[Line],
+        pairs: Sequence[tuple[Line, Line]],
+        layout: Layout,
     ) -> None:
         if not 1 <= layout.digits <= _MOST_DIGITS:
             raise UserError(f"--digits must be from 1 to {_MOST_DIGITS}.")
-        self.board, self.rows, self.layout = board, rows, layout
-        self.metrics = _metrics(board, layout.metrics)
-        self.tests = _compared(pairs, next(iter(self.metrics)))
-        self.columns = _columns(rows, layout.ablation)
-        known = published.figures(board) if layout.published else []
-        self.published = [row for row in known if row.metrics.keys() & self.metrics.keys()]
+        self.lines, self.layout = lines, layout
+        methods = [line.method for line in lines]
+        self.columns = _columns(methods, layout.ablation)
+        distinct = names.distinct_names(methods, list(map(names.short_name, methods)))
+        self.labels = {line: name + line.marks for line, name in zip(lines, distinct, strict=True)}
+        self.line_of = {row.result.id: line for line in lines for row in line.rows.values()}
+        self.groups = _groups(boards, layout)
+        self.tests = _compared(self.groups, pairs)
+        rivals = dict.fromkeys(self.line_of[entry.against.result.id] for entry in self.tests)
+        self.letters = {
+            line: ascii_lowercase[n % 26] * (1 + n // 26) for n, line in enumerate(rivals)
+        }
+        self.published = [row for group in self.groups for row in group.published.values()]
         if layout.published and not self.published:
             progress.note("No published figure is known for this dataset, protocol and metric.")
 
     @property
     def citations(self) -> list[str]:
-        dataset = published.citations(self.board.best.table[0])
-        return [*dataset, *(key for row in self.published for key in row.citations)]
+        return [*self._data_citations(), *(key for row in self.published for key in row.citations)]
 
     def table(self, cite: bool) -> Table:
         """With `cite`, the sources are BibTeX keys. Without, a note gives them."""
-        rows: list[list[Cell]] = []
-        for row, name, *settings in zip(
-            self.rows, self._names(), *self.columns.values(), strict=True
+        headers = ["Method", *names.short_keys(list(self.columns))]
+        spans, rows = [""] * len(headers), []
+        for line, name, *settings in zip(
+            self.lines, self._names(), *self.columns.values(), strict=True
         ):
-            rows.append([name, *settings, *(self._score(row, metric) for metric in self.metrics)])
-        quoted: list[list[Cell]] = []
+            outdated = any(row.result.outdated for row in line.rows.values())
+            rows.append([Styled(name, superscript=pages.OUTDATED if outdated else ""), *settings])
+        quoted: dict[str, list[Cell]] = {}
         for other in self.published:
             cited = Styled(other.method, citations=other.citations if cite else ())
-            scores = [self._quoted(other, metric) or "–" for metric in self.metrics]
-            quoted.append([cited, *[""] * len(self.columns), *scores])
-        method: Cell = self._measuring()
-        if cite and (keys := published.citations(self.board.best.table[0])):
-            method = Styled(f"{method} Data", suffix=".", citations=keys)
-        notes = [method, self._recipes(), self._explained(), self._sources(cite)]
-        arrows = (f"{h} {'↓' if m in LOWER_IS_BETTER else '↑'}" for m, h in self.metrics.items())
-        return Table(
-            self.layout.caption or f"{pages.title(self.board)}.",
-            ["Method", *names.short_keys(list(self.columns)), *arrows],
-            rows,
-            list(filter(None, notes)),
-            apart={"Published": quoted} if quoted else {},
-        )
+            quoted.setdefault(other.method, [cited, *[""] * len(self.columns)])
+        for group in self.groups:
+            tested = self._test_columns(group)
+            headers += [
+                f"{h} {'↓' if m in LOWER_IS_BETTER else '↑'}" for m, h in group.metrics.items()
+            ]
+            headers += tested
+            spans += [group.heading] * (len(headers) - len(spans))
+            for n, line in enumerate(self.lines):
+                rows[n] += [self._score(line, group, metric) for metric in group.metrics]
+                rows[n] += [column[n] for column in tested.values()]
+            for method, cells in quoted.items():
+                cells += [self._quoted(group, method, metric) or "–" for metric in group.metrics]
+                cells += [""] * len(tested)
+        measuring: Cell = self._measuring()
+        if cite and (keys := self._data_citations()):
+            measuring = Styled(f"{measuring} Data", suffix=".", citations=keys)
+        notes = [measuring, self._recipes(), self._explained(), self._sources(cite)]
+        titles = dict.fromkeys(pages.title(group.board) for group in self.groups)
+        caption = self.layout.caption or f"{'; '.join(titles)}."
+        apart = {"Published": list(quoted.values())} if quoted else {}
+        return Table(caption, headers, rows, list(filter(None, notes)), apart=apart, groups=spans)
 
     def numbers(self) -> Table:
         """The table for CSV, in which bold type and marks are the columns `best` and `tests`."""
         columns = {key: values for key, values in self.columns.items() if key != "preset"}
-        rows = []
-        for row, name, *settings in zip(self.rows, self._names(), *columns.values(), strict=True):
-            run = [row.result.id, wording.preset(row.result)]
-            run.append("; ".join(wording.departures(row.result)))
-            scores = [text for metric in self.metrics for text in self._spread(row, metric)]
-            best = "; ".join(metric for metric in self.metrics if self._score(row, metric).bold)
-            tests = "; ".join(
-                f"against {entry.against.name}: {entry.verdict}"
-                + ("" if entry.p_holm is None else f" (Holm's p = {entry.p_holm:.3g})")
-                for entry in self.tests
-                if entry.row is row
-            )
-            rows.append([name, *run, *settings, *scores, best, tests, ""])
-        for other in self.published:
-            scores = [text for metric in self.metrics for text in (self._quoted(other, metric), "")]
-            source = f"{other.source}. {other.caveat}".strip()
-            rows.append([other.method, *[""] * (3 + len(columns)), *scores, "", "", source])
         headers = [*CSV_OPENING.split(",")[:-1], *columns]
-        headers += [f"{metric}_{part}" for metric in self.metrics for part in ("mean", "std")]
-        return Table("", [*headers, "best", "tests", "published"], rows)
+        spans, rows = [""] * len(headers), []
+        for line, name, *settings in zip(self.lines, self._names(), *columns.values(), strict=True):
+            runs = "; ".join(row.result.id for row in line.rows.values())
+            departures = "; ".join(wording.departures(line.method))
+            rows.append([name, runs, wording.preset(line.method), departures, *settings])
+        sources = {row.method: f"{row.source}. {row.caveat}".strip() for row in self.published}
+        quoted = {method: [method, *[""] * (len(headers) - 1)] for method in sources}
+        for group in self.groups:
+            cells = [self._numbers(line, group) for line in self.lines]
+            headers += cells[0]
+            spans += [group.heading] * len(cells[0])
+            for row, own in zip(rows, cells, strict=True):
+                row += own.values()
+            for method, row in quoted.items():
+                means = {f"{m}_mean": self._quoted(group, method, m) for m in group.metrics}
+                row += [means.get(key, "") for key in cells[0]]
+        for row, line in zip(rows, self.lines, strict=True):
+            row += ["", str(any(each.result.outdated for each in line.rows.values()))]
+        rows += [[*row, sources[method], ""] for method, row in quoted.items()]
+        return Table("", [*headers, "published", "outdated"], rows, groups=spans)
+
+    def _numbers(self, line: Line, group: _Group) -> dict[str, str]:
+        cells, tests = {}, self._tests(line, group)
+        for metric in group.metrics:
+            cells[f"{metric}_mean"], cells[f"{metric}_std"] = self._spread(
+                line.on(group.board), metric
+            )
+        cells["best"] = "; ".join(m for m in group.metrics if self._score(line, group, m).bold)
+        cells["tests"] = "; ".join(
+            f"against {self.labels[self._rival(entry)]}: {entry.verdict}"
+            + ("" if entry.p_holm is None else f" (Holm's p = {entry.p_holm:.3g})")
+            for entry in tests
+        )
+        values = [_test_numbers(entry) for entry in tests]
+        for n, key in enumerate(_TEST_NUMBERS if self.layout.differences else ()):
+            cells[key] = "; ".join("" if own[n] is None else f"{own[n]:.7g}" for own in values)
+        return cells
+
+    def _test_columns(self, group: _Group) -> dict[str, list[str]]:
+        """By heading, a cell for each line. A letter says which of several rivals is meant."""
+        tests = [self._tests(line, group) for line in self.lines]
+        if not (self.layout.differences and any(tests)):
+            return {}
+
+        def signed(value: float | None) -> str:
+            if value is None:
+                return ""
+            return ("−" if value < 0 else "+") + _rounded(abs(value), self.layout.digits)
+
+        def difference(entry: Planned) -> str:
+            letter = f" ({self.letters[self._rival(entry)]})" if len(self.letters) > 1 else ""
+            return (signed(entry.test.difference) or "undefined") + letter
+
+        columns: dict[str, Callable[[Planned], str]] = {
+            f"Δ {next(iter(group.metrics.values()))}": difference,
+            "95% interval": lambda entry: " to ".join(map(signed, entry.test.interval or ())),
+            "p": lambda entry: wording.p_value(entry.test.p_corrected),
+        }
+        if sum(entry.p_holm is not None for entry in self.tests) > 1:
+            columns["Holm's p"] = lambda entry: wording.p_value(entry.p_holm)
+        return {
+            heading: ["; ".join(text(entry) or "–" for entry in own) for own in tests]
+            for heading, text in columns.items()
+        }
+
+    def _tests(self, line: Line, group: _Group) -> list[Planned]:
+        return [entry for entry in self.tests if entry.row is line.on(group.board)]
+
+    def _rival(self, entry: Planned) -> Line:
+        return self.line_of[entry.against.result.id]
+
+    def _data_citations(self) -> list[str]:
+        return published.citations(*(group.board.best.table[0] for group in self.groups))
 
     def _names(self) -> list[str]:
         """A name need not repeat what the columns say."""
-        plain = [names.short_name(row.result) + row.marks for row in self.rows]
+        plain = [names.short_name(line.method) + line.marks for line in self.lines]
         if len(set(zip(plain, *self.columns.values(), strict=True))) == len(plain):
             return plain
-        return [row.label for row in self.rows]
+        return list(self.labels.values())
 
-    def _spread(self, row: Row, metric: str) -> tuple[str, str]:
+    def _spread(self, row: Row | None, metric: str) -> tuple[str, str]:
         """The mean and the deviation, each empty if there is none."""
+        if row is None:
+            return "", ""
         spread, digits = row.result.metrics[metric], self.layout.digits
         std = spread["std"] if self.layout.std else None
         return _rounded(spread["mean"], digits), _rounded(std, digits)
 
-    def _score(self, row: Row, metric: str) -> Styled:
-        """Its marks are such as `a+,b−`: better than the row `a`, and worse than `b`."""
-        (mean, std), letters = self._spread(row, metric), self._letters()
-        means = filter(None, (self._spread(other, metric)[0] for other in self.rows))
+    def _score(self, line: Line, group: _Group, metric: str) -> Styled:
+        """Its marks are such as `a+,b−`: better than the line `a`, and worse than `b`."""
+        if not (row := line.on(group.board)):
+            return Styled("–")
+        (mean, std), rows = self._spread(row, metric), group.board.rows
+        means = filter(None, (self._spread(other, metric)[0] for other in rows))
         best = (min if metric in LOWER_IS_BETTER else max)(means, key=Decimal, default=None)
-        own = (e for e in self.tests if e.row is row and e.test.metric == metric)
-        marks = (letters[e.against.rank] + _SIGNS[e.verdict] for e in own if e.verdict in _SIGNS)
-        text, bold = mean.replace("-", "−") or "undefined", mean == best and len(self.rows) > 1
+        own = (e for e in self._tests(line, group) if e.test.metric == metric)
+        marks = (
+            self.letters[self._rival(e)] + _SIGNS[e.verdict] for e in own if e.verdict in _SIGNS
+        )
+        text, bold = mean.replace("-", "−") or "undefined", mean == best and len(rows) > 1
         return Styled(text, bold, std and f" ± {std}", ",".join(marks))
 
-    def _quoted(self, row: published.PublishedRow, metric: str) -> str:
+    def _quoted(self, group: _Group, method: str, metric: str) -> str:
         """A published figure is never given more digits than its authors printed."""
-        value = row.metrics.get(metric)
+        value = group.published[method].metrics.get(metric) if method in group.published else None
         return _rounded(value, min(self.layout.digits, len(str(value).partition(".")[2])))
 
     def _measuring(self) -> str:
-        board, layout = self.board, self.layout
-        text = f"{pages.title(board)}. " if layout.caption else ""
-        text += f"{pages.extent(board)}. {pages.averaging(board, layout.std)}"
-        if len(board.rows) > 1:
-            text += " The best measured mean is in bold, whether or not its lead is significant."
-        if board.ceiling is not None and "pcc" in self.metrics:
-            text += f" Rater noise caps PCC at about {board.ceiling:.3f}."
-        if board.best.record["data"]["synthetic"]:
-            text += f" {board.best.record['data']['credit']}"
-        return text + pages.warnings(board)
+        parts = []
+        for group in self.groups:
+            board = group.board
+            if self.layout.caption or group.heading:
+                parts.append(f"{pages.title(board)}.")
+            parts.append(f"{pages.extent(board)}. {pages.averaging(board, self.layout.std)}")
+            chosen = (text for row in board.rows for text in wording.departures(row.result))
+            options = dict.fromkeys(text for text in chosen if text.startswith("dataset."))
+            if group.heading and options:
+                parts.append(f"Read with {', '.join(options)}.")
+            if board.ceiling is not None and "pcc" in group.metrics:
+                parts.append(f"Rater noise caps PCC at about {board.ceiling:.3f}.")
+            if board.best.record["data"]["synthetic"]:
+                parts.append(board.best.record["data"]["credit"])
+        if any(len(group.board.rows) > 1 for group in self.groups):
+            parts.append(
+                "The best measured mean is in bold, whether or not its lead is significant."
+            )
+        return " ".join(parts) + pages.warnings([r for g in self.groups for r in g.board.rows])
 
     def _recipes(self) -> str:
         """The preset and the departures from it, less those that have a column."""
-        rows, columns, departures = self.rows, self.columns, []
-        for result in (row.result for row in rows):
-            pairs = zip(result.departures, wording.departures(result), strict=True)
-            departures.append([text for key, text in pairs if key not in columns])
+        departures = []
+        for method in (line.method for line in self.lines):
+            pairs = zip(method.departures, wording.departures(method), strict=True)
+            departures.append([text for key, text in pairs if key not in self.columns])
         shared = [text for text in departures[0] if all(text in own for own in departures)]
-        if "preset" not in columns and (preset := wording.preset(rows[0].result)) != "none":
+        preset = wording.preset(self.lines[0].method)
+        if "preset" not in self.columns and preset != "none":
             shared.insert(0, f"preset {preset}")
         parts = [f"Every measured row: {', '.join(shared)}."] if shared else []
-        for row, own in zip(rows, departures, strict=True):
-            if row.result.origin == "ensemble":
-                parts.append(f"{row.name}: {pages.recipe(row.result)}.")
+        for line, own in zip(self.lines, departures, strict=True):
+            if line.method.origin == "ensemble":
+                parts.append(f"{self.labels[line]}: {pages.recipe(line.method)}.")
             if rest := [text for text in own if text not in shared]:
-                parts.append(f"{row.name}: {', '.join(rest)}.")
+                parts.append(f"{self.labels[line]}: {', '.join(rest)}.")
         return " ".join(parts)
 
     def _explained(self) -> str:
         """Accounts for every comparison, so that a row without a mark is not taken for untested."""
-        tests, board, parts = self.tests, self.board, []
-        if count := sum(entry.p_holm is not None for entry in tests):
-            text = f"{board.best.headings[tests[0].test.metric]} is tested at the 5% level by a "
-            text += f"two-sided {_FOLDS if board.over_folds else _ONE_SPLIT}"
-            parts.append(
-                f"{text}, after Holm's adjustment over {count} comparisons."
-                if count > 1
-                else f"{text}."
-            )
-            runs = [row.result for entry in tests for row in (entry.row, entry.against)]
-            if not board.over_folds and any(run.config["seeds"] == 1 for run in runs):
+        parts, groups = [], {group.board.best.table: group for group in self.groups}
+        made = [entry for entry in self.tests if entry.p_holm is not None]
+        holm = f", after Holm's adjustment over {len(made)} comparisons" if made[1:] else ""
+        for entry in made:
+            group, runs = groups[entry.row.result.table], (entry.row.result, entry.against.result)
+            test = _FOLDS if group.board.over_folds else _ONE_SPLIT
+            heading = group.metrics[entry.test.metric]
+            parts.append(f"{heading} is tested at the 5% level by a two-sided {test}{holm}.")
+            if not group.board.over_folds and any(run.config["seeds"] == 1 for run in runs):
                 parts.append("For a run with one seed, the luck of its training is not covered.")
             if any(run.has_generator for run in runs):
                 parts.append("The test does not cover the variance of the generator's training.")
-        for rank, letter in self._letters().items():
-            own = [entry for entry in tests if entry.against.rank == rank]
-            against = own[0].against.name
-            if any(entry.verdict in _SIGNS for entry in own):
-                parts.append(f"{letter}+ is better and {letter}− is worse than {against}.")
-            for verdict in dict.fromkeys(e.verdict for e in own if e.verdict not in _SIGNS):
-                rows = "; ".join(entry.row.name for entry in own if entry.verdict == verdict)
-                parts.append(f"{rows} against {against}: {verdict}.")
-        return " ".join(parts)
-
-    def _letters(self) -> dict[int, str]:
-        """By rank, for each row that another is tested against: a to z, then aa, bb and so on."""
-        ranks = dict.fromkeys(entry.against.rank for entry in self.tests)
-        return {rank: ascii_lowercase[n % 26] * (1 + n // 26) for n, rank in enumerate(ranks)}
+        for rival, letter in self.letters.items():
+            against, unmarked = self.labels[rival], defaultdict(list)
+            if self.layout.differences:
+                which = f"Δ ({letter})" if len(self.letters) > 1 else "Δ"
+                parts.append(f"{which} is the row minus {against}.")
+            for entry in (entry for entry in self.tests if self._rival(entry) is rival):
+                name = self.labels[self.line_of[entry.row.result.id]]
+                place = groups[entry.row.result.table].heading
+                if entry.verdict in _SIGNS:
+                    parts.append(f"{letter}+ is better and {letter}− is worse than {against}.")
+                else:
+                    unmarked[entry.verdict].append(f"{name} on {place}" if place else name)
+            parts += [f"{'; '.join(its)} against {against}: {v}." for v, its in unmarked.items()]
+        return " ".join(dict.fromkeys(parts))
 
     def _sources(self, cite: bool) -> str:
         if not self.published:
             return ""
         parts = ["Published figures are their authors' own, not reproduced or tested."]
-        parts += dict.fromkeys(row.caveat for row in self.published if row.caveat)
-        methods = defaultdict(list)
+        for group in self.groups:
+            caveats = dict.fromkeys(row.caveat for row in group.published.values() if row.caveat)
+            parts += [f"{group.heading}: {text}" if group.heading else text for text in caveats]
+        methods: dict[str, dict[str, None]] = defaultdict(dict)
         for row in () if cite else self.published:
-            methods[row.source].append(row.method)
+            methods[row.source][row.method] = None
         return " ".join([*parts, *(f"{', '.join(its)}: {key}." for key, its in methods.items())])
 
 
-def _compared(pairs: Sequence[tuple[Row, Row]], metric: str) -> list[Planned]:
+def _groups(boards: Sequence[Board], layout: Layout) -> list[_Group]:
+    """A board that has none of the chosen metrics shows its primary one."""
+    chosen = [name.strip().lower() for text in layout.metrics for name in text.split(",")]
+    known = {name: None for board in boards for name in board.best.headings}
+    for name in (name for name in chosen if name not in known):
+        raise unknown("metric", name, known)
+    found = []
+    for board in boards:
+        headings = board.best.headings
+        shown = [name for name in chosen or headings if name in headings] or [board.best.primary]
+        rows = published.figures(board) if layout.published else []
+        quoted = {row.method: row for row in rows if row.metrics.keys() & shown}
+        metrics = {name: headings[name] for name in shown}
+        found.append(_Group(board, _heading(board, boards), metrics, quoted))
+    return found
+
+
+def _heading(board: Board, boards: Sequence[Board]) -> str:
+    """The fewest words that tell a board from the others."""
+    if len(boards) == 1:
+        return ""
+    namesakes = [other for other in boards if other.dataset == board.dataset]
+    if len(namesakes) == 1:
+        return board.dataset
+    words = [board.dataset, board.protocol]
+    if len({other.best.table[1] for other in namesakes}) > 1:
+        words.insert(1, board.best.table[1])
+    if sum(pages.title(other) == pages.title(board) for other in namesakes) > 1:
+        words.append(board.best.table[2][:8])
+    return ", ".join(words)
+
+
+def _compared(groups: Sequence[_Group], pairs: Sequence[tuple[Line, Line]]) -> list[Planned]:
     """A pair counts once in Holm's adjustment, however often and whichever way it is given."""
-    once: dict[frozenset[int], Planned] = {}
-    for row, against in pairs:
-        test = paired(row.result, against.result, metric)
-        once.setdefault(frozenset((row.rank, against.rank)), Planned(row, against, "asked", test))
+    once: dict[frozenset[str], Planned] = {}
+    for (first, second), group in product(pairs, groups):
+        if (row := first.on(group.board)) and (against := second.on(group.board)):
+            test = paired(row.result, against.result, next(iter(group.metrics)))
+            key = frozenset((row.result.id, against.result.id))
+            once.setdefault(key, Planned(row, against, "asked", test))
     return adjusted(list(once.values()))
 
 
-def _metrics(board: Board, wanted: Sequence[str]) -> dict[str, str]:
-    headings = board.best.headings
-    chosen = [name.strip().lower() for text in wanted for name in text.split(",")]
-    for name in (name for name in chosen if name not in headings):
-        raise unknown("metric", name, headings)
-    return {name: headings[name] for name in chosen or headings}
+def _test_numbers(entry: Planned) -> tuple[float | None, ...]:
+    test = entry.test
+    return test.difference, *(test.interval or (None, None)), test.p_corrected, entry.p_holm
 
 
-def _columns(rows: Sequence[Row], ablation: bool | None) -> dict[str, list[str]]:
+def _columns(methods: Sequence[Result], ablation: bool | None) -> dict[str, list[str]]:
     """Runs of the same plugins are an ablation, unless the user says otherwise."""
-    found = names.differing([row.result for row in rows])
+    found = names.differing(methods)
+    found.pop("origin", None)  # the name says it
     if ablation is None:
         ablation = not found.keys() & set(names.PLUGINS)
     return {key: values for key, values in found.items() if ablation or key == "preset"}
+
+
+def _apart_from_data(result: Result) -> Result:
+    record = result.record.copy()
+    record["config"] = {**result.config, "dataset": {"name": ""}, "seeds": 1}
+    record["departures"] = [key for key in record["departures"] if not key.startswith("dataset.")]
+    return replace(result, record=record)
+
+
+def _identity(result: Result) -> str:
+    """What a method keeps from one dataset to the next. Outside predictions have only a name."""
+    sources = sorted(_identity(result.described_as(source)) for source in result.sources)
+    name = (result.record["name"] or result.id) if result.origin == "imported" else None
+    return digest(names.settings(_apart_from_data(result)), wording.marks(result), name, sources)
 
 
 def _rounded(value: float | Decimal | None, digits: int) -> str:

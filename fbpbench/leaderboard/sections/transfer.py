@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.formats.table import Table
-from fbpbench.leaderboard.names import distinct_names, short_name
+from fbpbench.leaderboard.names import dataset_name, distinct_names, short_name
 from fbpbench.leaderboard.sections.pages import preset
 from fbpbench.results.result import Result
 from fbpbench.results.schema import METRICS, Source
@@ -87,8 +87,8 @@ def _score(task: str, mean: float | None, span: Sequence[float] | None) -> str:
 
 
 def _tested_on(result: Result) -> Dataset:
-    return result.table[0], result.record["data"]["images"]
+    return dataset_name(result.config), result.record["data"]["images"]
 
 
 def _trained_on(source: Source) -> Dataset:
-    return source["config"]["dataset"]["name"], source["images"]
+    return dataset_name(source["config"]), source["images"]
