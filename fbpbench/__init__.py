@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from fbpbench.analysis.verify import verify as verify
     from fbpbench.leaderboard.frame import table as table
     from fbpbench.leaderboard.write import write_leaderboards as write_leaderboards
+    from fbpbench.reproduce import rerun as rerun
     from fbpbench.results.read import load as load
     from fbpbench.results.result import Result as Result
     from fbpbench.runner.execute import run as run
@@ -37,6 +38,7 @@ _HOMES = {
     "load": "results.read",
     "predict": "analysis.apply.predict",
     "report": "analysis.report",
+    "rerun": "reproduce",
     "run": "runner.execute",
     "splits": "analysis.derive.outside",
     "subgroups": "analysis.subgroups",

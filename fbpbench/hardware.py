@@ -50,6 +50,13 @@ class Hardware:
         return f"Device: {self.device} ({record['name']}), in {self.precision}."
 
     @property
+    def description(self) -> str:
+        """As it stands beside a time, such as `1 thread of x86_64, in bf16`."""
+        used, threads = self.record(), torch.get_num_threads()
+        share = "1 thread of " if threads == 1 else f"{threads} threads of "
+        return f"{share if self.device.type == 'cpu' else ''}{used['name']}, in {self.precision}"
+
+    @property
     def key(self) -> tuple[str, str]:
         """What makes cached numbers differ."""
         return self.device.type, self.precision

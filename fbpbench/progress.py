@@ -49,21 +49,25 @@ def note(message: str) -> None:
 
 @contextmanager
 def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Show one piece of work. Yields a function that advances it. Bars nest."""
+    """Show one piece of work. Yields a function that advances it. Bars nest.
+
+    The time left comes from the steps after the first, which often does work for them all.
+    """
     logged = time.monotonic()
     outermost, drawn = not _bars.tasks, _console.is_terminal and _manner.bars
     identity = _bars.add_task(label, total=total, completed=done)
     task = _bars.tasks[-1]
-    _bars.advance(identity, 0)
 
     def advance(amount: int) -> None:
         nonlocal logged
         _bars.advance(identity, amount)
         if not drawn and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()
-            pace = (task.elapsed or 0) / (task.completed - done)
-            left = timedelta(seconds=round(pace * (total - task.completed)))
-            note(f"{label}: {task.completed:.0f}/{total}, {left} left")
+            left = task.time_remaining
+            note(
+                f"{label}: {task.completed:.0f}/{total}"
+                + (f", {timedelta(seconds=left)} left" if left else "")
+            )
 
     try:
         with _bars if outermost and drawn else nullcontext():

@@ -29,7 +29,7 @@ TINY_GAN |= {"augmenter.guided": False, "augmenter.patch": 1}
 
 def tiny(**options):
     """A run that takes a moment: by default `pixels` and `ridge` on 60 demo faces."""
-    options = {"backbone": "pixels", "head": "ridge", "device": "cpu"} | options
+    options = {"backbone": "pixels", "head": "ridge", "device": "cpu", "twin": False} | options
     demo = isinstance(dataset := options.get("dataset", "demo"), str) and dataset == "demo"
     settings = {"dataset.n_samples": 60} if demo else {}
     if options["backbone"] == "dit":

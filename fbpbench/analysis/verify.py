@@ -29,7 +29,7 @@ from fbpbench.training.samples.training_set import split_seed, training_set
 _TOLERANCE = 2e-6
 _DERIVED = ("id", "metrics", "intervals", "without_copies", "blocks")
 # A plugin may declare these anew, or they are measured, or this copy may lack what they come from.
-_MAY_DIFFER = ("credit", "public_labels", "face_place", "labels_read", "raters")
+_MAY_DIFFER = ("credit", "folder", "public_labels", "face_place", "labels_read", "raters")
 _BEYOND_REACH = (
     "that the named method made these predictions, and that no other seeds or options were tried",
     "the validation scores, the chosen hyperparameters, the curves and the added images",

@@ -70,6 +70,10 @@ class Plugin:
         """Option values that follow from those the user gave. They replace the preset's."""
         return {}
 
+    def display_name(self) -> str:
+        """What tables call the plugin with these options. If it is empty, they use its name."""
+        return ""
+
     def wants(self) -> frozenset[Extra]:
         """The labels, beyond the task's own, that the dataset should read if it has them."""
         return frozenset()

@@ -41,7 +41,9 @@ def report(run: Path, data_dir: str | None) -> None:
 @click.option("--by", metavar="ATTRIBUTE", multiple=True, help="Cross only these; repeatable.")
 @shared.data_dir_option
 @shared.split_file_option
-@click.option("--format", "form", type=click.Choice(["text", "markdown", "csv"]), default="text")
+@click.option(
+    "--format", "form", type=click.Choice(["text", "markdown", "latex", "csv"]), default="text"
+)
 @shared.json_option
 def subgroups(form: str, as_json: bool, **options: Any) -> None:
     """Give the error in each subgroup, alone and crossed, and test the largest gap."""
@@ -53,9 +55,15 @@ def subgroups(form: str, as_json: bool, **options: Any) -> None:
 @shared.run_argument
 @shared.data_dir_option
 @shared.split_file_option
-def verify(run: Path, data_dir: str | None, split_file: str | None) -> None:
+@click.option("--rerun", is_flag=True, help="Also run its command, and say how far it moves.")
+def verify(run: Path, data_dir: str | None, split_file: str | None, rerun: bool) -> None:
     """Score a run's predictions against your own copy of the dataset."""
     click.echo(str(fbpbench.verify(run, data_dir, split_file)))
+    if rerun:
+        moved = fbpbench.rerun(run, data_dir, split_file)
+        click.echo(f"\n{moved}")
+        if not moved.reproduced:
+            raise SystemExit(1)
 
 
 @click.command()

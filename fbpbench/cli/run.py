@@ -18,6 +18,10 @@ For real data, download SCUT-FBP5500 (https://github.com/HCIILAB/SCUT-FBP5500-Da
 and add:  --dataset scut-fbp5500 --data-dir PATH/SCUT-FBP5500_v2.1.zip
 For your own images and a labels.csv, add:  --dataset folder --data-dir PATH"""
 
+_no_twin = click.option(
+    "--no-twin", is_flag=True, help="Do not also run an augmented method without its augmenter."
+)
+
 
 @click.command(context_settings={"show_default": True})
 @click.option("--dataset", metavar="NAME", default="demo")
@@ -44,9 +48,11 @@ For your own images and a labels.csv, add:  --dataset folder --data-dir PATH"""
 @shared.name_option
 @shared.device_option
 @shared.out_option
+@click.option("--against", metavar="RUN", help="End with a test against this finished run.")
+@_no_twin
 @click.option("--dry-run", is_flag=True, help="List the stages and what is cached, and stop.")
 @shared.json_option
-def run(dry_run: bool, as_json: bool, **options: Any) -> None:
+def run(dry_run: bool, as_json: bool, against: str | None, no_twin: bool, **options: Any) -> None:
     """Run a dataset × backbone × augmenter × head under a protocol.
 
     `fbpbench plugins` lists the names, and `fbpbench plugins show NAME` a plugin's options.
@@ -56,10 +62,10 @@ def run(dry_run: bool, as_json: bool, **options: Any) -> None:
     if dry_run:
         click.echo(_planned(options, as_json))
         return
-    result = fbpbench.run(**options)
-    shared.show(result, as_json)
+    result = fbpbench.run(twin=not no_twin, against=against, **options)
     if result.config["dataset"]["name"] == "demo":
-        click.echo(f"\n{_REAL_DATA}", err=True)
+        click.echo(f"{_REAL_DATA}\n", err=True)
+    shared.show(result, as_json)
 
 
 def _planned(options: dict[str, Any], as_json: bool) -> str:
@@ -70,7 +76,7 @@ def _planned(options: dict[str, Any], as_json: bool) -> str:
     from fbpbench.runner.dry_run import Stage, list_stages
     from fbpbench.runner.prepare import prepare
 
-    experiment = prepare(resolve(Request.of(options)))
+    experiment = prepare(resolve(Request.of(options)), dry=True)
     stages = list_stages(experiment)
     if not as_json:
         return f"{experiment.id}\n\n{tabulate(stages, Stage._fields)}"
@@ -86,9 +92,15 @@ def _planned(options: dict[str, Any], as_json: bool) -> str:
     "--jobs", type=click.IntRange(1), metavar="N", help="Cells at a time on this machine."
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cells on a Dask cluster.")
+@_no_twin
 @click.option("--dry-run", is_flag=True, help="Check the cells, list their stages, and stop.")
 def sweep(
-    grid: Path, out: str | None, jobs: int | None, scheduler: str | None, dry_run: bool
+    grid: Path,
+    out: str | None,
+    jobs: int | None,
+    scheduler: str | None,
+    no_twin: bool,
+    dry_run: bool,
 ) -> None:
     """Run every cell of a grid that is not finished, then write the leaderboard."""
     from fbpbench.errors import indented_list
@@ -101,7 +113,7 @@ def sweep(
         raise click.UsageError("Give --jobs or --scheduler, not both.")
     cells = read_grid(grid)
     workers = Cluster(scheduler) if scheduler else Processes(min(jobs or 1, len(cells.cells)))
-    sweep = Sweep(cells, Path(out or cells.out or "results").expanduser(), workers)
+    sweep = Sweep(cells, Path(out or cells.out or "results").expanduser(), workers, not no_twin)
     with closing(workers):
         if dry_run:
             click.echo(sweep.plan(sweep.check(listing=True)))

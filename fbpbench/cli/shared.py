@@ -41,12 +41,15 @@ out_option = click.option(
 
 
 def show(result: "Result", as_json: bool) -> None:
-    click.echo(json.dumps(result.record, indent=1) if as_json else str(result))
+    """The place comes first, so that a run ends with its answer."""
     show_place(result)
+    click.echo(json.dumps(result.record, indent=1) if as_json else str(result))
+    for comparison in result.comparisons if as_json else ():
+        click.echo(comparison.conclusion, err=True)
 
 
 def show_place(result: "Result") -> None:
-    click.echo(f"\nSaved in {result.folder}. `fbpbench leaderboard` compares runs.", err=True)
+    click.echo(f"Saved in {result.folder}. `fbpbench leaderboard` compares runs.\n", err=True)
 
 
 def emit(text: str, out: Path | None) -> None:

@@ -35,10 +35,13 @@ def parse(cls: type, kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def located(path: Path) -> Path:
-    """A relative path that does not exist here is looked for under FBPBENCH_DATA."""
+    """A relative path that does not exist here is looked for in FBPBENCH_DATA, then its folders."""
     path, home = path.expanduser(), os.environ.get("FBPBENCH_DATA")
-    if home and not path.exists() and (Path(home).expanduser() / path).exists():
-        path = Path(home).expanduser() / path
+    if home and not path.exists() and not path.is_absolute():
+        root = Path(home).expanduser()
+        inside = [found for folder in root.glob("*/") if (found := folder / path).exists()]
+        if (root / path).exists() or len(inside) == 1:
+            path = root / path if (root / path).exists() else inside[0]
     return Path(os.path.normpath(path.absolute()))
 
 
@@ -123,7 +126,7 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
     if isinstance(value, str):
         if value.lower() in ("none", "null") and type(None) in get_args(hint):
             return None
-        readings.append([item.strip(" '\"") for item in value.strip("[]()").split(",")])
+        readings.append([item.strip(" '\"") for item in value.strip("[]()").split(",") if item])
     errors = []
     for reading in readings:
         try:

@@ -1,7 +1,7 @@
 """Turns a request into the configuration of a run, or refuses it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,14 @@ from fbpbench.config.plugins import (
     find_plugin,
 )
 from fbpbench.config.registry import PLUGIN_KINDS, discover
-from fbpbench.config.request import Request, by_kind
+from fbpbench.config.request import Request, by_kind, path_of
 from fbpbench.config.train_options import (
     FinetuneOptions,
     LoopOptions,
     TrainOptions,
     train_defaults,
 )
+from fbpbench.results.schema import ConfigRecord
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,42 @@ class Config:
         names = {kind: configured.name for kind, configured in self.by_kind.items()}
         faces = self.faces if self.dataset.plugin.has_faces else None
         return [*self.method.replaced(names, self.request.tune, faces), *found]
+
+    def record(self, seeds: int) -> ConfigRecord:
+        request = self.request
+        found = ConfigRecord(
+            dataset=dict(self.dataset.record),
+            backbone=self.backbone.record,
+            augmenter=self.augmenters.record,
+            head=dict(self.head.record),
+            train=options.record(self.train, self.train_departures),
+            task=request.task,
+            protocol=request.chosen_protocol,
+            tune=request.tune,
+            preset=self.preset,
+            seeds=seeds,
+        )
+        if self.method:
+            found["method"] = self.method.name
+        if self.faces != "whole":
+            found["faces"] = self.faces
+        if split_file := path_of(request.split_file):
+            found["split_file"] = split_file.name
+        if request.train_fraction < 1:
+            found["train_fraction"] = float(request.train_fraction)
+        return found
+
+    @property
+    def from_objects(self) -> bool:
+        """Whether the run was given anything that the command line cannot say."""
+        given = (getattr(self.request, kind) for kind in PLUGIN_KINDS)
+        return not all(isinstance(plugin, str) for plugin in given)
+
+    def twin(self) -> "Config":
+        """The same run without its augmenters."""
+        none = configure(find_plugin("augmenter", "none", discover()), self.preset, {})
+        request = replace(self.request, augmenter="none", name=None)
+        return replace(self, request=request, augmenters=Augmenters([none]), augmenter=none)
 
 
 def resolve(request: Request) -> Config:

@@ -29,7 +29,7 @@ from fbpbench.data.images.guard import Guard
 from fbpbench.data.reading.files import DataFiles
 from fbpbench.errors import blaming, indented_list
 from fbpbench.storage.cache import Cache
-from fbpbench.storage.files import content_digest, digest
+from fbpbench.storage.files import content_digest, digest, shown_path
 
 PROBLEM_KINDS = {
     "missing": "Missing images",
@@ -71,6 +71,8 @@ class LoadedDataset:
     """None if the images do not show real faces."""
     aspect: tuple[float, ...] = ()
     """With `face_place`: the 1st, 50th and 99th percentile of the images' width over height."""
+    folder: str | None = None
+    """Its place, unless it can be found under FBPBENCH_DATA."""
 
     @property
     def files(self) -> dict[str, Pinned]:
@@ -147,6 +149,7 @@ def load_dataset(
         identities=duplicates.connect(signatures, [*identical, *people]),
         groups=duplicates.connect(signatures, [*identical, *people, *near]),
         edition=edition,
+        folder=shown_path(data_dir) if data_dir and not dataset.usual_names else None,
         has_faces=dataset.has_faces,
         face_place=place,
         aspect=usual_aspect(list(pinned.values()), cache) if place and pinned else (),

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
-from fbpbench.api import Extra, UserError
+from fbpbench.api import Extra, Task, UserError
 from fbpbench.data.load import LoadedDataset
 from fbpbench.data.reliability import reliability
 from fbpbench.data.splits.jackknife import deal_blocks
@@ -25,7 +26,7 @@ from fbpbench.results.schema import (
     SplitRecord,
     run_id,
 )
-from fbpbench.results.statistics.bootstrap import TestPart, bootstrap
+from fbpbench.results.statistics.bootstrap import Bootstrap, TestPart, bootstrap
 from fbpbench.results.statistics.means import summarise, summarise_validation
 from fbpbench.results.statistics.scoring import MIN_IMAGES, Scorer, needs_pooling
 from fbpbench.storage.files import digest
@@ -66,9 +67,11 @@ class GroundTruth:
         fraction = config.get("train_fraction", 1)
         return thinned(self.split(fold), self.dataset, config["task"], fraction)
 
+    def fingerprint(self, task: Task) -> str:
+        return self.splits.fingerprint(task, self.dataset.data.scale)
+
     def run_id(self, config: ConfigRecord) -> str:
-        fingerprint = self.splits.fingerprint(config["task"], self.dataset.data.scale)
-        return run_id(config, _data_in_id(self.dataset, fingerprint))
+        return run_id(config, _data_in_id(self.dataset, self.fingerprint(config["task"])))
 
     def scores(self, config: ConfigRecord, fold: int, answers: Sequence[Answer]) -> Scores:
         scorer = Scorer.of(config, self.dataset.data.scale)
@@ -94,7 +97,7 @@ class GroundTruth:
             "schema": SCHEMA,
             "id": self.run_id(config),
             "config": config,
-            "fingerprint": self.splits.fingerprint(scorer.task, scorer.scale),
+            "fingerprint": self.fingerprint(scorer.task),
             "metrics": scorer.pooled(answers, tests) if self.pooled else summarise(splits),
             "pooled": self.pooled,
             "blocks": scorer.blocks(
@@ -113,6 +116,21 @@ class GroundTruth:
         """The answers under the names that result files give the test images."""
         names = {s.fold: [self.dataset.public(t.id) for t in s.test] for s in self.splits.splits}
         return {key: dict(zip(names[key[1]], answers[key], strict=True)) for key in sorted(answers)}
+
+    def bootstrap(self, a: Result, b: Result, metric: str) -> Bootstrap:
+        """The bootstrap of A minus B."""
+        seeds = range(min(a.config["seeds"], b.config["seeds"]))
+        scorer, parts = Scorer(a.config["task"], self.dataset.data.scale), []
+        answers = self.answers(a), self.answers(b)
+        for split in self.splits.splits:
+            ours, theirs = (
+                [scorer.numbers(run[seed, split.fold], split.test) for seed in seeds]
+                for run in answers
+            )
+            groups = [self.dataset.groups[sample.id] for sample in split.test]
+            predicted = (np.stack([values for values, _ in run]) for run in (ours, theirs))
+            parts.append(TestPart(ours[0][1], groups, *predicted))
+        return bootstrap(parts, metric)
 
     def _raters(self) -> dict[str, Any] | None:
         """The raters' agreement on the images that the splits use."""
@@ -150,6 +168,7 @@ def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:
         "score_range": data.scale.score_range and list(data.scale.score_range),
         "class_names": list(data.scale.class_names),
         "credit": data.credit,
+        "folder": dataset.folder,
         "synthetic": data.synthetic,
         "public_labels": data.public_labels,
         "near_identical_pairs_across_splits": splits.n_crossing,

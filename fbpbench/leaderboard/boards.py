@@ -2,21 +2,24 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list
-from fbpbench.leaderboard.names import dataset_name, distinct_names, short_name
+from fbpbench.leaderboard.names import distinct_names, short_name
 from fbpbench.results import wording
-from fbpbench.results.read import Run, find_results, located
+from fbpbench.results.command import twin_command
+from fbpbench.results.read import Run, find_results, located, read_result
 from fbpbench.results.result import Result
 from fbpbench.results.schema import slug
 from fbpbench.results.statistics.means import unit
 from fbpbench.results.statistics.significance import ALPHA, Paired, holm, paired
+from fbpbench.results.wording import dataset_name
 from fbpbench.storage.files import digest
 
 _Run = TypeVar("_Run", bound=Run)
@@ -44,14 +47,6 @@ class Row:
     @property
     def label(self) -> str:
         return self.name + self.marks
-
-    @property
-    def command(self) -> str | None:
-        return getattr(self.result, "command", None)
-
-    @property
-    def cost(self) -> Any:
-        return getattr(self.result, "cost", None)
 
 
 @dataclass(frozen=True)
@@ -179,19 +174,16 @@ def _board(results: Sequence[Result], baseline: Result | None, reference: Collec
         test = paired(result, ranked[0], metric) if rank > 1 else None
         rows[result.id] = Row(rank, result, name, test, other_images, result.id in reference)
 
-    plain, by_head = defaultdict(list), defaultdict(list)
+    by_head = defaultdict(list)
     for result in results:
-        if result.config["augmenter"]["name"] == "none":
-            plain[_all_but("augmenter", result)].append(result)
         by_head[result.config["head"]["name"], _all_but("head", result)].append(result)
     planned = []
     for row in rows.values():
         result, rivals = row.result, {}
         if baseline and baseline is not result:
             rivals[baseline.id] = "baseline"
-        twins = plain[_all_but("augmenter", result)]
-        if result.config["augmenter"]["name"] != "none" and twins:
-            rivals[_nearest(twins, result).id] = "no augmenter"
+        if result.config["augmenter"]["name"] != "none" and (twin := twin_among(results, result)):
+            rivals[twin.id] = "no augmenter"
         if control := result.record.get("control"):
             controls = by_head[control, _all_but("head", result)]
             if alike := [other for other in controls if _share_head_options(result, other)]:
@@ -222,6 +214,26 @@ def _on_commonest_images(results: Sequence[Result]) -> Result:
 
     counts = Counter(map(images, results))
     return max(results, key=lambda result: counts[images(result)])
+
+
+def twin_among(results: Sequence[Result], result: Result) -> Result | None:
+    """The same run without its augmenter."""
+    shared = result.table, _all_but("augmenter", result)
+    plain = (other for other in results if other.config["augmenter"]["name"] == "none")
+    twins = [other for other in plain if (other.table, _all_but("augmenter", other)) == shared]
+    return _nearest(twins, result) if twins else None
+
+
+def finished_twin(result: Result) -> Result | None:
+    """The twin among the runs beside this one. If there is none, a note says how to make it."""
+    config, beside = result.config, []
+    names = config["dataset"]["name"], config["backbone"]["name"]
+    for folder in result.folder.parent.glob(f"{slug(*names, 'none')}_*"):
+        with suppress(UserError):
+            beside.append(read_result(folder))
+    if not (twin := twin_among(beside, result)):
+        progress.note(f"To test the augmenter, run the twin too: {twin_command(result.record)}")
+    return twin
 
 
 def _nearest(twins: Sequence[Result], result: Result) -> Result:

@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from fbpbench.joins import joined_names
 from fbpbench.results.result import Result
-from fbpbench.results.schema import ConfigRecord
 from fbpbench.results.wording import manner, marks, option_text, preset, with_origin
 
 PLUGINS = ("backbone", "augmenter", "head")
 _OF_THE_SPLIT = ("task", "protocol", "split_file", "made_from", "correlations_only")
-_LABEL_COLUMNS = ("score_column", "rating_columns", "class_column")
 _WORDS = (
     "AlexNet",
     "CLIP",
@@ -42,16 +40,6 @@ def short_name(result: Result) -> str:
     if method := result.config.get("method"):
         text = f"{method}: {text}"
     return with_origin(text + manner(result), result) + marks(result)
-
-
-def dataset_name(config: ConfigRecord) -> str:
-    """With the trait, if options chose the labels among several: `folder (trustworthy)`."""
-    options, traits = config["dataset"], []
-    for condition in options.get("where") or ():
-        value = condition.partition("=")[2]
-        traits.append(value if any(map(str.isalpha, value)) else condition)
-    traits += [option_text(options[key]) for key in _LABEL_COLUMNS if options.get(key)]
-    return f"{options['name']} ({', '.join(traits)})" if traits else str(options["name"])
 
 
 def networks(result: Result) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from fbpbench.api import UserError
-from fbpbench.errors import unknown
+from fbpbench.errors import indented_list, unknown
 from fbpbench.results.result import Result
 from fbpbench.results.schema import (
     DISTRIBUTION_METRICS,
@@ -160,16 +160,32 @@ def reference_folder() -> Path:
     raise UserError("This copy of fbpbench lacks the project's results. Install it again.")
 
 
-def located(path: Path) -> Path:
-    """`reference:RUN` is the project's run whose id ends in RUN. Any other path is itself."""
+def located(path: Path, table: object = None) -> Path:
+    """`reference:RUN` is the project's run that has this name, method, or end of an id. Of several,
+    it is the one in `table`, which is a `Result.table`. Any other path is itself."""
     if not str(path).startswith(PREFIX):
         return path.expanduser()
-    wanted = str(path).removeprefix(PREFIX)
-    runs = (file.parent for file in reference_folder().glob(f"*/{RESULT}"))
+    wanted, runs = str(path).removeprefix(PREFIX), sorted(reference_folder().glob("*/"))
     found = [run for run in runs if f"_{run.name}".endswith(f"_{wanted}")]
-    if len(found) != 1:
+    if not found:
+        named = (
+            r
+            for r in map(read_result, runs)
+            if wanted in (r.record["name"], r.config.get("method"))
+        )
+        found = [run.folder for run in named if table in (None, run.table)]
+    if len(found) > 1:
+        listed = indented_list(run.name for run in found)
+        raise UserError(f"{path} could be any of these. Put one's id after the colon:{listed}")
+    if not found:
+        where = " on this dataset, task and split" if table else ""
         raise UserError(
-            f"{path} is not one of the project's runs. `fbpbench leaderboard --reference` lists "
-            "them: put a value from its column Run after the colon."
+            f"{path} is not one of the project's runs{where}. `fbpbench leaderboard --reference` "
+            "lists them: put a method, a name or a value from its column Run after the colon."
         )
     return found[0]
+
+
+def load_beside(run: Run, table: object) -> Result:
+    """Open a run that is to be compared with those of a table."""
+    return load(located(Path(run), table) if isinstance(run, str | PathLike) else run)

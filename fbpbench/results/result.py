@@ -1,23 +1,27 @@
 """A finished run, as Python sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fbpbench.api import Faces, UserError
+from fbpbench.results import wording
+from fbpbench.results.command import command
 from fbpbench.results.predictions import COLUMNS, Predictions, read_predictions
 from fbpbench.results.schema import (
     METRICS,
     RESULT,
     SUPERSEDED,
     ConfigRecord,
+    Cost,
     Origin,
     Record,
     Source,
     SplitRecord,
     Summary,
+    training_size,
 )
 from fbpbench.results.statistics.means import summarise
 from fbpbench.storage.files import read_json
@@ -25,6 +29,8 @@ from fbpbench.storage.provenance.stamp import NUMERICS, changes
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from fbpbench.results.statistics.comparison import Comparison
 
 GENERATOR_CAVEAT = "the augmenter's generator was trained on the validation images"
 _EPOCH_CAVEAT = "the validation images also chose the epoch"
@@ -37,6 +43,18 @@ class Result:
     """The content of result.json."""
     plugins: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """By kind, the Python objects that the run was given in place of installed plugins."""
+    comparisons: Sequence["Comparison"] = field(default=(), compare=False)
+    """The tests that `run` ended with: against the twin, and against any run that was named."""
+
+    @property
+    def command(self) -> str | None:
+        """The command that makes this result again."""
+        return command(self.record)
+
+    @property
+    def cost(self) -> Cost | None:
+        """Its time from an empty cache, in all and by stage. Earlier results have none."""
+        return self.record.get("cost")
 
     @property
     def id(self) -> str:
@@ -230,21 +248,11 @@ class Result:
         return ours["images_by_name"] == theirs["images_by_name"]
 
     def __repr__(self) -> str:
-        from fbpbench.results import wording
-
-        return f"<Result {wording.label(self)} on {self.table[0]}: {wording.headline(self)}>"
+        dataset = wording.dataset_name(self.config)
+        return f"<Result {wording.label(self)} on {dataset}: {wording.headline(self)}>"
 
     def __str__(self) -> str:
-        from fbpbench.results import wording
-
         return wording.run_text(self)
 
     def _repr_html_(self) -> str:
-        from fbpbench.results import wording
-
         return wording.run_html(self)
-
-
-def training_size(split: SplitRecord) -> int:
-    """The size of the split's training part, with any images that were not trained on."""
-    return split["n_train"] + split.get("n_held_out", 0) + split.get("n_unused", 0)

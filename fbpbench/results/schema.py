@@ -86,6 +86,8 @@ class Source(TypedDict):
     stamp: StampRecord
     finished: str | None
     imported: bool
+    from_objects: NotRequired[bool]
+    folder: NotRequired[str | None]
     numerics: NotRequired[int]
     validation: NotRequired[list[FiniteFloat | None]]
     folds: NotRequired[list[int]]
@@ -121,6 +123,8 @@ class DataRecord(TypedDict):
     class_names: list[str]
     credit: str
     synthetic: bool
+    folder: NotRequired[str | None]
+    """Where a dataset of the user's own was, from the current folder or else by its name."""
     public_labels: NotRequired[bool]
     """Unless it is true, git takes neither the predictions nor the models."""
     near_identical_pairs_across_splits: int
@@ -210,6 +214,14 @@ class WithoutCopies(TypedDict):
     """The mean over the splits, without those images."""
 
 
+class Cost(TypedDict):
+    """The time that a run takes from an empty cache."""
+
+    seconds: FiniteFloat
+    stages: dict[str, FiniteFloat]
+    hardware: str
+
+
 class Record(TypedDict):
     schema: Literal[1]
     id: str
@@ -235,7 +247,14 @@ class Record(TypedDict):
     data: DataRecord
     backbone: BackboneRecord
     seconds: NotRequired[float]
+    cost: NotRequired[Cost]
     finished: NotRequired[str]
+    grid: NotRequired[str]
+    """The sweep file of a tuned result."""
+    from_objects: NotRequired[bool]
+    """True if the run was given Python objects, so that no command can make it."""
+    display_names: NotRequired[dict[str, list[str]]]
+    """By kind, what each plugin calls itself in tables."""
     versions: NotRequired[dict[str, str]]
     numerics: NotRequired[int]
     """The edition of fbpbench's arithmetic that made the predictions. See `stamp.NUMERICS`."""
@@ -257,3 +276,8 @@ def slug(*words: str) -> str:
 def is_imported(run: str) -> bool:
     """Whether an id is that of imported predictions."""
     return run.split("_")[1:4] == ["imported", "none", "none"]
+
+
+def training_size(split: SplitRecord) -> int:
+    """The size of the split's training part, with any images that were not trained on."""
+    return split["n_train"] + split.get("n_held_out", 0) + split.get("n_unused", 0)

@@ -1,14 +1,31 @@
 """Words and figures for one run, shared by the terminal and the leaderboards."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
-from fbpbench.results.result import Result
-from fbpbench.results.schema import DISTRIBUTION_METRICS
+from fbpbench.results.schema import DISTRIBUTION_METRICS, ConfigRecord
 from fbpbench.results.statistics.means import unit
+from fbpbench.results.statistics.significance import interval_over_images
+
+if TYPE_CHECKING:
+    from fbpbench.results.result import Result
+
+_LABEL_COLUMNS = ("score_column", "rating_columns", "class_column")
+
+
+def dataset_name(config: ConfigRecord) -> str:
+    """With the trait, if options chose the labels among several: `folder (trustworthy)`."""
+    options, traits = config["dataset"], []
+    for condition in options.get("where") or ():
+        value = condition.partition("=")[2]
+        traits.append(value if any(map(str.isalpha, value)) else condition)
+    traits += [option_text(options[key]) for key in _LABEL_COLUMNS if options.get(key)]
+    return f"{options['name']} ({', '.join(traits)})" if traits else str(options["name"])
 
 
 def method(result: Result) -> str:
@@ -120,13 +137,15 @@ def headline(result: Result) -> str:
 def run_text(result: Result) -> str:
     """The result as `fbpbench run` prints it."""
     table = tabulate(*_run_table(result), disable_numparse=True)
-    return "\n\n".join(filter(None, [_run_title(result), table, "\n".join(notes(result))]))
+    tests = (comparison.conclusion for comparison in result.comparisons)
+    return "\n\n".join(filter(None, [_run_title(result), table, "\n".join(notes(result)), *tests]))
 
 
 def run_html(result: Result) -> str:
     table = tabulate(*_run_table(result), "html", disable_numparse=True)
     title, below = escape(_run_title(result)), escape(" ".join(notes(result)))
-    return f"<p><b>{title}</b></p>\n{table}\n<p>{below}</p>"
+    tests = (f"\n<p>{escape(comparison.conclusion)}</p>" for comparison in result.comparisons)
+    return f"<p><b>{title}</b></p>\n{table}\n<p>{below}</p>{''.join(tests)}"
 
 
 def notes(result: Result) -> list[str]:
@@ -137,6 +156,9 @@ def notes(result: Result) -> list[str]:
             "A test part has fewer than 10 images, and its own scores could reveal their labels. "
             "Only the scores of all the test images together are kept, if there are 10 or more."
         )
+    if ends := interval_over_images(result, result.primary):
+        low, high = map(figure, ends)
+        found.append(f"The 95% interval of {result.headings[result.primary]} is {low} to {high}.")
     if len(result.splits) > 1:
         found.append(f"± is the standard deviation over {unit(result.splits)}s.")
     if result.ceiling is not None:
@@ -211,7 +233,7 @@ def _origin_notes(result: Result) -> list[str]:
 def _run_title(result: Result) -> str:
     config = result.config
     return (
-        f"{label(result)} on {config['dataset']['name']}: {config['task']}, {config['protocol']} "
+        f"{label(result)} on {dataset_name(config)}: {config['task']}, {config['protocol']} "
         f"({split_words(result.split_source)}), preset {setting(result)}"
     )
 

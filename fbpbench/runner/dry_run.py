@@ -24,6 +24,12 @@ def list_stages(experiment: Experiment) -> list[Stage]:
     reusable = list(RunWriter(experiment, code_stamp(experiment)).reusable())
     size = f"{len(experiment.dataset.data.samples):,} samples"
     listed = [Stage(None, f"read {config.dataset.name}", size, "checked")]
+    unsearched = experiment.context.framing.unsearched
+    if config.faces != "whole":
+        size = f"{len(unsearched or experiment.images):,} images"
+        listed.append(
+            Stage(None, "find and align faces", size, "to do" if unsearched else "cached")
+        )
     for fold in experiment.folds:
         number = fold.split.fold
         done = sum(
@@ -45,6 +51,8 @@ def list_stages(experiment: Experiment) -> list[Stage]:
         if config.request.tune == "full":
             stage += f" with {config.backbone.name}"
         listed.append(Stage(number, stage, size, status))
+    if unsearched:  # nothing that is cached can have been made from faces that are not
+        listed[1:] = [stage._replace(status="to do") for stage in listed[1:]]
     return listed
 
 

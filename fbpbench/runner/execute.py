@@ -2,24 +2,30 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from fbpbench import progress
 from fbpbench.config.registry import PLUGIN_KINDS
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
+from fbpbench.leaderboard.boards import finished_twin
 from fbpbench.results.folder import locked_run
-from fbpbench.results.read import load
+from fbpbench.results.read import Run, load, load_beside
 from fbpbench.results.result import Result
+from fbpbench.results.schema import PREDICTIONS
+from fbpbench.results.statistics.comparison import Comparison
+from fbpbench.results.statistics.significance import paired, require_comparable
 from fbpbench.runner.prepare import Experiment, prepare
 from fbpbench.runner.split import run_split
 from fbpbench.runner.stamp import full_stamp
 from fbpbench.runner.writer import RunWriter
 from fbpbench.storage.cache import using_cache
+from fbpbench.storage.costs import FITTING, READING, accounting, own_work
 from fbpbench.storage.provenance.stamp import Stamp
 
 
-def run(**options: Any) -> Result:
+def run(*, twin: bool = True, against: Run | None = None, **options: Any) -> Result:
     """Run a method and return its result. The options are those of `fbpbench run`:
 
     >>> run(backbone="dit", augmenter="omega", set={"backbone.steps": 100})
@@ -29,12 +35,34 @@ def run(**options: Any) -> Result:
 
     >>> run(dataset=ratings, backbone=network, head=MyHead(hidden=64))
 
+    A run with an augmenter ends with a test against its twin, which is the same run without the
+    augmenter. `twin=False` leaves that out, and `against` adds a test against any finished run.
+
     A mistake in the options or the data raises `fbpbench.api.UserError`.
     """
     with using_cache():
-        experiment = prepare(resolve(Request.of(options)))
-        result = execute(experiment, full_stamp(experiment))
-    return load(result, **_objects(options, experiment))
+        with accounting():
+            experiment = prepared(options)
+            rivals = {"": _rival(against, experiment)} if against else {}
+            result = execute(experiment, stamped(experiment))
+        if (
+            twin
+            and experiment.config.augmenters.name != "none"
+            and (own := _twin(experiment, result))
+        ):
+            rivals = {"its twin without the augmenter": own, **rivals}
+        tests = [_tested(result, rival, role, experiment) for role, rival in rivals.items()]
+    return load(replace(result, comparisons=tests), **_objects(options, experiment))
+
+
+@own_work(READING, "data")
+def prepared(options: Mapping[str, Any]) -> Experiment:
+    return prepare(resolve(Request.of(options)))
+
+
+@own_work("Starting", "stamp")
+def stamped(experiment: Experiment) -> Stamp:
+    return full_stamp(experiment)
 
 
 def execute(experiment: Experiment, stamp: Stamp) -> Result:
@@ -54,12 +82,15 @@ def execute(experiment: Experiment, stamp: Stamp) -> Result:
         with progress.bar("Splits", total, total - len(left)) as advance:
             for fold, seed in left:
                 checkpoint = writer.checkpoint(fold.split.fold, seed)
-                writer.save(run_split(experiment, fold, seed, checkpoint, began))
+                with own_work(FITTING, checkpoint.stem):
+                    split = run_split(experiment, fold, seed, checkpoint, began)
+                writer.save(split)
                 began = time.monotonic()
                 advance(1)
         return writer.finish()
 
 
+@own_work("Starting", "models")
 def _warm_up(experiment: Experiment) -> None:
     first, *others = (fold.pretraining for fold in experiment.folds)
     shared = {
@@ -68,6 +99,35 @@ def _warm_up(experiment: Experiment) -> None:
         if all(name in other and other[name].key == job.key for other in others)
     }
     experiment.pipeline.warm_up(experiment.images, shared)
+
+
+def _twin(experiment: Experiment, result: Result) -> Result | None:
+    """With a frozen backbone it is nearly free, so it is run. Otherwise it is only looked for."""
+    if experiment.config.request.tune == "full":
+        return finished_twin(result)
+    progress.note("Running its twin without the augmenter. --no-twin leaves that out.")
+    with accounting():
+        with own_work(READING, "data"):
+            twin = prepare(experiment.config.twin())
+        return execute(twin, stamped(twin))
+
+
+def _rival(run: Run, experiment: Experiment) -> Result:
+    """A run that cannot be compared is refused before anything is trained."""
+    config, truth = experiment.config_record, experiment.truth
+    table = config["dataset"]["name"], config["task"], truth.fingerprint(config["task"])
+    rival = load_beside(run, table)
+    require_comparable(table, rival.table)
+    return rival
+
+
+def _tested(result: Result, rival: Result, role: str, experiment: Experiment) -> Comparison:
+    """A test part that is too small for the jackknife gets a bootstrap."""
+    rival = rival.relocated()
+    test, resampled = paired(result, rival, result.primary), None
+    if test.why_no_verdict and (rival.folder / PREDICTIONS).exists():
+        resampled = experiment.truth.bootstrap(result, rival, result.primary)
+    return Comparison(result, rival, test, resampled, role)
 
 
 def _objects(options: Mapping[str, Any], experiment: Experiment) -> dict[str, Any]:

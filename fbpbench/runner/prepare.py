@@ -9,7 +9,6 @@ from pathlib import Path
 
 from fbpbench import progress
 from fbpbench.api import Dataset, Part, Plan, Sample, UserError
-from fbpbench.config.options import record
 from fbpbench.config.request import path_of
 from fbpbench.config.resolve import Config
 from fbpbench.data.faces.aligned import FaceCounts
@@ -71,28 +70,7 @@ class Experiment:
 
     @cached_property
     def config_record(self) -> ConfigRecord:
-        config, request = self.config, self.config.request
-        found = ConfigRecord(
-            dataset=dict(config.dataset.record),
-            backbone=config.backbone.record,
-            augmenter=config.augmenters.record,
-            head=dict(config.head.record),
-            train=record(config.train, config.train_departures),
-            task=request.task,
-            protocol=request.chosen_protocol,
-            tune=request.tune,
-            preset=config.preset,
-            seeds=len(self.seeds),
-        )
-        if config.method:
-            found["method"] = config.method.name
-        if config.faces != "whole":
-            found["faces"] = config.faces
-        if split_file := path_of(request.split_file):
-            found["split_file"] = split_file.name
-        if request.train_fraction < 1:
-            found["train_fraction"] = float(request.train_fraction)
-        return found
+        return self.config.record(len(self.seeds))
 
     @cached_property
     def id(self) -> str:
@@ -110,13 +88,15 @@ class Experiment:
         return [framing.pin(file).digest for file in framing.every_view(self.images)]
 
 
-def prepare(config: Config) -> Experiment:
+def prepare(config: Config, dry: bool = False) -> Experiment:
+    """For a `dry` run, no face is looked for just to align it."""
     request, cache = config.request, Cache.default()
     hardware = Hardware.choose(request.device, config.train.precision)
     truth = split_data(config)
     dataset, splits = truth.dataset, truth.splits
     external = guarding(dataset, config.dataset.plugin, cache)
     context = RunContext(hardware, cache, external, config.faces)
+    context.framing.unsearched = set() if dry else None
     context.remember({sample.image: dataset.digests[sample.id] for sample in dataset.data.samples})
     checkpoints = [member.plugin.saved_weights() for member in config.backbone.members]
     seen = set[bytes]()

@@ -1,13 +1,13 @@
 """Keeps a run's splits as they finish, finds work that can be reused, and writes the result."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from fbpbench import progress
+from fbpbench import imports, progress
 from fbpbench.api import UserError
 from fbpbench.config.methods import ChosenMethod
 from fbpbench.data.images.duplicates import signatures_of
@@ -18,11 +18,13 @@ from fbpbench.results.schema import (
     METRICS,
     MODELS,
     UNFINISHED,
+    Cost,
     MethodRecord,
     PublishedRecord,
 )
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.split import FinishedSplit
+from fbpbench.storage import costs
 from fbpbench.storage.files import read_json, write_json
 from fbpbench.storage.provenance.stamp import NUMERICS, Stamp, changes
 from fbpbench.storage.tensors import read_note
@@ -95,6 +97,7 @@ class RunWriter:
             "predictions": split.predictions,
             "validation": split.validation,
             "backbone": split.backbone,
+            "bill": costs.bill(),
             "seen": sorted(signature.hex() for signature in seen),
         }
         save_model(model_file(self._work, fold, seed), split.model, note)
@@ -116,6 +119,14 @@ class RunWriter:
             "departures": config.departures,
             "backbone": notes[0, len(experiment.folds)]["backbone"],
             "seconds": round(sum(split["seconds"] for split in splits), 1),
+            "cost": self._cost(notes),
+            "display_names": {
+                kind: [
+                    each.plugin.display_name() for each in config.plugins if each.found.kind == kind
+                ]
+                for kind in ("backbone", "augmenter", "head")
+            },
+            "from_objects": config.from_objects,
             "versions": self._versions(),
             "numerics": NUMERICS,
             "stamp": dict(self.stamp),
@@ -166,6 +177,17 @@ class RunWriter:
         signatures = {*own, *added, *self._external, *experiment.seen_by_checkpoints}
         data_dir = experiment.config.data_dir
         return Seen(signatures, later, str(data_dir.absolute()) if later and data_dir else None)
+
+    def _cost(self, notes: Mapping[tuple[int, int], Mapping[str, Any]]) -> Cost:
+        """Each split's note has the bill of the process that made it, as it stood then."""
+        bills = [note["bill"] for note in notes.values()]
+        own = {self.checkpoint(fold, seed).stem for seed, fold in notes}
+        for bill in bills:  # a run with more seeds may have lent the split
+            fits = bill.get(costs.FITTING, {})
+            bill[costs.FITTING] = {split: fits[split] for split in own & fits.keys()}
+        stages = costs.by_stage([{"Starting": {"imports": imports.seconds}}, *bills, costs.bill()])
+        hardware = self.experiment.context.hardware.description
+        return Cost(seconds=round(sum(stages.values()), 1), stages=stages, hardware=hardware)
 
     def _other_data(self) -> dict[str, Any]:
         experiment, external = self.experiment, self.experiment.context.external

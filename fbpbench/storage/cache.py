@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from fbpbench import progress
 from fbpbench.api import UserError
+from fbpbench.storage import costs
 from fbpbench.storage.files import checksums, read_json, walk, write_json
 
 Section = Literal[
@@ -39,12 +40,14 @@ class Cache:
         """A folder that `fill` makes once, and again if a file in it was lost or changed."""
         home = self.path("data", key)
         folder, manifest = home / "files", home / "checksums.json"
+        costs.using(costs.READING, home, [key])
         with locked(home / ".lock", "these files"):
             if read_json(manifest) != checksums(folder):
                 manifest.unlink(missing_ok=True)
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir(parents=True)
-                fill(folder)
+                with costs.making(home, [key]):
+                    fill(folder)
                 write_json(manifest, checksums(folder))
         return folder
 

@@ -63,6 +63,12 @@ def walk(folder: Path) -> list[Path]:
     return sorted(found)
 
 
+def shown_path(path: Path) -> str:
+    """A path as a result may hold it: from the current folder, or else only its name."""
+    whole, here = path.absolute(), Path.cwd()
+    return whole.relative_to(here).as_posix() if whole.is_relative_to(here) else path.name
+
+
 def is_content(name: str) -> bool:
     return not name.startswith((".", "~$")) and name.lower() not in _LITTER
 

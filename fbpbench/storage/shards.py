@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fbpbench import progress
 from fbpbench.api import UserError
+from fbpbench.storage import costs
 from fbpbench.storage.cache import locked
 from fbpbench.storage.files import content_digest, digest, read_json, replacing, write_json
 
@@ -45,6 +46,8 @@ class Shards:
         self, keys: Iterable[str], compute: Callable[[Sequence[str]], Iterable[Rows]], label: str
     ) -> None:
         """Compute the missing rows, a shard at a time. `compute` may leave keys out."""
+        keys = list(keys)
+        costs.using(label, self.folder, keys)
         if not (missing := self.missing(keys)):
             return
         with locked(self.folder / ".lock", "these images"):
@@ -52,9 +55,9 @@ class Shards:
             with progress.bar(label, len(missing)) as advance:
                 for start in range(0, len(missing), SHARD_ROWS):
                     part = missing[start : start + SHARD_ROWS]
-                    self._write(
-                        self.folder / f"rows-{digest(part)[:16]}.bin", compute(part), advance
-                    )
+                    shard = self.folder / f"rows-{digest(part)[:16]}.bin"
+                    with costs.making(self.folder, part):
+                        self._write(shard, compute(part), advance)
 
     def rows(self, keys: Sequence[str]) -> Tensor:
         """The rows of keys that are not missing, in the order asked."""

@@ -7,8 +7,9 @@ from typing import Any, ParamSpec
 
 from fbpbench.api import UserError
 from fbpbench.config.request import Request
-from fbpbench.config.resolve import resolve
+from fbpbench.config.resolve import Config, resolve
 from fbpbench.storage.cache import using_cache
+from fbpbench.storage.costs import accounting
 from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.stamp import Stamp, changes
 
@@ -25,6 +26,8 @@ class Outcome:
     setting: object = None
     """What cells must share to be rivals: the data, the split, the seeds and the training share."""
     validates: bool = True
+    twin: tuple[Sequence[str], str] | None = None
+    """If it has a twin to run: what its augmenters' options begin with, and its framing."""
     files: Mapping[str, bytes] = field(default_factory=dict)
     """The run's folder, where the caller cannot see it."""
 
@@ -48,30 +51,37 @@ def check(options: Options, listing: bool) -> Outcome:
     from fbpbench.runner.prepare import prepare
 
     with using_cache():
-        experiment = prepare(resolve(Request.of(options)))
+        experiment = prepare(resolve(Request.of(options)), dry=listing)
         stages, config = list_stages(experiment) if listing else (), experiment.config_record
         data = (
             config["dataset"],
             digest(experiment.dataset.digests),
-            experiment.truth.splits.fingerprint(config["task"], experiment.dataset.data.scale),
+            experiment.truth.fingerprint(config["task"]),
         )
         setting = *data, config["task"], config["seeds"], config.get("train_fraction")
         validates = config["tune"] == "frozen" or bool(config["train"].get("patience"))
-        return Outcome(experiment.id, stages=stages, setting=setting, validates=validates)
+        twin = _twin(experiment.config) if config["tune"] == "frozen" else None
+        return Outcome(
+            experiment.id, stages=stages, setting=setting, validates=validates, twin=twin
+        )
 
 
 @caught
 def run(options: Options, expected: str, finished: Stamp | None) -> Outcome:
     """`finished` is the stamp of the whole result that the caller has under the id `expected`."""
-    from fbpbench.runner.execute import execute
-    from fbpbench.runner.prepare import prepare
-    from fbpbench.runner.stamp import full_stamp
+    from fbpbench.runner.execute import execute, prepared, stamped
 
-    with using_cache():
-        experiment = prepare(resolve(Request.of(options)))
+    with using_cache(), accounting():
+        experiment = prepared(options)
         if experiment.id != expected:
             raise UserError("Its data or files have changed since the sweep checked them.")
-        stamp = full_stamp(experiment)
+        stamp = stamped(experiment)
         if finished and not changes(finished, stamp):
             return Outcome(experiment.id, skipped=True)
         return Outcome(execute(experiment, stamp).id)
+
+
+def _twin(config: Config) -> tuple[Sequence[str], str] | None:
+    if config.augmenters.name == "none":
+        return None
+    return ["augmenter", *(member.name for member in config.augmenters.members)], config.faces

@@ -11,7 +11,7 @@ from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list
 from fbpbench.leaderboard import write
-from fbpbench.leaderboard.boards import boards
+from fbpbench.leaderboard.boards import boards, finished_twin
 from fbpbench.leaderboard.sections import pages
 from fbpbench.results import wording
 from fbpbench.results.folder import receive, renamed, whole_stamp
@@ -20,7 +20,7 @@ from fbpbench.results.result import Result
 from fbpbench.sweep import cells
 from fbpbench.sweep.cells import Outcome
 from fbpbench.sweep.cluster import Cluster
-from fbpbench.sweep.grid import Cell, Grid, options_of
+from fbpbench.sweep.grid import Cell, Grid, options_of, twin_of
 from fbpbench.sweep.local import Processes, ThisProcess
 
 Workers = ThisProcess | Processes | Cluster
@@ -32,12 +32,15 @@ class Sweep:
     grid: Grid
     out: Path
     workers: Workers
+    twins: bool = False
+    """Whether each cell with an augmenter brings the same run without it."""
 
     def check(self, listing: bool = False) -> Done:
         """Refuses the sweep if any cell would be refused. Cells that are one run count once."""
-        calls = [(self._options(cell), listing) for cell in self.grid.cells]
-        outcomes = dict(self.workers.map(cells.check, calls))
-        checked = [(cell, outcomes[number]) for number, cell in enumerate(self.grid.cells)]
+        checked = self._checked(self.grid.cells, listing)
+        twins = [twin_of(cell, *o.twin) for cell, o in checked if o.twin and self.twins]
+        known = {outcome.id for _, outcome in checked}
+        checked += [pair for pair in self._checked(twins, listing) if pair[1].id not in known]
         if faults := self.faults(checked):
             raise UserError(
                 f"{len(faults)} of the {len(checked)} cells cannot run, so none was started. Mend "
@@ -77,6 +80,11 @@ class Sweep:
         ]
         rows += [[_status(o), "", "", self.grid.describe(c)] for c, o in done if o.error]
         table = tabulate(rows, ["status", "validation", "test", "cell"], disable_numparse=True)
+        for *_, result in finished if self.twins else ():
+            if result.config["augmenter"]["name"] != "none":
+                finished_twin(result)
+        if len(tables) > 1:
+            return f"{table}\nOnly cells with the same labels and split can be compared."
         return f"{table}\nChoose between cells by validation, or let `fbpbench tune` choose."
 
     def leaderboard(self, done: Done) -> str:
@@ -89,6 +97,10 @@ class Sweep:
                 table = replace(pages.ranking(board), title=pages.title(board), notes=())
                 blocks.append(f"{table.text()}\nTests: {folder / board.stem}.md")
         return "\n\n".join(blocks)
+
+    def _checked(self, some: Sequence[Cell], listing: bool) -> list[tuple[Cell, Outcome]]:
+        outcomes = dict(self.workers.map(cells.check, [(self._options(c), listing) for c in some]))
+        return [(cell, outcomes[number]) for number, cell in enumerate(some)]
 
     def _options(self, cell: Cell) -> cells.Options:
         return options_of(cell) | {"out": self.out}

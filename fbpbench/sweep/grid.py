@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
@@ -40,6 +40,12 @@ class Grid:
 def options_of(cell: Cell) -> dict[str, Any]:
     settings = {key: value for key, value in cell.items() if "." in key}
     return {key: value for key, value in cell.items() if key not in settings} | {"set": settings}
+
+
+def twin_of(cell: Cell, augmenters: Sequence[str], faces: str) -> Cell:
+    """The cell without its name, its augmenter and the options of that."""
+    kept = {k: v for k, v in cell.items() if k.partition(".")[0] not in ("name", *augmenters)}
+    return kept | {"augmenter": "none", "faces": faces}
 
 
 def read_grid(path: Path) -> Grid:

@@ -27,6 +27,7 @@ from fbpbench.results.result import Result
 from fbpbench.results.schema import ConfigRecord, Options
 from fbpbench.runner.prepare import split_data
 from fbpbench.storage.cache import Cache, using_cache
+from fbpbench.storage.files import shown_path
 from fbpbench.sweep.coordinator import Done, Sweep
 from fbpbench.sweep.grid import Grid, options_of, read_grid
 from fbpbench.sweep.local import Processes, ThisProcess
@@ -61,7 +62,8 @@ def tune(
     config = resolve(Request.of(options_of(done[0][0])))
     truth = split_data(config)
     cells = [read_result(scratch / outcome.id) for _, outcome in done]
-    return save(_chosen(cells, truth, name), truth, folder)
+    chosen = replace(_chosen(cells, truth, name), grid=shown_path(Path(grid).expanduser()))
+    return save(chosen, truth, folder)
 
 
 def _require_rivals(grid: Grid, checked: Done) -> None:

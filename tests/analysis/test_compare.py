@@ -1,6 +1,9 @@
 """`compare`."""
 
 import layouts
+from fbpbench.results.statistics.bootstrap import Bootstrap
+from fbpbench.results.statistics.comparison import Comparison
+from fbpbench.results.statistics.significance import Paired
 from runs import on
 from support import cli, cli_json, tiny
 
@@ -29,3 +32,11 @@ def test_another_copy_under_fbpbench_data_does_not_stop_the_comparison(tmp_path,
     outcome = cli("compare", a, b)
     assert "Going on without the labels" in outcome.stderr
     assert "Neither is called better" in outcome.stdout
+
+
+def test_where_two_tests_disagree_it_says_which_decides():
+    a, b = tiny(), tiny(set={"backbone.size": 2})
+    test = Paired("pcc", "fold", 5, 0.01, 3, 0.04, 0.12, (-0.01, 0.03))
+    lines = str(Comparison(a, b, test, Bootstrap(2000, (0.001, 0.02), 0.3))).splitlines()
+    assert lines[-2] == "A and B are not distinguished at the 5% level, by the corrected t-test."
+    assert lines[-1].startswith("The plain t-test disagrees, but does not decide: it takes")

@@ -29,7 +29,7 @@ from fbpbench.results.result import Result
 from fbpbench.results.schema import METRICS, ConfigRecord, Metrics, Options, Summary
 from fbpbench.results.statistics.means import summarise
 from fbpbench.results.statistics.scoring import Scorer
-from fbpbench.results.statistics.significance import interval
+from fbpbench.results.statistics.significance import interval_over_images
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.training.model_files import (
     Model,
@@ -185,9 +185,7 @@ def _derived(
         "correlations_only": not same_scale,
     }
     config.pop("split_file", None)
-    # On one split with no blocks, an interval would cover the seeds and not the test images.
-    covers_images = result.n_folds > 1 or result.record.get("blocks")
-    span, source = interval(result, result.primary) if covers_images else None, source_of(result)
+    span, source = interval_over_images(result, result.primary), source_of(result)
     source["images"], source["metrics"] = result.record["data"]["images"], result.metrics
     source["interval"] = [round(end, 7) for end in span] if span else None
     departures = [key for key in result.record["departures"] if not key.startswith("dataset.")]

@@ -88,7 +88,7 @@ def _require_joinable(members: Sequence[Result]) -> None:
     for member in members:
         if member.origin == "cross-dataset":
             raise UserError(f"{member.folder} is a test on another dataset, not a run on a split.")
-        require_comparable(first, member)
+        require_comparable(first.table, member.table)
         if not first.same_images(member):
             raise UserError(f"{first.id} and {member.id} cannot be joined: {OTHER_IMAGES}.")
         if member.train_fraction != first.train_fraction:

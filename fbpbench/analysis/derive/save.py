@@ -43,6 +43,7 @@ class Derived:
     seconds: float | None = None
     write_models: Callable[[Path], None] | None = None
     """Puts fitted models in the folder of the new version."""
+    grid: str | None = None
 
 
 def save(derived: Derived, truth: GroundTruth, out: PathArgument) -> Result:
@@ -72,6 +73,8 @@ def source_of(result: Result) -> Source:
         numerics=record.get("numerics", 0),
         finished=record.get("finished"),
         imported=result.imported,
+        from_objects=record.get("from_objects", False),
+        folder=record["data"].get("folder"),
     )
 
 
@@ -112,6 +115,8 @@ def _record(derived: Derived, truth: GroundTruth) -> dict[str, Any]:
         "backbone": derived.backbone,
         "versions": {"fbpbench": metadata.version("fbpbench")},
     }
+    if derived.grid:
+        record["grid"] = derived.grid
     if derived.seconds is not None:
         record["seconds"] = derived.seconds
     record["stamp"] = {"content": digest(record, sorted(answers.items()))[:16]}

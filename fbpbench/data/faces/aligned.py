@@ -11,6 +11,7 @@ from fbpbench.data.faces.geometry import Square
 from fbpbench.data.images import decoding
 from fbpbench.data.images.decoding import Pinned
 from fbpbench.errors import indented_list
+from fbpbench.storage import costs
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest, digest, write_bytes
 from fbpbench.storage.provenance.code import code_digest
@@ -68,7 +69,9 @@ def _cut_out(squares: Mapping[Pinned, Square], cache: Cache) -> dict[Pinned, Pin
         return Pinned(path, content)
 
     missing = [file for file in squares if file not in found]
-    with progress.bar("Aligning faces", len(missing)) as advance:
+    costs.using("Aligning faces", folder, names.values())
+    making = costs.making(folder, [names[file] for file in missing])
+    with making, progress.bar("Aligning faces", len(missing)) as advance:
         for file, made in zip(missing, decoding.ahead(write, missing), strict=True):
             found[file] = made
             advance(1)

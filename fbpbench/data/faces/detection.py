@@ -6,6 +6,7 @@ Its weights come inside the package facenet-pytorch, so nothing is downloaded.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from fbpbench.data.images.decoding import Pinned
 from fbpbench.data.images.pixel_cache import cached_rows
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.provenance.code import code_digest
+from fbpbench.storage.shards import Shards
 
 _SMALLEST = 24  # pixels, in the scaled image
 # An image is scaled to each longer side in turn, until a face has this probability. A large image
@@ -53,9 +55,16 @@ class Detection:
 
 def detect(files: Sequence[Pinned], cache: Cache) -> list[Detection]:
     """Each image is searched once, and the outcome is cached."""
-    folder = cache.path("faces", code_digest(_row, Square, decoding.decode))
-    rows = cached_rows(files, lambda: partial(_row, mtcnn()), folder, "Finding faces")
+    rows = cached_rows(files, lambda: partial(_row, mtcnn()), _folder(cache), "Finding faces")
     return list(map(Detection.from_row, rows.numpy()))
+
+
+def count_unsearched(files: Sequence[Pinned], cache: Cache) -> int:
+    return len(Shards(_folder(cache)).missing(file.digest for file in files))
+
+
+def _folder(cache: Cache) -> Path:
+    return cache.path("faces", code_digest(_row, Square, decoding.decode))
 
 
 def mtcnn() -> Any:

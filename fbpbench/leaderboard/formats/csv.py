@@ -66,8 +66,10 @@ def _cells(row: Row, method: str, planned: dict[tuple[int, str], Planned]) -> di
     cells |= _planned("control", planned.get((row.rank, "control")))
     scores = result.distribution
     cells |= {f"{m}_mean": scores and scores[m]["mean"] for m in DISTRIBUTION_METRICS}
-    cells |= {f"cost_{key}": row.cost and row.cost[key] for key in ("seconds", "hardware")}
-    return cells | {"outdated": row.result.outdated, "command": row.command}
+    cells |= {
+        f"cost_{key}": row.result.cost and row.result.cost[key] for key in ("seconds", "hardware")
+    }
+    return cells | {"outdated": row.result.outdated, "command": row.result.command}
 
 
 def _planned(name: str, entry: Planned | None) -> dict[str, Any]:

@@ -76,8 +76,8 @@ def _index(boards: Sequence[Board]) -> list[str]:
 
 def _commands(board: Board) -> list[str]:
     """An indented block, which no text in it can end."""
-    rows = (row for row in board.rows if row.command)
-    lines = [f"# {row.rank}. {' '.join(row.label.split())}\n{row.command}" for row in rows]
+    rows = (row for row in board.rows if row.result.command)
+    lines = [f"# {row.rank}. {' '.join(row.label.split())}\n{row.result.command}" for row in rows]
     block = indent("\n\n".join(lines), "    ")
     return ["## Commands", "Each of these makes a row again.", block] if lines else []
 

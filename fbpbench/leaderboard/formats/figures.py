@@ -169,7 +169,7 @@ class Plot:
 
 
 def cost_plots(board: Board) -> list[Plot]:
-    seconds = [row.cost["seconds"] if row.cost else 0 for row in board.rows]
+    seconds = [row.result.cost["seconds"] if row.result.cost else 0 for row in board.rows]
     results = (row.result for row in board.rows)
     parameters = [0 if run.imported else run.record["backbone"]["parameters"] for run in results]
     plots = [

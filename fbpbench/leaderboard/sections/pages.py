@@ -120,13 +120,13 @@ def ranking(board: Board) -> Table:
     for row in board.rows:
         first, *scores = (wording.mean_and_sd(row.result, m) for m in (primary, *others))
         rank = f"{row.rank} {OUTDATED}" if row.result.outdated else str(row.rank)
-        time = duration(row.cost["seconds"]) if row.cost else ""
+        time = duration(row.result.cost["seconds"]) if row.result.cost else ""
         verdict = "; ".join(found.get(row.rank, ()))
         rows.append([rank, row.label, first, verdict, *scores, preset(row.result), time])
     note = f"{averaging(board)} Rank alone proves nothing."
     if found:
         note += " A verdict is that of a comparison that was planned before the scores were known."
-    if any(row.cost for row in board.rows):
+    if any(row.result.cost for row in board.rows):
         note += " Time is that of the whole run from an empty cache, on the run's own hardware."
     note += (
         ' A row follows a published recipe only if its preset is "paper" and no option was changed.'
@@ -284,7 +284,7 @@ def _distributions(board: Board) -> Table:
 def _times(board: Board) -> Table:
     rows = []
     for row in board.rows:
-        if cost := row.cost:
+        if cost := row.result.cost:
             stages = ", ".join(f"{name} {duration(time)}" for name, time in cost["stages"].items())
             rows.append([_name(row), duration(cost["seconds"]), stages, cost["hardware"]])
     note = (

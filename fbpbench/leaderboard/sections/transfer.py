@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from fbpbench.leaderboard.boards import Board
 from fbpbench.leaderboard.formats.table import Table
-from fbpbench.leaderboard.names import dataset_name, distinct_names, short_name
+from fbpbench.leaderboard.names import distinct_names, short_name
 from fbpbench.leaderboard.sections.pages import preset
 from fbpbench.results.result import Result
 from fbpbench.results.schema import METRICS, Source
 from fbpbench.results.statistics.significance import interval
-from fbpbench.results.wording import figure
+from fbpbench.results.wording import dataset_name, figure
 from fbpbench.storage.files import digest
 
 STEM, TITLE = "cross-dataset", "Across datasets"

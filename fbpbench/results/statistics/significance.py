@@ -1,16 +1,19 @@
 """Paired t-tests between runs. Pure arithmetic on the metrics in result files."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev, variance
-
-from scipy import stats
+from typing import TYPE_CHECKING
 
 from fbpbench.api import UserError
-from fbpbench.results.result import Result, training_size
-from fbpbench.results.schema import LOWER_IS_BETTER
+from fbpbench.results.schema import LOWER_IS_BETTER, training_size
 from fbpbench.results.statistics.means import by_unit, unit
+
+if TYPE_CHECKING:
+    from fbpbench.results.result import Result
 
 ALPHA = 0.05
 OTHER_IMAGES = "the runs were made on different images with the same names"
@@ -49,8 +52,9 @@ class Paired:
         return ((self.difference or 0) > 0) != (self.metric in LOWER_IS_BETTER)
 
 
-def require_comparable(a: Result, b: Result) -> None:
-    for what, ours, theirs in zip(("dataset", "task", "split"), a.table, b.table, strict=True):
+def require_comparable(a: Sequence[str], b: Sequence[str]) -> None:
+    """Each is a `Result.table`."""
+    for what, ours, theirs in zip(("dataset", "task", "split"), a, b, strict=True):
         if ours != theirs:
             cause = "image names, labels or splits" if what == "split" else f"{what}s"
             raise UserError(
@@ -96,6 +100,12 @@ def interval(result: Result, metric: str) -> tuple[float, float] | None:
     if len(values) < 2:
         return None
     return _around(fmean(values), _error(values, result), len(values) - 1)
+
+
+def interval_over_images(result: Result, metric: str) -> tuple[float, float] | None:
+    """That interval, if it covers the choice of test images."""
+    covers = result.n_folds > 1 or result.record.get("blocks") or result.record.get("intervals")
+    return interval(result, metric) if covers else None
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -159,9 +169,13 @@ def _error(values: Sequence[float], result: Result) -> float:
 
 
 def _p_value(mean: float, error: float, freedom: float) -> float:
-    return float(2 * stats.t.sf(abs(mean) / error, freedom))
+    from scipy.special import stdtr  # slow to import
+
+    return float(2 * stdtr(freedom, -abs(mean) / error))
 
 
 def _around(mean: float, error: float, freedom: float) -> tuple[float, float]:
-    half = float(stats.t.ppf(1 - ALPHA / 2, freedom)) * error
+    from scipy.special import stdtrit
+
+    half = float(stdtrit(freedom, 1 - ALPHA / 2)) * error
     return mean - half, mean + half

@@ -13,7 +13,7 @@ from fbpbench import progress
 from fbpbench.api import Trainer, UserError
 from fbpbench.hardware import Hardware
 from fbpbench.results.schema import Curve
-from fbpbench.storage import tensors
+from fbpbench.storage import costs, tensors
 
 CHECKPOINT_SECONDS = 20.0
 _CURVE_POINTS = 100
@@ -57,6 +57,7 @@ def take_steps(
         done, windows = loaded[1]["done"], loaded[1]["windows"]
         if isinstance(trainer, LongSteps) and "position" in loaded[1]:
             trainer.resume(loaded[1]["position"])
+        costs.spent(loaded[1].get("seconds"))
         progress.note(f"{label}: resuming at {done} of {steps}.")
     window = math.ceil(steps / _CURVE_POINTS)
     due = time.monotonic() + CHECKPOINT_SECONDS
@@ -64,7 +65,7 @@ def take_steps(
     def save(now: bool = False) -> None:
         nonlocal due
         if lead and checkpoint and ((began := time.monotonic()) >= due or now):
-            note: dict[str, Any] = {"done": done, "windows": windows}
+            note: dict[str, Any] = {"done": done, "windows": windows, "seconds": costs.spent()}
             if isinstance(trainer, LongSteps):
                 note["position"] = trainer.position()
             tensors.save(checkpoint, _capture(trainer), note)

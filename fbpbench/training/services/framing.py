@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from fbpbench.api import Faces, ImageFile, Sample
 from fbpbench.data.faces.aligned import FaceCounts, aligned
-from fbpbench.data.faces.detection import detect
+from fbpbench.data.faces.detection import count_unsearched, detect
 from fbpbench.data.images.decoding import Pinned
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
@@ -24,6 +24,8 @@ class Framing:
     cache: Cache
     digests: dict[ImageFile, str] = field(default_factory=dict)
     """The hashes of the files that have been checked or aligned."""
+    unsearched: set[str] | None = None
+    """In a dry run, the images in which no face has been looked for yet. They stay whole."""
     _aligned: dict[str, ImageFile] = field(default_factory=dict)
     _sources: dict[ImageFile, ImageFile] = field(default_factory=dict)
 
@@ -55,12 +57,16 @@ class Framing:
         return self._sources.get(file, file)
 
     def face_counts(self, files: Sequence[ImageFile], names: Sequence[str]) -> FaceCounts:
-        found = detect(list(map(self.pin, files)), self.cache) if self.faces != "whole" else []
+        searched = self.faces != "whole" and self.unsearched is None
+        found = detect(list(map(self.pin, files)), self.cache) if searched else []
         return FaceCounts.of(dict(zip(names, found, strict=False)))
 
     def _faces_of(self, files: Sequence[F]) -> list[F | Path]:
         pinned = list(map(self.pin, files))
         new = [image for image in pinned if image.digest not in self._aligned]
+        if self.unsearched is not None and count_unsearched(new, self.cache):
+            self.unsearched.update(image.digest for image in new)
+            return list(files)
         for image, face in zip(new, aligned(new, self.cache) if new else (), strict=True):
             self._aligned[image.digest] = face.file
             if face != image:

@@ -15,7 +15,7 @@ from fbpbench.api import Context, ImageFile, Job, Trainer
 from fbpbench.data.images import decoding
 from fbpbench.errors import blaming
 from fbpbench.hardware import Hardware
-from fbpbench.storage import tensors
+from fbpbench.storage import costs, tensors
 from fbpbench.storage.cache import Cache, locked
 from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.behaviour import observe
@@ -57,10 +57,12 @@ class Jobs:
     def trained(self, keyed: KeyedJob, context: Context) -> tensors.State:
         """The state of the job's product: from the cache, resumed, or trained now."""
         model, checkpoint = self._files(keyed)
+        costs.using(f"Training the {keyed.job.name}", model.parent, [keyed.key])
         with locked(model.with_name(".lock"), f"the {keyed.job.name}"):
             loaded = tensors.load(model)
             if loaded is None:
-                loaded = self.carry_out(keyed.job, context, checkpoint)
+                with costs.making(model.parent, [keyed.key]):
+                    loaded = self.carry_out(keyed.job, context, checkpoint)
                 tensors.save(model, *loaded)
                 checkpoint.unlink(missing_ok=True)
         return loaded[0]

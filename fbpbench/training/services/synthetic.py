@@ -12,7 +12,7 @@ from torch import Tensor
 from fbpbench import progress
 from fbpbench.api import Draw, Drawn, Notes
 from fbpbench.data.images import decoding
-from fbpbench.storage import tensors
+from fbpbench.storage import costs, tensors
 from fbpbench.storage.cache import locked
 from fbpbench.storage.files import replacing
 
@@ -27,10 +27,12 @@ def by_content(folder: Path, pixels: Tensor) -> Path:
 def by_name(folder: Path, names: Sequence[str], draw: Draw) -> list[Drawn]:
     """`names` are hashes. Each seeds its own image, so none depends on what else was missing."""
     paths = [folder / f"{name[:32]}.png" for name in names]
+    costs.using("Drawing images", folder, names)
     with locked(folder / ".lock", "these synthetic images"):
         notes = [_read(path) for path in paths]
         seeds = {n: int(names[n][:15], 16) for n, found in enumerate(notes) if found is None}
-        with progress.bar("Drawing images", len(seeds)) as advance:
+        making = costs.making(folder, [names[n] for n in seeds])
+        with making, progress.bar("Drawing images", len(seeds)) as advance:
             for index, pixels, new in draw(seeds) if seeds else ():
                 _write(paths[index], pixels, new)
                 notes[index] = new
