@@ -25,7 +25,7 @@ Bill = dict[str, dict[str, float]]
 class Stopwatch:
     """Its time leaves out that of the stopwatches which ran inside it."""
 
-    began: float = field(default_factory=time.monotonic)
+    began: float = field(default_factory=lambda: time.monotonic())
 
     @property
     def seconds(self) -> float:

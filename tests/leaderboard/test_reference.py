@@ -23,7 +23,7 @@ def project(tmp_path, monkeypatch):
         written("vit", [0.80, 0.83, 0.81, 0.82, 0.80], set={"backbone.size": 2}),
     ]
     folder = Path("results").rename("shipped").resolve()
-    for module in ("results.reference", "leaderboard.write"):
+    for module in ("results.read", "leaderboard.write"):
         monkeypatch.setattr(f"fbpbench.{module}.reference_folder", lambda: folder)
     return runs
 

@@ -57,7 +57,8 @@ def test_the_headline_command_prints_a_table_and_the_way_to_real_data():
     assert "dit + omega + mlp on demo" in outcome.stdout
     assert "preset demo, dataset.n_samples=60" in outcome.stdout
     assert "--dataset scut-fbp5500" in outcome.stderr
-    (path,) = Path("results").glob("*/result.json")
+    assert "corrected p" in outcome.stdout.splitlines()[-2]
+    (path,) = Path("results").glob("*omega*/result.json")
     for split in json.loads(path.read_text())["splits"]:
         assert split["n_synthetic"] == sum(split["class_counts"]["real"][n] for n in "04") > 0
         assert split["pretraining"]["dit"]["n_images"] == split["n_train"]
