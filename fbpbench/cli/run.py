@@ -50,9 +50,12 @@ _no_twin = click.option(
 @shared.out_option
 @click.option("--against", metavar="RUN", help="End with a test against this finished run.")
 @_no_twin
+@click.option("--jobs", type=click.IntRange(1), default=1, metavar="N", help="Splits at a time.")
 @click.option("--dry-run", is_flag=True, help="List the stages and what is cached, and stop.")
 @shared.json_option
-def run(dry_run: bool, as_json: bool, against: str | None, no_twin: bool, **options: Any) -> None:
+def run(
+    dry_run: bool, as_json: bool, against: str | None, no_twin: bool, jobs: int, **options: Any
+) -> None:
     """Run a dataset × backbone × augmenter × head under a protocol.
 
     `fbpbench plugins` lists the names, and `fbpbench plugins show NAME` a plugin's options.
@@ -62,7 +65,7 @@ def run(dry_run: bool, as_json: bool, against: str | None, no_twin: bool, **opti
     if dry_run:
         click.echo(_planned(options, as_json))
         return
-    result = fbpbench.run(twin=not no_twin, against=against, **options)
+    result = fbpbench.run(twin=not no_twin, against=against, jobs=jobs, **options)
     if result.config["dataset"]["name"] == "demo":
         click.echo(f"{_REAL_DATA}\n", err=True)
     shared.show(result, as_json)
@@ -104,10 +107,10 @@ def sweep(
 ) -> None:
     """Run every cell of a grid that is not finished, then write the leaderboard."""
     from fbpbench.errors import indented_list
+    from fbpbench.runner.workers import Processes
     from fbpbench.sweep.cluster import Cluster
     from fbpbench.sweep.coordinator import Sweep
     from fbpbench.sweep.grid import read_grid
-    from fbpbench.sweep.local import Processes
 
     if jobs and scheduler:
         raise click.UsageError("Give --jobs or --scheduler, not both.")

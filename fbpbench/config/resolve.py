@@ -45,6 +45,8 @@ class Config:
     preset: api.Preset
     faces: api.Faces
     method: ChosenMethod | None
+    given: Mapping[str, Any]
+    """The request as it was made, before a method filled it in."""
 
     @property
     def by_kind(self) -> dict[str, ConfiguredPlugin[api.Plugin] | Joined[api.Plugin]]:
@@ -119,7 +121,7 @@ class Config:
 
 
 def resolve(request: Request) -> Config:
-    registry = discover()
+    registry, asked = discover(), vars(request)
     source, data_dir = objects.dataset_and_folder(request.dataset, request.data_dir)
     dataset = find_plugin("dataset", source, registry)
     preset = request.chosen_preset(dataset.name)
@@ -162,6 +164,7 @@ def resolve(request: Request) -> Config:
         preset,
         choose_faces(request, recipe, data.plugin, plugins, adding.plugin),
         method,
+        asked,
     )
 
 

@@ -1,6 +1,5 @@
 """Runs an experiment's splits, and returns its result."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,16 +15,16 @@ from fbpbench.results.result import Result
 from fbpbench.results.schema import PREDICTIONS
 from fbpbench.results.statistics.comparison import Comparison
 from fbpbench.results.statistics.significance import paired, require_comparable
+from fbpbench.runner.parallel import carry_out, require_jobs, side_by_side
 from fbpbench.runner.prepare import Experiment, prepare
-from fbpbench.runner.split import run_split
 from fbpbench.runner.stamp import full_stamp
 from fbpbench.runner.writer import RunWriter
 from fbpbench.storage.cache import using_cache
-from fbpbench.storage.costs import FITTING, READING, accounting, own_work
+from fbpbench.storage.costs import READING, accounting, own_work
 from fbpbench.storage.provenance.stamp import Stamp
 
 
-def run(*, twin: bool = True, against: Run | None = None, **options: Any) -> Result:
+def run(*, twin: bool = True, against: Run | None = None, jobs: int = 1, **options: Any) -> Result:
     """Run a method and return its result. The options are those of `fbpbench run`:
 
     >>> run(backbone="dit", augmenter="omega", set={"backbone.steps": 100})
@@ -37,14 +36,16 @@ def run(*, twin: bool = True, against: Run | None = None, **options: Any) -> Res
 
     A run with an augmenter ends with a test against its twin, which is the same run without the
     augmenter. `twin=False` leaves that out, and `against` adds a test against any finished run.
+    `jobs` is how many splits run side by side, each in a process of its own.
 
     A mistake in the options or the data raises `fbpbench.api.UserError`.
     """
     with using_cache():
         with accounting():
             experiment = prepared(options)
+            require_jobs(jobs, experiment)
             rivals = {"": _rival(against, experiment)} if against else {}
-            result = execute(experiment, stamped(experiment))
+            result = execute(experiment, stamped(experiment), jobs)
         if (
             twin
             and experiment.config.augmenters.name != "none"
@@ -65,12 +66,12 @@ def stamped(experiment: Experiment) -> Stamp:
     return full_stamp(experiment)
 
 
-def execute(experiment: Experiment, stamp: Stamp) -> Result:
+def execute(experiment: Experiment, stamp: Stamp, jobs: int = 1) -> Result:
     writer = RunWriter(experiment, stamp)
     with locked_run(writer.run):
         if result := writer.earlier_result():
             return result
-        left, began = writer.begin(), time.monotonic()
+        left = writer.begin()
         total = len(experiment.folds) * len(experiment.seeds)
         if len(left) < total:
             progress.note(
@@ -80,12 +81,8 @@ def execute(experiment: Experiment, stamp: Stamp) -> Result:
             progress.note(str(experiment.context.hardware))
             _warm_up(experiment)  # first, so that it does not count in the splits' pace
         with progress.bar("Splits", total, total - len(left)) as advance:
-            for fold, seed in left:
-                checkpoint = writer.checkpoint(fold.split.fold, seed)
-                with own_work(FITTING, checkpoint.stem):
-                    split = run_split(experiment, fold, seed, checkpoint, began)
-                writer.save(split)
-                began = time.monotonic()
+            splits = (carry_out(writer, fold, seed) for fold, seed in left)
+            for _ in side_by_side(writer, left, jobs) if min(jobs, len(left)) > 1 else splits:
                 advance(1)
         return writer.finish()
 

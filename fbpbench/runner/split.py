@@ -30,16 +30,14 @@ class FinishedSplit:
     """The signatures of the images that the augmenter added."""
 
 
-def run_split(
-    experiment: Experiment, fold: Fold, seed: int, checkpoint: Path, began: float
-) -> FinishedSplit:
+def run_split(experiment: Experiment, fold: Fold, seed: int, checkpoint: Path) -> FinishedSplit:
     config, pipeline, part, test = (
         experiment.config,
         experiment.pipeline,
         fold.part,
         fold.split.test,
     )
-    own_seed = split_seed(seed, fold.split.fold)
+    own_seed, began = split_seed(seed, fold.split.fold), time.monotonic()
 
     augmentation = Augmentation(config.augmenter, experiment.dataset, experiment.context)
     data = augmentation.apply(part, fold.plan, test, own_seed)

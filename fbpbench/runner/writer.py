@@ -45,10 +45,10 @@ class RunWriter:
     """A split is finished when its model file is there. That file's note holds the split's record
     and predictions, so any version with the same stamp can lend it."""
 
-    def __init__(self, experiment: Experiment, stamp: Stamp) -> None:
+    def __init__(self, experiment: Experiment, stamp: Stamp, work: Path | None = None) -> None:
         self.experiment, self.stamp = experiment, stamp
         self.run = Path(experiment.config.request.out).expanduser() / experiment.id
-        self._work = folder.new_version(self.run)
+        self.work = work or folder.new_version(self.run)
         self._external = experiment.context.external.signatures()
 
     def earlier_result(self) -> Result | None:
@@ -70,9 +70,9 @@ class RunWriter:
         """Gather the splits that are finished already. Returns each fold and seed that is left."""
         self._explain()
         half_done = (v for v in self._matching(self.run) if v.parent.name == UNFINISHED)
-        self._work = next(half_done, self._work)
-        write_json(self._work / _ORIGIN, {"family": self.experiment.family, "stamp": self.stamp})
-        reusable = [self._work, *(version for version in self.reusable() if version != self._work)]
+        self.work = next(half_done, self.work)
+        write_json(self.work / _ORIGIN, {"family": self.experiment.family, "stamp": self.stamp})
+        reusable = [self.work, *(version for version in self.reusable() if version != self.work)]
         return [
             (fold, seed)
             for fold in self.experiment.folds
@@ -86,7 +86,7 @@ class RunWriter:
             yield from self._matching(run)
 
     def checkpoint(self, fold: int, seed: int) -> Path:
-        return self._work / f"seed{seed}-fold{fold}.safetensors"
+        return self.work / f"seed{seed}-fold{fold}.safetensors"
 
     def save(self, split: FinishedSplit) -> None:
         fold, seed = split.record["fold"], split.record["seed"]
@@ -98,16 +98,17 @@ class RunWriter:
             "validation": split.validation,
             "backbone": split.backbone,
             "bill": costs.bill(),
+            "hardware": self.experiment.context.hardware.description,
             "seen": sorted(signature.hex() for signature in seen),
         }
-        save_model(model_file(self._work, fold, seed), split.model, note)
-        for checkpoint in self._work.glob(f"{self.checkpoint(fold, seed).stem}.*"):  # a refit's too
+        save_model(model_file(self.work, fold, seed), split.model, note)
+        for checkpoint in self.work.glob(f"{self.checkpoint(fold, seed).stem}.*"):  # a refit's too
             checkpoint.unlink(missing_ok=True)
 
     def finish(self) -> Result:
         experiment, config, truth = self.experiment, self.experiment.config, self.experiment.truth
         notes = {
-            (seed, fold): read_note(model_file(self._work, fold, seed)) or {}
+            (seed, fold): read_note(model_file(self.work, fold, seed)) or {}
             for seed in experiment.seeds
             for fold in range(1, len(experiment.folds) + 1)
         }
@@ -137,9 +138,9 @@ class RunWriter:
         if control := config.head.plugin.control:
             record["control"] = control
         added = {bytes.fromhex(text) for note in notes.values() for text in note["seen"]}
-        save_seen(self._work, self._seen(added))
+        save_seen(self.work, self._seen(added))
         validation = {key: note["validation"] for key, note in notes.items()}
-        folder.finish(self.run, self._work, record, truth.by_image(answers), validation)
+        folder.finish(self.run, self.work, record, truth.by_image(answers), validation)
         return read_result(self.run)
 
     def _matching(self, run: Path) -> Iterator[Path]:
@@ -153,10 +154,10 @@ class RunWriter:
         """Whether the version has the split whole. If so, it is now in the work folder too."""
         file = model_file(version, fold, seed)
         with suppress(UserError, FileNotFoundError):
-            if version == self._work:
+            if version == self.work:
                 load_model(file)
             else:
-                copy_model(file, self._work)
+                copy_model(file, self.work)
             return True
         return False
 
@@ -186,7 +187,7 @@ class RunWriter:
             fits = bill.get(costs.FITTING, {})
             bill[costs.FITTING] = {split: fits[split] for split in own & fits.keys()}
         stages = costs.by_stage([{"Starting": {"imports": imports.seconds}}, *bills, costs.bill()])
-        hardware = self.experiment.context.hardware.description
+        hardware = "; ".join(sorted({note["hardware"] for note in notes.values()}))
         return Cost(seconds=round(sum(stages.values()), 1), stages=stages, hardware=hardware)
 
     def _other_data(self) -> dict[str, Any]:

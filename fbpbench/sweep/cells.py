@@ -1,48 +1,15 @@
 """What a worker does with one cell. Each function returns its failure, and never raises it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import wraps
-from typing import Any, ParamSpec
+from collections.abc import Sequence
 
 from fbpbench.api import UserError
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import Config, resolve
+from fbpbench.runner.workers import Options, Outcome, caught
 from fbpbench.storage.cache import using_cache
 from fbpbench.storage.costs import accounting
 from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.stamp import Stamp, changes
-
-Arguments = ParamSpec("Arguments")
-Options = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    id: str = ""
-    error: str | None = None
-    skipped: bool = False
-    stages: Sequence[tuple[Any, ...]] = ()
-    setting: object = None
-    """What cells must share to be rivals: the data, the split, the seeds and the training share."""
-    validates: bool = True
-    twin: tuple[Sequence[str], str] | None = None
-    """If it has a twin to run: what its augmenters' options begin with, and its framing."""
-    files: Mapping[str, bytes] = field(default_factory=dict)
-    """The run's folder, where the caller cannot see it."""
-
-
-def caught(work: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
-    @wraps(work)
-    def attempt(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
-        try:
-            return work(*args, **kwargs)
-        except (UserError, OSError) as error:
-            return Outcome(error=str(error))
-        except (Exception, SystemExit) as error:
-            return Outcome(error=f"{type(error).__name__}: {error}")
-
-    return attempt
 
 
 @caught

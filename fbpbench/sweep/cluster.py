@@ -16,10 +16,9 @@ from fbpbench.api import UserError
 from fbpbench.config.request import Request, path_of
 from fbpbench.config.resolve import resolve
 from fbpbench.results.folder import files_of
+from fbpbench.runner.workers import Call, Options, Outcome, Work, caught
 from fbpbench.storage.cache import Cache
 from fbpbench.sweep import cells
-from fbpbench.sweep.cells import Options, Outcome
-from fbpbench.sweep.local import Call, Work
 
 _ONE_CELL = threading.Lock()  # torch's generator belongs to the whole process
 
@@ -86,7 +85,7 @@ def _absolute(options: Options) -> Options:
     return {**options, **found}
 
 
-@cells.caught
+@caught
 def _on_worker(errand: _Errand) -> Outcome:
     import torch
     from distributed import get_worker

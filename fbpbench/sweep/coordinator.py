@@ -17,11 +17,10 @@ from fbpbench.results import wording
 from fbpbench.results.folder import receive, renamed, whole_stamp
 from fbpbench.results.read import find_results, read_result
 from fbpbench.results.result import Result
+from fbpbench.runner.workers import Options, Outcome, Processes, ThisProcess, caught
 from fbpbench.sweep import cells
-from fbpbench.sweep.cells import Outcome
 from fbpbench.sweep.cluster import Cluster
 from fbpbench.sweep.grid import Cell, Grid, options_of, twin_of
-from fbpbench.sweep.local import Processes, ThisProcess
 
 Workers = ThisProcess | Processes | Cluster
 Done = Sequence[tuple[Cell, Outcome]]
@@ -102,10 +101,10 @@ class Sweep:
         outcomes = dict(self.workers.map(cells.check, [(self._options(c), listing) for c in some]))
         return [(cell, outcomes[number]) for number, cell in enumerate(some)]
 
-    def _options(self, cell: Cell) -> cells.Options:
+    def _options(self, cell: Cell) -> Options:
         return options_of(cell) | {"out": self.out}
 
-    @cells.caught
+    @caught
     def _keep(self, cell: Cell, outcome: Outcome) -> Outcome:
         if outcome.files:
             receive(self.out / outcome.id, outcome.files)

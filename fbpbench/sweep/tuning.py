@@ -26,11 +26,11 @@ from fbpbench.results.read import read_result
 from fbpbench.results.result import Result
 from fbpbench.results.schema import ConfigRecord, Options
 from fbpbench.runner.prepare import split_data
+from fbpbench.runner.workers import Processes, ThisProcess
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.storage.files import shown_path
 from fbpbench.sweep.coordinator import Done, Sweep
 from fbpbench.sweep.grid import Grid, options_of, read_grid
-from fbpbench.sweep.local import Processes, ThisProcess
 from fbpbench.training.model_files import copy_model, load_seen, model_file, save_seen
 
 _CAVEAT = "the validation images also chose the cell"

@@ -4,6 +4,7 @@ import errno
 from pathlib import Path
 
 import pytest
+import torch
 
 from fbpbench.api import UserError
 from fbpbench.results.read import find_results, read_result
@@ -106,3 +107,13 @@ def test_a_disk_that_fills_at_any_write_gives_a_message_and_loses_nothing(cold, 
         assert not list(Path().glob(f"out{room}/*/result.json"))
         full_at = None
         assert predictions(tiny(protocol="8:2", out=f"out{room}")) == expected
+
+
+def test_splits_side_by_side_give_the_predictions_of_a_serial_run(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", str(2 * torch.get_num_threads()))
+    options = {"head": "linear", "tune": "full", "augmenter": "mixup"}
+    together = tiny(jobs=2, out="together", **options)
+    assert predictions(together) == predictions(tiny(**options))
+    assert together.cost["stages"]["Fitting"] > 0
+    with pytest.raises(UserError, match="cannot see your Python objects"):
+        tiny(jobs=2, backbone=torch.nn.Flatten())

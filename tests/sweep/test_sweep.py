@@ -18,7 +18,9 @@ import torch
 
 import layouts
 from fbpbench.results.read import find_results
-from fbpbench.sweep import cells, local
+from fbpbench.runner import workers
+from fbpbench.runner.workers import Processes
+from fbpbench.sweep import cells
 from fbpbench.sweep.cluster import free_gpu
 from fbpbench.sweep.grid import options_of, read_grid
 from support import ROOT, cli, launch, picture, pictures, wait_for
@@ -132,7 +134,7 @@ def test_ctrl_c_stops_a_sweep_where_no_signal_ends_a_wait(tmp_path, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     finished = tmp_path / "finished"
-    with closing(local.Processes(1)) as workers:
+    with closing(Processes(1)) as workers:
         threading.Timer(1, _thread.interrupt_main).start()
         with pytest.raises(KeyboardInterrupt):
             next(workers.map(slow_cell, [({"device": "cpu"}, finished)]))
@@ -221,9 +223,9 @@ def two_gpus(monkeypatch, tmp_path):
 
 
 def test_cells_are_spread_over_gpus(two_gpus):
-    devices = [local._on_own_gpu(slot, dict, {})["device"] for slot in range(3)]
+    devices = [workers._on_own_gpu(slot, dict, {})["device"] for slot in range(3)]
     assert devices == ["cuda:0", "cuda:1", "cuda:0"]
-    assert local._on_own_gpu(1, dict, {"device": "cpu"})["device"] == "cpu"
+    assert workers._on_own_gpu(1, dict, {"device": "cpu"})["device"] == "cpu"
     with free_gpu("auto") as first, free_gpu("auto") as second:
         assert (first, second) == ("cuda:0", "cuda:1")
     with free_gpu("auto") as again:
@@ -252,7 +254,7 @@ def test_closing_ends_the_workers_and_spares_the_callers_own_processes():
     own = multiprocessing.get_context("spawn").Process(target=time.sleep, args=(60,))
     own.start()
     try:
-        with closing(local.Processes(1)) as workers:
+        with closing(Processes(1)) as workers:
             workers._pool(0).submit(time.sleep, 60)
             (worker,) = set(multiprocessing.active_children()) - {own}
         own.join(0.1)

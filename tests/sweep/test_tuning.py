@@ -7,9 +7,9 @@ import pytest
 
 import fbpbench
 from fbpbench.api import UserError
+from fbpbench.runner.workers import ThisProcess
 from fbpbench.sweep.coordinator import Sweep
 from fbpbench.sweep.grid import read_grid
-from fbpbench.sweep.local import ThisProcess
 from runs import on
 from support import cli, own_dataset, tiny
 

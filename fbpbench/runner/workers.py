@@ -1,16 +1,51 @@
-"""Workers on this machine. Each is a process, so a crash costs one cell."""
+"""Workers on this machine, for a sweep's cells or a run's splits. Each is a process, so a crash
+costs one piece of work."""
 
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, ParamSpec
 
 from fbpbench import progress
-from fbpbench.sweep.cells import Options, Outcome
+from fbpbench.api import UserError
+
+Arguments = ParamSpec("Arguments")
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str = ""
+    error: str | None = None
+    skipped: bool = False
+    stages: Sequence[tuple[Any, ...]] = ()
+    setting: object = None
+    """What cells must share to be rivals: the data, the split, the seeds and the training share."""
+    validates: bool = True
+    twin: tuple[Sequence[str], str] | None = None
+    """If it has a twin to run: what its augmenters' options begin with, and its framing."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """The run's folder, where the caller cannot see it."""
+
+
+def caught(work: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    @wraps(work)
+    def attempt(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
+        try:
+            return work(*args, **kwargs)
+        except (UserError, OSError) as error:
+            return Outcome(error=str(error))
+        except (Exception, SystemExit) as error:
+            return Outcome(error=f"{type(error).__name__}: {error}")
+
+    return attempt
+
 
 Work = Callable[..., Outcome]
 Call = tuple[Any, ...]  # a cell's options, then the other arguments
