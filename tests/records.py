@@ -9,6 +9,7 @@ from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.stamp import NUMERICS
 
 FINGERPRINT = "0123456789abcdef"
+SPELLINGS = {"vit": "ViT", "dit": "DiT", "clip": "CLIP", "resnext": "ResNeXt", "gan": "GAN"}
 
 
 def result(name, values, *, folds=True, augmenter="none", fingerprint=FINGERPRINT, label=None):
@@ -42,6 +43,10 @@ def result(name, values, *, folds=True, augmenter="none", fingerprint=FINGERPRIN
         | {"class_names": [], "score_range": [1, 5], "credit": "", "synthetic": False}
         | {"near_identical_pairs_across_splits": 0},
         "backbone": {"trained_on": "ImageNet-1k", "parameters": 11_200_000},
+        "display_names": {
+            "backbone": [SPELLINGS.get(name, "")],
+            "augmenter": [SPELLINGS.get(augmenter, "")],
+        },
         "stamp": {},
         "numerics": NUMERICS,
         "splits": splits,

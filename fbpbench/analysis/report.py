@@ -14,25 +14,22 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from pydantic import TypeAdapter, ValidationError
 
 from fbpbench.analysis.ground_truth import Labelled, optional_ground_truth
 from fbpbench.analysis.subgroups import by_subgroup
+from fbpbench.api import Exhibit, UserError
 from fbpbench.data.record import GroundTruth
 from fbpbench.results import wording
 from fbpbench.results.read import PREFIX, Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.schema import REPORT, SplitRecord
+from fbpbench.results.schema import REPORT
 from fbpbench.results.statistics import subgroups
 from fbpbench.results.statistics.means import unit
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.storage.files import write_bytes
 from fbpbench.templates import render
 
-_MEASURES = {"groups", "judged_real", "judged_drawn", "ordered", "told_apart"}
-_SHEETS = {
-    "sample_sheet": "The first split's generator: a row of samples for each group, lowest first.",
-    "reconstruction_sheet": "Auxiliary faces, each followed by its reconstruction.",
-}
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 _BLUE, _ORANGE = "#2166ac", "#e08214"
 
@@ -53,8 +50,7 @@ def report(run: Run, data_dir: Labelled = None) -> Path:
         unit=unit(result.splits),
         charts=list(_charts(result, labels)),
         needs_labels=labels is None and result.config["task"] == "regression",
-        measured=[split for split in result.splits if _is_measured(split)],
-        sheets=list(_sheets(result.splits[0]["augmenter"])),
+        exhibits=list(_exhibits(result)),
         crossed=by_subgroup(result, labels) if labels and on_one_scale else None,
         subgroups=subgroups.pooled(result),
         subgroup_metric=result.headings[subgroups.metric_of(result)],
@@ -103,18 +99,30 @@ def _charts(result: Result, labels: GroundTruth | None) -> Iterator[tuple[str, s
         yield "Class counts in the training part, mean over the splits.", chart(draw)
 
 
-def _is_measured(split: SplitRecord) -> bool:
-    """One generator serves all the seeds, so the first seed stands for them."""
-    return split["seed"] == 0 and split["augmenter"].keys() >= _MEASURES
+def _exhibits(result: Result) -> Iterator[tuple[int, Exhibit, str | None]]:
+    """What the augmenter recorded for the report in the first seed: the fold, the exhibit and its
+    image. A result only names an image, which the cache may have lost."""
+    for split in (split for split in result.splits if split["seed"] == 0):
+        for key, stored in split["augmenter"].items():
+            if not key.startswith(Exhibit.PREFIX):
+                continue
+            try:
+                exhibit = TypeAdapter(Exhibit).validate_python(stored)
+            except ValidationError as error:
+                raise UserError(f"{result.id} records an unreadable {key!r}: {error}") from error
+            if not exhibit.image or split is result.splits[0]:
+                yield split["fold"], exhibit, _cached_image(exhibit.image)
 
 
-def _sheets(details: Mapping[str, Any]) -> Iterator[tuple[str, str | None]]:
-    """Captions and images. A result only names its sheets, which the cache may have lost."""
-    for key, caption in _SHEETS.items():
-        if re.fullmatch(r"\w+", name := str(details.get(key, ""))):
-            file = Cache.default().path("synthetic", "drawn") / f"{name}.png"
-            content = base64.b64encode(file.read_bytes()).decode() if file.is_file() else None
-            yield caption, content and f"data:image/png;base64,{content}"
+def _cached_image(name: str) -> str | None:
+    if not re.fullmatch(r"\w+", name):
+        return None
+    file = Cache.default().path("synthetic", "drawn") / f"{name}.png"
+    return _uri(file.read_bytes()) if file.is_file() else None
+
+
+def _uri(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
 def _means(counts: Iterable[Mapping[str, int]]) -> dict[str, float]:
@@ -129,7 +137,7 @@ def chart(draw: Callable[[Axes], None]) -> str:
         figure, content = Figure((4.6, 3.6), dpi=200, layout="constrained"), io.BytesIO()
         draw(figure.subplots())
         figure.savefig(content, format="png", metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
+    return _uri(content.getvalue())
 
 
 def scatter(rated: Sequence[float], predicted: Sequence[float], axes: Axes) -> None:

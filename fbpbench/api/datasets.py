@@ -271,3 +271,7 @@ class Dataset(Plugin, ABC):
         A dataset with no official folds must give the same classes whatever is wanted, because
         generated folds are stratified by them.
         """
+
+    def advice(self, task: Task, data: Data) -> str:
+        """A sentence on how to get the labels that the task needs and the data lack, if any."""
+        return ""

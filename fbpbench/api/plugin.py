@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import pluggy
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 Task = Literal["regression", "classification"]
@@ -64,6 +61,8 @@ class Plugin:
     """Option values that replace the defaults under each preset."""
     former_presets: ClassVar[Sequence[Presets]] = ()
     """What `presets` was in earlier versions, so that their results still pass `verify`."""
+    spelling: ClassVar[str] = ""
+    """How a paper writes the plugin's name, such as `MLP`. A subclass does not inherit it."""
 
     @classmethod
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -72,7 +71,7 @@ class Plugin:
 
     def display_name(self) -> str:
         """What tables call the plugin with these options. If it is empty, they use its name."""
-        return ""
+        return str(vars(type(self)).get("spelling", ""))
 
     def wants(self) -> frozenset[Extra]:
         """The labels, beyond the task's own, that the dataset should read if it has them."""

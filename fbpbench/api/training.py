@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from fbpbench.api.datasets import Data
 
@@ -79,6 +79,24 @@ Draw = Callable[[Mapping[int, int]], Iterable[tuple[int, "Tensor", Notes]]]
 class Drawn:
     image: Path
     notes: Notes
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A titled table or image for a run's report: `context.record(Exhibit(...).record())`."""
+
+    PREFIX: ClassVar[str] = "exhibit: "
+
+    title: str
+    table: Sequence[Sequence[str]] = ()
+    """The headers, and then the rows. The report has each fold's table."""
+    image: str = ""
+    """The stem of a path from `Context.save_image`, since a result holds no pixel. The report has
+    the first split's image."""
+    note: str = ""
+
+    def record(self) -> dict[str, Any]:
+        return {self.PREFIX + self.title: vars(self)}
 
 
 class Context(Protocol):

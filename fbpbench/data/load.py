@@ -173,24 +173,15 @@ def open_dataset(
 
 
 def require_target(loaded: LoadedDataset, source: NamedDataset, task: Task) -> None:
-    name = source.name
-    if task == "regression" and any(sample.score is None for sample in loaded.data.samples):
-        data = loaded.data
-        message = f"The dataset {name!r} has no scores, so it cannot be used for regression. "
-        header = data.reading.roles.get("class") if data.reading else None
-        if header and all(n.lstrip("-").isdecimal() for n in data.scale.class_names):
-            message += (
-                "Its classes are numbers: if they are ratings, add "
-                f"--set dataset.score_column={header} to make it a regression. Otherwise use "
-            )
-        else:
-            message += "Use "
-        raise UserError(f"{message}--task classification.")
-    if task == "classification" and any(sample.label is None for sample in loaded.data.samples):
-        message = f"The dataset {name!r} has no classes, so it cannot be used for classification."
-        if hasattr(source.plugin, "class_edges"):
-            message += " Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
-        raise UserError(message)
+    data = loaded.data
+    if task == "regression" and any(sample.score is None for sample in data.samples):
+        lacking, advice = "scores", source.plugin.advice(task, data) or "Use --task classification."
+    elif task == "classification" and any(sample.label is None for sample in data.samples):
+        lacking, advice = "classes", source.plugin.advice(task, data)
+    else:
+        return
+    message = f"The dataset {source.name!r} has no {lacking}, so it cannot be used for {task}."
+    raise UserError(f"{message} {advice}".strip())
 
 
 def require_usable(data: Data, skip_bad: bool) -> None:

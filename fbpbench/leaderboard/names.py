@@ -1,8 +1,7 @@
 """Short names that tell a table's rows apart, from the result files alone."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from fbpbench.joins import joined_names
 from fbpbench.results.result import Result
@@ -10,33 +9,14 @@ from fbpbench.results.wording import manner, marks, option_text, preset, with_or
 
 PLUGINS = ("backbone", "augmenter", "head")
 _OF_THE_SPLIT = ("task", "protocol", "split_file", "made_from", "correlations_only")
-_WORDS = (
-    "AlexNet",
-    "CLIP",
-    "DINOv2",
-    "DiT",
-    "GAN",
-    "LDL",
-    "MLP",
-    "ResNet",
-    "ResNeXt",
-    "SVR",
-    "ViT",
-)
-_SPELLINGS = {word.lower(): word for word in _WORDS} | {"open-clip": "OpenCLIP"}
-_VIT = re.compile(r"vit[_-](tiny|small|base|large|huge|[tsblh])[_-](?:patch)?(\d+)", re.IGNORECASE)
-# These names say nothing that the option `model` does not, unlike "CLIP", which is a way to train.
-_ONLY_A_NETWORK = re.compile(r"timm|resnet\d+|resnext|(mobile)?vit")
-_SIGLIP = re.compile(r"-SigLIP(\d?)")
-_DEPTH = re.compile(r"(resnet|resnext)(\d+)(?:_32x4d)?")
 
 
 def short_name(result: Result) -> str:
     """The name that the user gave, or else the method as a paper would write it."""
     if name := " ".join((result.record["name"] or "").split()):
         return name + marks(result)
-    others = [result.options(kind)["name"] for kind in PLUGINS[1:]]
-    text = " + ".join([networks(result), *(_spelt(name) for name in others if name != "none")])
+    others = (_called(result, kind) for kind in PLUGINS[1:])
+    text = " + ".join([networks(result), *(name for name in others if name != "none")])
     if method := result.config.get("method"):
         text = f"{method}: {text}"
     return with_origin(text + manner(result), result) + marks(result)
@@ -44,11 +24,16 @@ def short_name(result: Result) -> str:
 
 def networks(result: Result) -> str:
     """The run's backbones, as a paper would write them."""
-    backbone = result.options("backbone")
-    parts = joined_names(backbone["name"])
-    return " and ".join(
-        _backbone(name, backbone, f"{label or name}." if parts[1:] else "") for label, name in parts
-    )
+    return _called(result, "backbone", " and ")
+
+
+def _called(result: Result, kind: str, between: str = "+") -> str:
+    """What the plugins of a kind call themselves, or else their names."""
+    names = [name for _, name in joined_names(result.options(kind)["name"])]
+    shown = result.display_names.get(kind, [])
+    if len(shown) == len(names):
+        names = [own or name for own, name in zip(shown, names, strict=True)]
+    return between.join(names)
 
 
 def distinct_names(results: Sequence[Result], names: Sequence[str]) -> list[str]:
@@ -114,27 +99,3 @@ def _separating(results: Sequence[Result]) -> list[str]:
         ", ".join(f"{key} {values[row]}" for key, values in named if values[row])
         for row in range(len(results))
     ]
-
-
-def _backbone(plugin: str, options: Mapping[str, object], prefix: str) -> str:
-    text, model = _spelt(plugin), options.get(f"{prefix}model")
-    if isinstance(model, str):
-        network = _network(model)
-        if siglip := _SIGLIP.search(model):
-            text = f"SigLIP {siglip[1]}".strip()
-        says_it_all = _ONLY_A_NETWORK.fullmatch(plugin) or model.lower().startswith(plugin)
-        text = network if says_it_all else f"{text} {network}"
-    return f"{text} from scratch" if options.get(f"{prefix}pretrained") is False else text
-
-
-def _network(model: str) -> str:
-    """`ViT-S/16` for `vit_small_patch16_224.augreg_in21k`."""
-    if match := _VIT.match(model):
-        return f"ViT-{match[1][0].upper()}/{match[2]}"
-    return _spelt(model.partition(".")[0])
-
-
-def _spelt(word: str) -> str:
-    if match := _DEPTH.fullmatch(word):
-        return f"{_SPELLINGS[match[1]]}-{match[2]}"
-    return _SPELLINGS.get(word, word)

@@ -125,6 +125,15 @@ class Result:
         return dict(config[kind])
 
     @property
+    def display_names(self) -> dict[str, list[str]]:
+        """By kind, what each plugin calls itself in tables. A result that was made from runs keeps
+        the names on which they all agree."""
+        if not self.sources or self.origin == "ensemble":
+            return self.record.get("display_names", {})
+        first, *others = (source.get("display_names", {}) for source in self.sources)
+        return {k: names for k, names in first.items() if all(o.get(k) == names for o in others)}
+
+    @property
     def origin(self) -> Origin | None:
         """None for a result of `run`."""
         return self.config.get("origin")
@@ -175,6 +184,7 @@ class Result:
         record = self.record.copy()
         record["name"], record["config"] = source["name"], source["config"]
         record["departures"], record["sources"] = source["departures"], []
+        record["display_names"] = source.get("display_names", {})
         return replace(self, record=record)
 
     def maker_of(self, split: SplitRecord) -> "Result":

@@ -89,6 +89,7 @@ class Source(TypedDict):
     from_objects: NotRequired[bool]
     folder: NotRequired[str | None]
     numerics: NotRequired[int]
+    display_names: NotRequired[dict[str, list[str]]]
     validation: NotRequired[list[FiniteFloat | None]]
     folds: NotRequired[list[int]]
     """For a cell of a tuned grid: the primary metric on each fold's validation images, and the

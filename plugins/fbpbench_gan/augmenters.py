@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from fbpbench.api import (
     Augmenter,
     Context,
+    Exhibit,
     Extra,
     Job,
     Notes,
@@ -26,7 +27,7 @@ from fbpbench.api import (
 )
 from fbpbench_gan import plans
 from fbpbench_gan.groups import Group, by_class, by_score, in_turn, matching
-from fbpbench_gan.measures import Judge
+from fbpbench_gan.measures import Judge, reconstruction_exhibit
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.options import GanOptions
 from fbpbench_gan.projector import Reconstructor, sound_reconstructions
@@ -108,7 +109,7 @@ class Planned(GanOptions, Augmenter):
         job = self.job(groups)
         state = context.load(self.checkpoint) if self.checkpoint else context.train(job)
         generator = self.generator(state, context)
-        _record_measures(generator, job, context)
+        _record_measures(generator, job, [group.name for group in groups], context)
         if self.source == "sample":
             return _sampled(groups, added, generator, seed, context)
         return _projected(groups, added, pools, self.reconstructor(generator, context))
@@ -131,6 +132,8 @@ def _sizes(groups: Sequence[Group]) -> list[int]:
 
 @dataclass(frozen=True)
 class Gan(Planned):
+    spelling = "GAN"
+
     ratio: float = option(0.25, "The expansion ratio ER, as a fraction.", least=0)
     distribution: Literal["primary", "auxiliary"] | tuple[float, ...] = option(
         "primary", "The counts that ER multiplies: a dataset's (MB, MA), or a list.", least=0
@@ -228,10 +231,12 @@ def _projected(
     picks, drawn, dropped = sound_reconstructions(shuffled, added, reconstruct)
     medians = {k: median(image.notes[k] for image in drawn) for k in ("distance", "steps")}
     compared = reconstruct.compared(picks, drawn)
+    title = "Auxiliary faces, each followed by its reconstruction"
+    _show_sheet(title, compared.sheet[:60], reconstruct.context)
     reconstruct.context.record(
         {
             **compared.record(),
-            "reconstruction_sheet": _cached_sheet(compared.sheet[:60], reconstruct.context),
+            **reconstruction_exhibit(**compared.record()).record(),
             "n_dropped": dropped,
             "n_repeated": sum(repeat > 0 for _, _, repeat in picks),
             "upscaler": reconstruct.options.upscaler,
@@ -243,14 +248,16 @@ def _projected(
     ]
 
 
-def _record_measures(generator: Generator, job: Job, context: Context) -> None:
+def _record_measures(generator: Generator, job: Job, groups: list[str], context: Context) -> None:
     """Keeps in the result what a judge of the job's real images makes of the generator."""
     judge = Judge(context.pixels(job.images, generator.shape.size, "lanczos"), job.labels)
-    sheet = _cached_sheet(sample_rows(generator, _COLUMNS), context)
-    context.record(judge(generator).record() | {"sample_sheet": sheet})
+    title = "The first split's generator: a row of samples for each group, lowest first"
+    _show_sheet(title, sample_rows(generator, _COLUMNS), context)
+    verdict = judge(generator)
+    context.record(verdict.record() | verdict.exhibit(groups).record())
 
 
-def _cached_sheet(images: Tensor, context: Context) -> str:
-    """A result holds no pixel, so it gets only the name under which the cache keeps the sheet."""
+def _show_sheet(title: str, images: Tensor, context: Context) -> None:
     rows = pad(images, (0, 0) * 3 + (0, -len(images) % _COLUMNS), value=255).split(_COLUMNS)
-    return context.save_image(torch.cat([torch.cat(list(row), 2) for row in rows], 1)).stem
+    sheet = context.save_image(torch.cat([torch.cat(list(row), 2) for row in rows], 1))
+    context.record(Exhibit(title, image=sheet.stem).record())

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from fbpbench.api import Pixels
+from fbpbench.api import Exhibit, Pixels
 from fbpbench_gan.networks import Generator
 from fbpbench_gan.samples import samples
 
@@ -66,6 +66,18 @@ class Verdict:
     def record(self) -> dict[str, Any]:
         return vars(self) | {"ordered": self.ordered}
 
+    def exhibit(self, groups: Sequence[str]) -> Exhibit:
+        table = [["Judged", *groups]]
+        for title, means in (("Real faces", self.judged_real), ("Samples", self.judged_drawn)):
+            table.append([title, *("undefined" if x is None else f"{x:.3f}" for x in means)])
+        note = (
+            "The judge learns each real training face's group, numbered from 0, and the table has "
+            "its mean answers. It puts the samples' groups "
+            f"{'in order' if self.ordered else 'out of order'}. A classifier tells samples from "
+            f"real faces with an accuracy of {self.told_apart:.3f}, and would score 0.5 by chance."
+        )
+        return Exhibit("The generator's samples", table, note=note)
+
 
 class Judge:
     """Learns the groups' numbers from real faces, and then assesses a generator."""
@@ -117,3 +129,8 @@ def nearest_own(reconstructions: Tensor, targets: Tensor) -> int:
 
     nearest = torch.cdist(middle(reconstructions), middle(targets)).argmin(1)
     return int((nearest == torch.arange(len(targets))).sum())
+
+
+def reconstruction_exhibit(n_nearest_own: int, n_compared: int, **_: object) -> Exhibit:
+    note = f"Those that are nearest to their own target: {n_nearest_own} of {n_compared}."
+    return Exhibit("Reconstructions", note=note)

@@ -93,6 +93,8 @@ def hidden_layer(n_features: int, width: int, before: float, after: float) -> li
 
 @dataclass(frozen=True)
 class Mlp(NetworkHead):
+    spelling = "MLP"
+
     hidden: int = option(256, "The width of the hidden layer.", least=1, most=65_536)
     dropout: float = option(0.3, "The dropout rate of the hidden layer.", least=0, most=0.95)
     input_dropout: float = option(0.3, "The dropout rate of the features.", least=0, most=0.95)
@@ -151,6 +153,8 @@ def histograms(labels: Labels) -> Tensor:
 @dataclass(frozen=True)
 class Ldl(HistogramHead, Mlp):
     """Label distribution learning, by cross-entropy."""
+
+    spelling = "LDL"
 
     score_weight: float = option(
         1.0, "The weight in the loss of the predicted score's squared error.", least=0

@@ -24,6 +24,8 @@ from fbpbench_heads.kernel import distances
 class Svr(FittedHead):
     """The scores are standardised too, so the options suit every rating scale."""
 
+    spelling = "SVR"
+
     gamma: float = option(0.3, "The kernel's γ.", least=1e-6)
     cost: float = option(1.0, "The cost C of an error.", least=1e-6)
     epsilon: float = option(0.1, "Smaller errors, in deviations of the scores, are free.", least=0)

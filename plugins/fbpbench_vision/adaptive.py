@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fbpbench.api import Backbone, Encoder, Inputs, Preprocess, Presets, UserError, option
+from fbpbench_vision.pretrained import network_name
 
 _EMBEDDING_RATE = 0.1
 
@@ -85,6 +86,9 @@ class Adaptive(Backbone):
             raise UserError("backbone.mode=rebirth discards the kernels: set pretrained=false.")
         if not timm.is_model(self.model):
             raise UserError(f"timm has no model {self.model!r}.")
+
+    def display_name(self) -> str:
+        return network_name("adaptive", self.model, self.pretrained)
 
     def inputs(self) -> Inputs:
         parts = (text.split(":") for text in self.attributes)

@@ -20,6 +20,8 @@ class _Pool(nn.Module):
 
 @dataclass(frozen=True)
 class AlexNet(Pretrained):
+    spelling = "AlexNet"
+
     model: str = option("alexnet", "torchvision's name for the model.")
     size: int = option(224, "The side of the input, in pixels.", least=63, most=MAX_SIZE)
 

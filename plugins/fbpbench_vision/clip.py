@@ -30,6 +30,8 @@ _OPENAI = ("ViT-B-32-quickgelu", "ViT-B-16-quickgelu", "ViT-L-14-quickgelu")  # 
 
 @dataclass(frozen=True)
 class OpenClip(Pretrained):
+    spelling = "OpenCLIP"
+
     tag: str = option("", _TAG)
 
     @classmethod
@@ -146,5 +148,7 @@ def _trunk_tokens(tower: Any, images: Tensor, count: int) -> Read:
 
 @dataclass(frozen=True)
 class Clip(OpenClip):
+    spelling = "CLIP"
+
     model: str = option("ViT-B-32-quickgelu", "open_clip's name for the model.")
     tag: str = option("openai", _TAG)

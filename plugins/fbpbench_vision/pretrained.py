@@ -1,5 +1,6 @@
 """What the pre-trained backbones share: where their weights come from, and what is read."""
 
+import re
 from abc import ABC
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +26,9 @@ _ANSWERS = {
     404: "It has no such model, or none for this library.",
     429: "It has had too many requests. Wait some minutes, or set HF_TOKEN.",
 }
+_VIT = re.compile(r"vit[_-](tiny|small|base|large|huge|[tsblh])[_-](?:patch)?(\d+)", re.IGNORECASE)
+_RESNET = re.compile(r"resne(x?)t(\d+)(?:_32x4d)?")
+_SIGLIP = re.compile(r"-SigLIP(\d?)")
 _POOLING: tuple[Pooling, ...] = ("cls", "mean")
 
 
@@ -49,6 +53,11 @@ class Pretrained(Backbone, ABC):
             raise UserError("backbone.weights and backbone.pretrained=false contradict each other.")
         if not self.pooling or (self.pooling != _POOLING and not self.blocks):
             raise UserError("backbone.pooling needs a value, and backbone.blocks of 1 or more.")
+
+    def display_name(self) -> str:
+        if not type(self).__module__.startswith(__package__):
+            return ""  # a user's subclass may build anything
+        return network_name(self.spelling, self.model, self.pretrained)
 
     def blank(self) -> Encoder:
         return replace(self, pretrained=False, weights=None).build()
@@ -172,3 +181,19 @@ def require(what: str, name: str, valid: Iterable[str]) -> None:
     if name not in names:
         nearest = ", ".join(get_close_matches(name, names, n=5, cutoff=0)) or "there are none"
         raise UserError(f"Unknown {what} {name!r}. The nearest: {nearest}.")
+
+
+def network_name(family: str, model: str, pretrained: bool) -> str:
+    """A model as a paper writes it: `ViT-S/16` for `vit_small_patch16_224.augreg_in21k`.
+
+    `family` is what the model's name does not say, such as `CLIP`, which is a way to train.
+    """
+    network = model.partition(".")[0]
+    if vit := _VIT.match(model):
+        network = f"ViT-{vit[1][0].upper()}/{vit[2]}"
+    elif resnet := _RESNET.fullmatch(network):
+        network = f"ResNe{resnet[1].upper()}t-{resnet[2]}"
+    if family and (siglip := _SIGLIP.search(model)):
+        family = f"SigLIP {siglip[1]}".strip()
+    name = family if network == family.lower() else f"{family} {network}".strip()
+    return name if pretrained else f"{name} from scratch"

@@ -133,4 +133,6 @@ class ResNet18(Timm):
 
 @dataclass(frozen=True)
 class DinoV2(Timm):
+    spelling = "DINOv2"
+
     model: str = option("vit_small_patch14_dinov2.lvd142m", _HELP)

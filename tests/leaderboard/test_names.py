@@ -3,8 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from fbpbench.config.plugins import choose_one
 from fbpbench.leaderboard.boards import boards
 from fbpbench.leaderboard.names import short_name
+from fbpbench_heads.neural import Mlp
+from fbpbench_vision.clip import Clip
 from records import result, written
 from support import cli
 
@@ -23,18 +26,29 @@ SCORES = [0.90, 0.92, 0.91, 0.93, 0.89]
             {"model": "convnext_tiny.fb_in1k", "pretrained": False},
             "convnext_tiny from scratch",
         ),
-        (
-            "pixels+dinov2",
-            {"dinov2.model": "vit_base_patch14_dinov2"},
-            "pixels and DINOv2 ViT-B/14",
-        ),
-        ("my-net", {"model": 3}, "my-net"),
+        ("dinov2", {"model": "vit_base_patch14_dinov2"}, "DINOv2 ViT-B/14"),
+        ("alexnet", {}, "AlexNet"),
+        ("adaptive", {}, "adaptive ResNet-18"),
+        ("pixels", {}, ""),
     ],
 )
-def test_a_name_says_the_network(backbone, options, name):
-    run = result(backbone, SCORES)
-    run.config["backbone"].update(options)
-    assert short_name(run) == f"{name} + ridge"
+def test_a_backbone_says_its_network(backbone, options, name):
+    given = {f"backbone.{key}": value for key, value in options.items()}
+    assert choose_one("backbone", backbone, "small", given).plugin.display_name() == name
+
+
+def test_a_subclass_does_not_take_the_name_of_its_parent():
+    assert Mlp().display_name() == "MLP"
+    for parent in (Mlp, Clip):
+        assert type("Mine", (parent,), {})().display_name() == ""
+
+
+def test_a_plugin_that_recorded_no_display_name_shows_its_name():
+    run = result("pixels+dinov2", SCORES)
+    run.record["display_names"] = {"backbone": ["", "DINOv2 ViT-B/14"]}
+    assert short_name(run) == "pixels and DINOv2 ViT-B/14 + ridge"
+    del run.record["display_names"]
+    assert short_name(run) == "pixels and dinov2 + ridge"
 
 
 def names(*runs):

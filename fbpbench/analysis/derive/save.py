@@ -71,6 +71,7 @@ def source_of(result: Result) -> Source:
         departures=record["departures"],
         stamp=record["stamp"],
         numerics=record.get("numerics", 0),
+        display_names=result.display_names,
         finished=record.get("finished"),
         imported=result.imported,
         from_objects=record.get("from_objects", False),

@@ -14,6 +14,7 @@ from fbpbench.api import (
     Row,
     Sample,
     Scale,
+    Task,
     UserError,
 )
 from fbpbench_datasets.folder import scores
@@ -54,6 +55,17 @@ train and test tables, and a folder for each class."""
         super().__post_init__()
         if len({class_key(name) for name in self.class_names}) < len(self.class_names):
             raise UserError("dataset.class_names has a name twice.")
+
+    def advice(self, task: Task, data: Data) -> str:
+        if task == "classification":
+            return "Cut its scores into classes with --set dataset.class_edges=2.5,3.5, say."
+        header = data.reading.roles.get("class") if data.reading else None
+        if header and all(name.lstrip("-").isdecimal() for name in data.scale.class_names):
+            return (
+                "Its classes are numbers: if they are ratings, add --set dataset.score_column="
+                f"{header} to make it a regression. Otherwise use --task classification."
+            )
+        return ""
 
     def load(self, path: Path, wanted: frozenset[Extra], files: Files) -> Data:
         study, folder = self._study(path, files)
