@@ -18,6 +18,7 @@ _bars = Progress(
     MofNCompleteColumn(),
     TimeRemainingColumn(),
     TextColumn("left"),
+    TextColumn("{task.fields[detail]}", markup=False),
     console=_console,
     transient=True,
     redirect_stdout=False,
@@ -47,6 +48,12 @@ def note(message: str) -> None:
         _manner.said.add(message)
 
 
+def detail(text: str) -> None:
+    """Show the latest figures of the innermost piece of work, beside its progress."""
+    if _bars.tasks:
+        _bars.update(_bars.tasks[-1].id, detail=text)
+
+
 @contextmanager
 def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show one piece of work. Yields a function that advances it. Bars nest.
@@ -55,7 +62,7 @@ def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]
     """
     logged = time.monotonic()
     outermost, drawn = not _bars.tasks, _console.is_terminal and _manner.bars
-    identity = _bars.add_task(label, total=total, completed=done)
+    identity = _bars.add_task(label, total=total, completed=done, detail="")
     task = _bars.tasks[-1]
 
     def advance(amount: int) -> None:
@@ -67,6 +74,7 @@ def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]
             note(
                 f"{label}: {task.completed:.0f}/{total}"
                 + (f", {timedelta(seconds=left)} left" if left else "")
+                + (f" ({task.fields['detail']})" if task.fields["detail"] else "")
             )
 
     try:

@@ -32,7 +32,14 @@ from fbpbench.api.datasets import (
     Table,
     TableFormat,
 )
-from fbpbench.api.features import feature_scaling, grid_means, standardise
+from fbpbench.api.features import (
+    Shapes,
+    feature_scaling,
+    grid_means,
+    part_widths,
+    split_features,
+    standardise,
+)
 from fbpbench.api.heads import (
     Batch,
     Epoch,
@@ -41,6 +48,7 @@ from fbpbench.api.heads import (
     Head,
     InnerSplit,
     Labels,
+    ShapedHead,
     TrainableHead,
 )
 from fbpbench.api.methods import Method, Published, Recipe
@@ -121,6 +129,8 @@ __all__ = [
     "Row",
     "Sample",
     "Scale",
+    "ShapedHead",
+    "Shapes",
     "Table",
     "TableFormat",
     "Task",
@@ -133,8 +143,10 @@ __all__ = [
     "grid_means",
     "hookimpl",
     "option",
+    "part_widths",
     "require_fit",
     "saved_faces",
     "saved_settings",
+    "split_features",
     "standardise",
 ]

@@ -44,7 +44,8 @@ class Inputs:
 @dataclass(frozen=True)
 class Encoder:
     module: nn.Module
-    """From images (N, 3, size, size) to features (N, D)."""
+    """From images (N, 3, size, size) to features (N, D), or to a dictionary of named parts: vectors
+    (N, D), tokens (N, T, D) and feature maps (N, C, H, W)."""
     preprocess: Preprocess
     trained_on: str
     downloaded: bool = False

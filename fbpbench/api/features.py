@@ -1,7 +1,8 @@
-"""Arithmetic on features that plugins share with the harness: scaling and pooling."""
+"""Arithmetic on features that plugins share with the harness: their parts, scaling and pooling."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
@@ -12,6 +13,25 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _BLOCK = 512  # rows at a time: a float64 copy of all the features would triple the memory
+
+Shapes = Mapping[str, tuple[int, ...]]
+"""The named parts that lie side by side in a row of features, in order. A vector has the shape
+(D,), tokens have (T, D), and a feature map has (C, H, W).
+
+A part is named after its backbone, as in `vit`. If the backbone gives several, or reads two views,
+those follow, as in `vit/tokens` and `vit/aligned/tokens`.
+"""
+
+
+def part_widths(shapes: Shapes) -> tuple[int, ...]:
+    """How many of a row's features each part takes."""
+    return tuple(math.prod(shape) for shape in shapes.values())
+
+
+def split_features(features: Tensor, shapes: Shapes) -> dict[str, Tensor]:
+    """Features (N, D) as their named parts, each (N, *shape). Nothing is copied."""
+    parts = zip(shapes.items(), features.split(list(part_widths(shapes)), 1), strict=True)
+    return {name: part.unflatten(1, shape) for (name, shape), part in parts}
 
 
 def feature_scaling(

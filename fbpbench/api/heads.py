@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from fbpbench.api.datasets import Part, Scale
+from fbpbench.api.features import Shapes
 from fbpbench.api.plugin import Plugin, Preset, Task, Tune
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ class Labels:
     class_shares: Tensor | None = None
     """In a batch of mixed images, each row's share of each class (N, classes)."""
     widths: tuple[int, ...] = ()
-    """How many of the frozen features each joined backbone and view gave, for `feature_scaling`."""
+    """On frozen features, the `part_widths` of `shapes`, for `feature_scaling`."""
+    shapes: Shapes = field(default_factory=dict)
+    """The named parts of the features that go with these labels, for `split_features`."""
 
     def __len__(self) -> int:
         return len(self.synthetic)
@@ -182,3 +185,15 @@ class TrainableHead(Head):
     def recipe(self, preset: Preset, tune: Tune) -> Mapping[str, Any]:
         """Values of `train` options that suit this head better than the harness's own."""
         return {}
+
+
+@dataclass(frozen=True)
+class ShapedHead(TrainableHead):
+    """A trainable head that reads tokens or feature maps, or tells joined backbones apart."""
+
+    @abstractmethod
+    def shaped_module(self, shapes: Shapes, task: Task, scale: Scale) -> nn.Module:
+        """The module is given features (N, D), which `split_features` turns into these parts."""
+
+    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
+        return self.shaped_module({"features": (n_features,)}, task, scale)

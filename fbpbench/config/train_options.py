@@ -1,6 +1,8 @@
 """The `train` options: how the harness trains a head, alone or with its backbone."""
 
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -64,6 +66,9 @@ class LoopOptions(TrainOptions):
     stop_on: Literal["loss", "metric"] = option(
         "loss", "What chooses the epoch: the head's own loss, or PCC or accuracy.", added=True
     )
+    rates: tuple[str, ...] = option(
+        (), "Parts with their own learning rates, as in head.0:0.01,backbone.norm:0.", added=True
+    )
 
     def __post_init__(self) -> None:
         if self.schedule == "step" and not self.milestones:
@@ -72,6 +77,18 @@ class LoopOptions(TrainOptions):
             raise UserError("train.milestones must rise from each to the next.")
         if self.factors and len(self.factors) != len(self.milestones):
             raise UserError("train.factors needs one value for each of train.milestones.")
+        self.rates_by_part()
+
+    def rates_by_part(self) -> dict[str, float]:
+        found = {}
+        for entry in self.rates:
+            name, _, rate = entry.rpartition(":")
+            with suppress(ValueError):
+                if name and 0 <= float(rate) < math.inf:
+                    found[name] = float(rate)
+                    continue
+            raise UserError(f"train.rates takes PART:RATE, such as head.0:0.01, not {entry!r}.")
+        return found
 
 
 @dataclass(frozen=True)
@@ -89,6 +106,13 @@ class FinetuneOptions(LoopOptions):
     unfreeze: int | None = option(
         None, "Train only the backbone's last N blocks; none trains all.", least=0, added=True
     )
+    unfreeze_at: float = option(
+        0.0,
+        "The share of the epochs for which only the head trains. The backbone then joins in.",
+        least=0,
+        most=1,
+        added=True,
+    )
     lora: int = option(
         0, "Train LoRA adapters of this rank in place of the weights.", least=0, added=True
     )
@@ -96,6 +120,9 @@ class FinetuneOptions(LoopOptions):
         "random", "How training crops an image. none resizes the whole of it.", added=True
     )
     flip: bool = option(True, "Mirror half of the training images.", added=True)
+    cache_prefix: bool = option(
+        True, "Compute the frozen blocks once, if no crop, flip or augmenter varies.", added=True
+    )
     refit: bool = option(
         False,
         "Once validation has chosen the epoch, train afresh on the whole training part.",
@@ -111,6 +138,15 @@ class FinetuneOptions(LoopOptions):
             )
         if self.lora and self.unfreeze == 0:
             raise UserError("train.lora needs a block to adapt, but train.unfreeze is 0.")
+        if self.unfreeze_at and (self.unfreeze == 0 or self.frozen_epochs == self.epochs):
+            raise UserError(
+                "train.unfreeze_at needs a block to unfreeze and an epoch in which to train it. "
+                "To keep the backbone frozen, give only train.unfreeze=0."
+            )
+
+    @property
+    def frozen_epochs(self) -> int:
+        return math.ceil(round(self.unfreeze_at * self.epochs, 6))
 
 
 _FULL = {"schedule": "cosine", "batch_size": 32, "average": False}

@@ -3,7 +3,7 @@
 Each uses a few dozen rows of the first training part and the seed 0, which no split has.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from uuid import uuid4
@@ -11,7 +11,7 @@ from uuid import uuid4
 import torch
 from torch import Tensor
 
-from fbpbench.api import InnerSplit, Part, UserError
+from fbpbench.api import InnerSplit, Part, Shapes, UserError
 from fbpbench.config.train_options import LoopOptions
 from fbpbench.data.images import decoding
 from fbpbench.errors import blaming
@@ -20,7 +20,8 @@ from fbpbench.runner.prepare import Experiment
 from fbpbench.storage.provenance.behaviour import Behaviour, observe
 from fbpbench.training.encoders.build import build_encoder
 from fbpbench.training.encoders.probe import probe
-from fbpbench.training.frozen import HeadFitter
+from fbpbench.training.frozen import HeadFitter, with_parts
+from fbpbench.training.loop.network import with_shapes
 from fbpbench.training.samples.augment import extra_samples
 from fbpbench.training.samples.crops import transformed
 from fbpbench.training.samples.training_set import split_seed, training_set
@@ -29,14 +30,14 @@ _ROWS, _IMAGES, _SIDE = 48, 8, 16
 _CPU = Hardware(torch.device("cpu"), "fp32")
 
 
-def behaviour_of(kind: str, experiment: Experiment, widths: Sequence[int]) -> Behaviour:
-    """`widths` has the number of features that each backbone and view gives.
+def behaviour_of(kind: str, experiment: Experiment, shapes: Shapes) -> Behaviour:
+    """`shapes` are those of the features that the backbones give.
 
     A plugin that cannot work with a few rows gets the whole part. If that fails too, nothing is
     known of it, and no stored work will match.
     """
     replays: dict[str, Callable[[Experiment, Part], Tensor]]
-    replays = {"backbone": _backbones, "augmenter": _augmenters, "head": partial(_head, widths)}
+    replays = {"backbone": _backbones, "augmenter": _augmenters, "head": partial(_head, shapes)}
     whole = experiment.folds[0].part
 
     def seeded(part: Part) -> Tensor:
@@ -82,24 +83,25 @@ def _augmenters(experiment: Experiment, part: Part) -> Tensor:
     return torch.cat([pixels.flatten(), labels.target.flatten(), torch.tensor([len(added)])])
 
 
-def _head(widths: Sequence[int], experiment: Experiment, part: Part) -> Tensor:
+def _head(shapes: Shapes, experiment: Experiment, part: Part) -> Tensor:
     """Its predictions, once it has learnt from made-up features that say something of the label."""
     head, options = experiment.config.head, experiment.config.train
     data = training_set(part, (), experiment.dataset.groups, 0)
-    labels, target = replace(data.labels, widths=tuple(widths)), data.labels.target.float()
+    labels, target = with_parts(data.labels, shapes), data.labels.target.float()
+    width = sum(labels.widths)
     signal = (target - target.min()) / (target.max() - target.min() + 1e-9)
-    noise = torch.rand(2, len(labels), sum(widths))
-    known, new = noise + signal[:, None] * torch.rand(sum(widths))
+    noise = torch.rand(2, len(labels), width)
+    known, new = noise + signal[:, None] * torch.rand(width)
     fitter, losses = HeadFitter(head, options, _CPU), list[float]()
     if isinstance(options, LoopOptions):
         # SGD, because Adam would turn the rounding of a tiny gradient into a whole step.
-        gentle = LoopOptions(optimiser="sgd", lr=0.01 / sum(widths), epochs=options.epochs)
+        gentle = LoopOptions(optimiser="sgd", lr=0.01 / width, epochs=options.epochs)
         rows = InnerSplit(torch.arange(len(labels)), torch.arange(0))
         with blaming(head.title):
             learner = HeadFitter(head, gentle, _CPU).learner(known, labels, rows, 0)
             for index in sorted({0, options.epochs // 2, options.epochs - 1}):
                 losses += learner.step(index).values()
-        fit = learner.fit()
+        fit = with_shapes(learner.fit(), shapes)
     else:
         fit, _ = fitter.fit(known, labels, data.inner, 0)
     outputs = [*fitter.apply(fit, new, part.task, part.scale), torch.tensor(losses)]

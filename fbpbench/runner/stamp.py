@@ -16,6 +16,7 @@ from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import Code, code_digest
 from fbpbench.storage.provenance.stamp import Stamp
 from fbpbench.training.encoders.layers import arrange
+from fbpbench.training.frozen import shapes_of
 from fbpbench.training.samples.crops import Crops
 from fbpbench.training.services.jobs import KeyedJob
 
@@ -58,17 +59,13 @@ def full_stamp(experiment: Experiment) -> Stamp:
     starts = experiment.pipeline.starting_points(experiment.folds[0].pretraining)
     stamp["weights"] = digest([start.weights for start in starts])[:16]
     stamp["probe"] = [value for start in starts for value in start.sketch]
-    widths = [
-        start.width
-        for start, member in zip(starts, config.backbone.members, strict=True)
-        for _ in experiment.context.framing.views((), member.plugin.framing)
-    ]
+    shapes = shapes_of(experiment.pipeline, [start.parts for start in starts])
     for kind, code in _code(config).items():
         if all(each.is_built_in for each in code):
             continue
         own = [each.without_libraries for each in code]
         if kind != "backbone" or config.request.tune == "full":
-            behaviour = behaviour_of(kind, experiment, widths)
+            behaviour = behaviour_of(kind, experiment, shapes)
             stamp[f"the {kind}'s output"] = behaviour.sketch
             own.append(behaviour.key)
             if not behaviour.repeats:

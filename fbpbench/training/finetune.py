@@ -16,13 +16,18 @@ from fbpbench.api import (
     Labels,
     Sample,
     Scale,
+    Shapes,
     Task,
     TrainableHead,
+    part_widths,
 )
 from fbpbench.config.plugins import Backbones, ConfiguredPlugin
 from fbpbench.config.train_options import FinetuneOptions, TrainOptions
 from fbpbench.data.images.decoding import batches, chunks
 from fbpbench.errors import blaming
+from fbpbench.storage.files import digest
+from fbpbench.storage.provenance.code import code_digest
+from fbpbench.storage.shards import Shards
 from fbpbench.training.encoders.build import (
     Pretraining,
     blank_encoder,
@@ -31,12 +36,15 @@ from fbpbench.training.encoders.build import (
     kept_backbone,
     restored_encoder,
 )
+from fbpbench.training.encoders.features import feature_folder, subfolder
 from fbpbench.training.encoders.layers import arrange, trains_a_part
-from fbpbench.training.encoders.probe import Identity, close, identify, probe
-from fbpbench.training.frozen import Frozen
+from fbpbench.training.encoders.prefix import Cut, Prefix, find_cut
+from fbpbench.training.encoders.probe import Identity, close, identify, probe, probe_parts
+from fbpbench.training.frozen import Frozen, shapes_of
 from fbpbench.training.loop.learner import BatchInput, Learner
-from fbpbench.training.loop.network import Layers, Network, RunningScaler
+from fbpbench.training.loop.network import Layers, Network, RunningScaler, head_module
 from fbpbench.training.loop.steps import take_steps
+from fbpbench.training.loop.watching import watching
 from fbpbench.training.model_files import Example, FrozenBackbone, Model
 from fbpbench.training.outputs import Predicted, from_outputs
 from fbpbench.training.pipeline import Pipeline, Trained, backbone_record, has_changed
@@ -55,6 +63,7 @@ class _Arranged:
     layers: Layers
     starts: Sequence[FrozenBackbone]
     """If only a part is trained, the backbones as they were before."""
+    shapes: Shapes
 
 
 @dataclass(eq=False)
@@ -63,6 +72,7 @@ class Finetuned(Pipeline):
     augmenters: Sequence[ConfiguredPlugin[BatchAugmenter]] = ()
     _latest: _Arranged | None = field(default=None)
     """It can take the weights of any model with the same `starts`, so it is used again."""
+    _cut: Cut | None = field(default=None)
 
     def starting_points(self, jobs: Pretraining) -> list[Identity]:
         members = self.backbones.members
@@ -89,8 +99,7 @@ class Finetuned(Pipeline):
         if not self.options.refit:
             return outcome
         epochs = outcome.model.fit.chosen["epoch"]
-        again = checkpoint.with_suffix(f".refit{checkpoint.suffix}")
-        refitted = self._train(data.whole, everything, jobs, seed, again, epochs)
+        refitted = self._train(data.whole, everything, jobs, seed, checkpoint, epochs)
         return replace(refitted, curve=outcome.curve, validation=outcome.validation)
 
     @torch.no_grad()
@@ -140,25 +149,32 @@ class Finetuned(Pipeline):
         epochs: int | None,
     ) -> Trained:
         """A refit gives `epochs`. It follows the same schedule, and stops there."""
-        members, starts = self.backbones.members, []
+        members = self.backbones.members
         encoders = [build_encoder(b, jobs.get(b.name), seed, self.context) for b in members]
-        record = backbone_record(encoders)
+        record, identities = backbone_record(encoders), list[Identity]()
         if trains_a_part(self.options):
-            pairs = zip(encoders, members, strict=True)
-            starts = [deepcopy(kept_backbone(e, identify(e, b.name))) for e, b in pairs]
+            identities = [identify(e, b.name) for e, b in zip(encoders, members, strict=True)]
+        starts = [
+            deepcopy(kept_backbone(*pair)) for pair in zip(encoders, identities, strict=False)
+        ]
         arranged = self._arrange(encoders, starts, seed)
         with blaming(self._both, "train.batch_size"):
-            learner = self._learner(arranged, data, rows, seed)
-            curve = take_steps(
-                learner,
-                epochs or self.options.epochs,
-                label=f"Training {self.backbones.name!r} with the head {self.head.name!r}",
-                stage=("network", seed),
-                hardware=self.context.hardware,
-                checkpoint=checkpoint,
-                stop=learner.settled,
-                save_last=self.options.refit and epochs is None,
-            )
+            prefix = self._prefix(encoders, identities, arranged, data)
+            learner = self._learner(arranged, data, rows, seed, prefix)
+            count, stage = epochs or self.options.epochs, "refit" if epochs else "training"
+            suffix = f".refit{checkpoint.suffix}" if epochs else checkpoint.suffix
+            with watching(learner, count, checkpoint, stage) as watch:
+                curve = take_steps(
+                    learner,
+                    count,
+                    label=f"Training {self.backbones.name!r} with the head {self.head.name!r}",
+                    stage=("network", seed),
+                    hardware=self.context.hardware,
+                    checkpoint=checkpoint.with_suffix(suffix),
+                    stop=learner.settled,
+                    watch=watch,
+                    save_last=self.options.refit and epochs is None,
+                )
         validation = None
         if learner.halves:
             validation = learner.fair.both_halves()[torch.cat(list(learner.halves)).argsort()]
@@ -175,7 +191,8 @@ class Finetuned(Pipeline):
         names, whole = [backbone.name for backbone in self.backbones.members], join(encoders)
         with self.context.hardware.seeded("adapters", seed):
             layers = arrange(list(zip(names, encoders, strict=True)), whole.module, self.options)
-        self._latest = _Arranged(whole, layers, starts)
+        parts = [probe_parts(*member)[1] for member in zip(encoders, names, strict=True)]
+        self._latest = _Arranged(whole, layers, starts, shapes_of(self, parts))
         return self._latest
 
     def _arranged(self, starts: Sequence[FrozenBackbone]) -> _Arranged:
@@ -191,23 +208,55 @@ class Finetuned(Pipeline):
     def _crops(self, encoder: Encoder) -> Crops:
         return Crops(encoder, self.options, self.context.device, self.augmenters)
 
+    def _prefix(
+        self,
+        members: Sequence[Encoder],
+        starts: Sequence[Identity],
+        arranged: _Arranged,
+        data: TrainingSet,
+    ) -> Prefix | None:
+        """The frozen blocks' outputs, if they are the same in every epoch."""
+        encoder, crops = arranged.encoder, self._crops(arranged.encoder)
+        if not (starts and self.options.cache_prefix) or crops.vary or encoder.inputs.names:
+            return None
+        network = Network(encoder.module, nn.Identity(), nn.Identity(), arranged.layers)
+        self._cut = self._cut or find_cut(members, network)
+        if not self._cut.stored:
+            return None
+        folders = [feature_folder(b, None, self.context).name for b in self.backbones.members]
+        key = digest(folders, list(self._cut.stored), crops.loaded_size, code_digest(Prefix, Crops))
+        weights, sketch = digest([s.weights for s in starts]), [x for s in starts for x in s.sketch]
+        home = self.context.cache.path("features", key)
+        store = Shards(subfolder(home, encoder, Identity(weights, sketch, ())))
+        keys = [self.context.pin(sample.image).digest for sample in data.samples]
+        return Prefix(self._cut, store, keys, encoder, self.context.hardware)
+
     def _learner(
-        self, arranged: _Arranged, data: TrainingSet, rows: InnerSplit, seed: int
+        self,
+        arranged: _Arranged,
+        data: TrainingSet,
+        rows: InnerSplit,
+        seed: int,
+        prefix: Prefix | None,
     ) -> Learner:
-        head, labels, hardware = self._trainable, data.labels, self.context.hardware
+        head, hardware = self._trainable, self.context.hardware
+        labels = replace(data.labels, shapes=arranged.shapes)
         with hardware.seeded("head", seed):
             network = self._network(arranged, len(rows.fit), labels.scale)
             head.prepare(network.head, labels.map(lambda tensor: tensor[rows.fit]))
         crops, paths = self._crops(arranged.encoder), [sample.image for sample in data.samples]
         interpolation = arranged.encoder.preprocess.interpolation
         pixels = self.context.pixels(paths, crops.loaded_size, interpolation)
+        if prefix:
+            prefix.fill(lambda batch: crops.plain(pixels[batch]))
 
         def inputs(batch: Tensor, own: Labels, training: bool) -> BatchInput:
             samples = [data.samples[row] for row in batch.tolist()]
             more = annotations_of(arranged.encoder.inputs, samples, hardware.device)
+            known = prefix.known(batch) if prefix else {}
             if training:
-                return BatchInput(*crops.varied(pixels[batch], own), more)
-            return BatchInput(crops.plain(pixels[batch]), own, more)
+                return BatchInput(*crops.varied(pixels[batch], own), more, known)
+            return BatchInput(crops.plain(pixels[batch]), own, more, known)
 
         halves = _halves(rows.validation, labels.groups)
         return Learner(
@@ -215,11 +264,10 @@ class Finetuned(Pipeline):
         )
 
     def _network(self, arranged: _Arranged, n_samples: int, scale: Scale) -> Network:
-        encoder = arranged.encoder
-        width = probe(encoder, self.backbones.name).shape[1]
+        encoder, width = arranged.encoder, sum(part_widths(arranged.shapes))
         backbone = self.context.hardware.place(encoder.module, encoder.layout)
         scaler = RunningScaler(width, n_samples) if self.options.scale_inputs else nn.Identity()
-        head = self._trainable.module(width, self.task, scale)
+        head = head_module(self._trainable, arranged.shapes, self.task, scale)
         return Network(backbone, scaler, head, arranged.layers)
 
     def _restored(self, model: Model) -> Network:

@@ -17,9 +17,12 @@ from fbpbench.api import (
     Labels,
     Sample,
     Scale,
+    ShapedHead,
+    Shapes,
     Task,
     TrainableHead,
     feature_scaling,
+    part_widths,
 )
 from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.config.train_options import LoopOptions, TrainOptions
@@ -34,11 +37,19 @@ from fbpbench.training.encoders.build import (
     restored_encoder,
     weights_file,
 )
-from fbpbench.training.encoders.features import Extractor, feature_folder
+from fbpbench.training.encoders.features import Extractor, StoredFeatures, feature_folder
+from fbpbench.training.encoders.parts import Parts, named_shapes
 from fbpbench.training.encoders.probe import Identity, close, identify
 from fbpbench.training.loop.learner import BatchInput, Learner
-from fbpbench.training.loop.network import FixedScaler, Network
+from fbpbench.training.loop.network import (
+    FixedScaler,
+    Network,
+    head_module,
+    saved_shapes,
+    with_shapes,
+)
 from fbpbench.training.loop.steps import take_steps
+from fbpbench.training.loop.watching import watching
 from fbpbench.training.model_files import Example, Model
 from fbpbench.training.outputs import Predicted, checked_prediction, from_outputs
 from fbpbench.training.pipeline import Pipeline, Trained, backbone_record, has_changed
@@ -46,77 +57,134 @@ from fbpbench.training.samples.augment import Augmented
 from fbpbench.training.samples.training_set import TrainingSet
 from fbpbench.training.services.jobs import KeyedJob
 
+_HELD_VALUES = 2**25  # how many of the features that stay in the cache are read at once
+
+Features = Tensor | StoredFeatures
+
 
 @dataclass(frozen=True)
 class HeadFitter:
     head: ConfiguredPlugin[Head]
     options: TrainOptions
     hardware: Hardware
+    checkpoint: Path | None = None
+    """The split's checkpoint, which names its live curves."""
 
     def fit(
-        self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int
+        self, features: Features, labels: Labels, inner: InnerSplit, seed: int, trial: bool = False
     ) -> tuple[Fit, Curve]:
         """A trainable head finds its best epoch on the inner split. It is then trained afresh on
-        every row for that many epochs."""
+        every row for that many epochs. Nobody needs the curve of a `trial`."""
         with blaming(self.head.title):
             if isinstance(self.head.plugin, FittedHead):
+                assert isinstance(features, Tensor)
                 with self.hardware.seeded("head", seed):
                     return self.head.plugin.fit(features, labels, inner, seed), {}
-            search, curve = self._train(features, labels, inner, seed, None)
+            assert isinstance(self.options, LoopOptions)
+            train = partial(self._train, features, labels, seed)
             everything = InnerSplit(torch.arange(len(features)), torch.arange(0))
-            return self._train(features, labels, everything, seed, search.chosen["epoch"])[0], curve
+            stage, epochs, curve = "trial " if trial else "", self.options.epochs, Curve()
+            if self.options.patience or not trial:
+                search, curve = train(inner, epochs, f"{stage}search")
+                epochs = search.chosen["epoch"]
+            return train(everything, epochs, f"{stage}refit")[0], curve
 
-    def predict(self, fit: Fit, features: Tensor, task: Task, scale: Scale) -> Tensor:
+    def predict(self, fit: Fit, features: Features, task: Task, scale: Scale) -> Tensor:
         return self.apply(fit, features, task, scale).values
 
     @torch.no_grad()
-    def apply(self, fit: Fit, features: Tensor, task: Task, scale: Scale) -> Predicted:
+    def apply(self, fit: Fit, features: Features, task: Task, scale: Scale) -> Predicted:
         head, who = self.head.plugin, self.head.title
         with blaming(who), self.hardware.seeded("predict"):
             if isinstance(head, FittedHead):
+                assert isinstance(features, Tensor)
                 shares, values = head.distribution(fit, features), head.predict(fit, features)
                 return checked_prediction(values, shares, len(features), task, scale, who)
             assert isinstance(head, TrainableHead)
-            saved = ((name.partition("."), value) for name, value in fit.arrays.items())
-            scaling = {name: value for (part, _, name), value in saved if part == "scaler"}
-            scaler = FixedScaler(scaling) if scaling else nn.Identity()
-            network = Network(nn.Identity(), scaler, head.module(features.shape[1], task, scale))
-            network.restore(fit)
-            return from_outputs(head, network.eval().on_features(features), task, scale, who)
+            rows = torch.arange(len(features))
+            width = features[rows[:1]].shape[1]
+            network = self.network(fit, width, task, scale)
+            if isinstance(features, Tensor):
+                return from_outputs(head, network.on_features(features), task, scale, who)
+            outputs = [network.on_features(features[b]) for b in rows.split(_held_rows(width))]
+            return from_outputs(head, torch.cat(outputs), task, scale, who)
 
-    def learner(self, features: Tensor, labels: Labels, rows: InnerSplit, seed: int) -> Learner:
+    def network(self, fit: Fit, width: int, task: Task, scale: Scale) -> Network:
+        """A trainable head as it was fitted to `width` features, behind its scaler."""
+        assert isinstance(self.head.plugin, TrainableHead)
+        saved = ((name.partition("."), value) for name, value in fit.arrays.items())
+        scaling = {name: value for (part, _, name), value in saved if part == "scaler"}
+        scaler = FixedScaler(scaling) if scaling else nn.Identity()
+        shapes = saved_shapes(fit) or {"features": (width,)}
+        network = Network(nn.Identity(), scaler, head_module(self.head.plugin, shapes, task, scale))
+        network.restore(fit)
+        return network.eval()
+
+    def learner(self, features: Features, labels: Labels, rows: InnerSplit, seed: int) -> Learner:
         """A new network of a trainable head, ready for its first epoch."""
         head, options, hardware = self.head.plugin, self.options, self.hardware
         assert isinstance(head, TrainableHead)
         assert isinstance(options, LoopOptions)
-        on_device = features.to(hardware.device)
+        source = features.to(hardware.device) if isinstance(features, Tensor) else features
+        width = features[rows.fit[:1]].shape[1]
 
         def inputs(batch: Tensor, own: Labels, training: bool) -> BatchInput:
-            return BatchInput(on_device[batch], own)
+            return BatchInput(source[batch].to(hardware.device), own)
 
         with hardware.seeded("head", seed):
-            module = head.module(features.shape[1], labels.task, labels.scale)
+            shapes = labels.shapes or {"features": (width,)}
+            module = head_module(head, shapes, labels.task, labels.scale)
             head.prepare(module, labels.map(lambda tensor: tensor[rows.fit]))
         scaler: nn.Module = nn.Identity()
         if options.scale_inputs:
-            scaler = FixedScaler(feature_scaling(features[rows.fit], features.dtype, labels.widths))
+            # Features that stay in the cache are scaled by evenly spaced rows.
+            step = 1 if isinstance(features, Tensor) else -(-len(rows.fit) // _held_rows(width))
+            known = features[rows.fit[::step]]
+            scaler = FixedScaler(feature_scaling(known, known.dtype, labels.widths))
         network = Network(nn.Identity(), scaler, module)
         return Learner(network, head, inputs, labels, rows, options, hardware)
 
     def _train(
-        self, features: Tensor, labels: Labels, rows: InnerSplit, seed: int, epochs: int | None
+        self,
+        features: Features,
+        labels: Labels,
+        seed: int,
+        rows: InnerSplit,
+        epochs: int,
+        stage: str,
     ) -> tuple[Fit, Curve]:
         learner = self.learner(features, labels, rows, seed)
-        curve = take_steps(
-            learner,
-            epochs or learner.options.epochs,
-            label=f"Training the head {self.head.name!r}",
-            stage=("head", seed),
-            hardware=self.hardware,
-            checkpoint=None,
-            stop=learner.settled,
-        )
-        return learner.fit(), curve
+        with watching(learner, epochs, self.checkpoint, stage) as watch:
+            curve = take_steps(
+                learner,
+                epochs,
+                label=f"Training the head {self.head.name!r}",
+                stage=("head", seed),
+                hardware=self.hardware,
+                checkpoint=None,
+                stop=learner.settled,
+                watch=watch,
+            )
+        shaped = isinstance(self.head.plugin, ShapedHead)
+        return with_shapes(learner.fit(), labels.shapes if shaped else {}), curve
+
+
+def _held_rows(width: int) -> int:
+    return max(32, _HELD_VALUES // width)
+
+
+def shapes_of(pipeline: Pipeline, parts: Sequence[Parts]) -> Shapes:
+    """What the head is told, given the parts of each backbone."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for backbone, own in zip(pipeline.backbones.members, parts, strict=True):
+        views = pipeline.context.framing.views((), backbone.plugin.framing)
+        shapes |= named_shapes(backbone.name, own, len(views))
+    return shapes
+
+
+def with_parts(labels: Labels, shapes: Shapes) -> Labels:
+    """The labels that go with frozen features of these shapes."""
+    return replace(labels, shapes=shapes, widths=part_widths(shapes))
 
 
 @dataclass(eq=False)
@@ -148,26 +216,24 @@ class Frozen(Pipeline):
         trial, whole, scale = data.trial, data.whole, data.whole.labels.scale
         rows = torch.arange(len(whole.samples))
 
-        def parts(source: TrainingSet, chosen: Tensor) -> list[Tensor]:
+        def features(source: TrainingSet, chosen: Tensor) -> Features:
             samples = [source.samples[row] for row in chosen.tolist()]
-            return self._parts(extractors, [sample.image for sample in samples], samples)
-
-        def features(source: TrainingSet, chosen: Tensor) -> Tensor:
-            return _side_by_side(parts(source, chosen))
+            return self._features(extractors, [sample.image for sample in samples], samples)
 
         needed = [*whole.samples, *trial.samples]
         for extractor, view in self._views(extractors, [sample.image for sample in needed]):
             extractor.extract(view, needed)
-        widths = tuple(part.shape[1] for part in parts(whole, rows[:1]))
-        fewer = replace(trial.labels.map(lambda tensor: tensor[trial.inner.fit]), widths=widths)
-        fit, _ = self._fitter.fit(features(trial, trial.inner.fit), fewer, trial.nested, seed)
+        shapes = shapes_of(self, [extractor.identity.parts for extractor in extractors])
+        fitter = replace(self._fitter, checkpoint=checkpoint)
+        fewer = with_parts(trial.labels.map(lambda tensor: tensor[trial.inner.fit]), shapes)
+        fit, _ = fitter.fit(features(trial, trial.inner.fit), fewer, trial.nested, seed, trial=True)
         held_out = features(trial, trial.inner.validation)
-        validation = self._fitter.predict(fit, held_out, self.task, scale)
+        validation = fitter.predict(fit, held_out, self.task, scale)
 
-        labels = replace(whole.labels, widths=widths)
-        fit, curve = self._fitter.fit(features(whole, rows), labels, whole.inner, seed)
-        few = features(whole, rows[:2])
-        example = Example(few, self._fitter.predict(fit, few.clone(), self.task, scale))
+        labels = with_parts(whole.labels, shapes)
+        fit, curve = fitter.fit(features(whole, rows), labels, whole.inner, seed)
+        few = features(whole, rows[:2])[rows[:2]]
+        example = Example(few, fitter.predict(fit, few.clone(), self.task, scale))
         model = Model(
             fit, scale, [kept_backbone(e.encoder, e.identity) for e in extractors], example
         )
@@ -175,7 +241,7 @@ class Frozen(Pipeline):
         return Trained(model, whole, rows, curve, validation, backbone)
 
     def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
-        features = _side_by_side(self._parts(self._restored(model), images, samples))
+        features = self._features(self._restored(model), images, samples)
         return self._fitter.apply(model.fit, features, self.task, model.scale)
 
     def require_unchanged(self, model: Model) -> None:
@@ -191,10 +257,16 @@ class Frozen(Pipeline):
     def _fitter(self) -> HeadFitter:
         return HeadFitter(self.head, self.options, self.context.hardware)
 
-    def _parts(
+    def _features(
         self, extractors: Sequence[Extractor], images: Sequence[Path], samples: Sequence[Sample]
-    ) -> list[Tensor]:
-        return [extract(view, samples) for extract, view in self._views(extractors, images)]
+    ) -> Features:
+        """Tokens and feature maps stay in the cache, unless the head fits itself to them all."""
+        views = self._views(extractors, images)
+        stored = StoredFeatures([(e.store, e.extract(view, samples)) for e, view in views])
+        large = any(len(shape) > 1 for e in extractors for _, shape in e.identity.parts)
+        if large and isinstance(self.head.plugin, TrainableHead):
+            return stored
+        return stored[torch.arange(len(stored))]
 
     def _views(
         self, extractors: Sequence[Extractor], images: Sequence[Path]
@@ -227,7 +299,3 @@ class Frozen(Pipeline):
                 self._latest[backbone.name] = None, latest
             extractors.append(latest)
         return extractors
-
-
-def _side_by_side(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

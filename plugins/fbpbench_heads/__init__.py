@@ -10,6 +10,7 @@ _HEADS = {
     "blend": ("A kernel and networks that learn the votes", "blend:Blend"),
     "svr": ("Support vector regression with an RBF kernel", "svr:Svr"),
     "ldl": ("An MLP that learns the rating histogram", "neural:Ldl"),
+    "attention": ("Learnt queries that read tokens or feature maps", "attention:Attention"),
     "constant": ("The mean score or the largest class", "constant:Constant"),
     "squared": ("Half the squared error: the control for the other losses", "losses:Squared"),
     "robust": ("CNN-ER's smooth L1, Huber or Tukey loss", "losses:Robust"),

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from fbpbench.api import Backbone, Encoder, Presets, UserError, option
-from fbpbench_vision.readout import Blocks, FlipAverage, Pooling, Tokens
+from fbpbench_vision.readout import Blocks, FlipAverage, Pooling, Tokens, Unpooled
 
 MAX_SIZE = 2048  # twice the largest input of any published model
 _OF_A_VIT = "blocks", "cls_token", "num_prefix_tokens", "forward_intermediates"
@@ -47,12 +47,17 @@ class Pretrained(Backbone, ABC):
         "output adds the model's own output.",
     )
     flip: bool = option(False, "Average the features of each image and its mirror.")
+    tokens: bool = option(
+        False, "Give the tokens or the feature map, unpooled, as for attention.", added=True
+    )
 
     def __post_init__(self) -> None:
         if self.weights and not self.pretrained:
             raise UserError("backbone.weights and backbone.pretrained=false contradict each other.")
         if not self.pooling or (self.pooling != _POOLING and not self.blocks):
             raise UserError("backbone.pooling needs a value, and backbone.blocks of 1 or more.")
+        if self.tokens and (self.flip or self.pooling != _POOLING):
+            raise UserError("backbone.tokens pools nothing, so leave out flip and pooling.")
 
     def display_name(self) -> str:
         if not type(self).__module__.startswith(__package__):
@@ -67,13 +72,17 @@ class Pretrained(Backbone, ABC):
         if self.blocks > depth:
             has = f"has {depth}" if depth else "is not a plain vision transformer"
             raise UserError(f"backbone.blocks is {self.blocks}, but {self.model} {has}.")
+        if self.tokens:
+            from_timm = hasattr(getattr(model, "trunk", model), "forward_features")
+            return Unpooled(model, tokens, self.blocks or int(depth > 0 and not from_timm))
         module = Blocks(model, tokens, self.blocks, self.pooling) if self.blocks else model
         return FlipAverage(module) if self.flip else module
 
     def read_timm(self, model: nn.Module, trunk: Any, tokens: Tokens) -> nn.Module:
         """`trunk` is the timm model that `tokens` reads, which may lie inside `model`."""
         is_vit = all(hasattr(trunk, name) for name in _OF_A_VIT)
-        if is_vit and self.blocks and "cls" in self.pooling and trunk.cls_token is None:
+        pools_cls = self.blocks and "cls" in self.pooling and not self.tokens
+        if is_vit and pools_cls and trunk.cls_token is None:
             raise UserError(f"{self.model} has no class token: set backbone.pooling=mean.")
         return self.read_out(model, len(trunk.blocks) if is_vit else 0, tokens)
 

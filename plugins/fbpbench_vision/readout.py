@@ -31,6 +31,31 @@ class Blocks(nn.Module):
         return torch.cat([*pooled, output.float()] if "output" in self.pooling else pooled, 1)
 
 
+class Unpooled(nn.Module):
+    """The tokens of a vision transformer's last blocks, or else a model's last feature map."""
+
+    def __init__(self, model: nn.Module, tokens: Tokens, count: int) -> None:
+        super().__init__()
+        self.model, self.tokens, self.count = model, tokens, count
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        if self.count:
+            blocks = reversed(self.tokens(self.model, images, self.count)[0])
+            joined = [torch.cat([prefix, patches], 1) for patches, prefix in blocks]
+            return {f"tokens-{back}" if back else "tokens": t for back, t in enumerate(joined)}
+        trunk: Any = getattr(self.model, "trunk", self.model)
+        if isinstance(getattr(trunk, "features", None), nn.Sequential):  # torchvision's AlexNet
+            return {"map": trunk.features(images)}
+        if not hasattr(trunk, "forward_features"):  # open_clip's ResNets
+            found = trunk.forward_intermediates(images, 1, intermediates_only=True)
+            return {"map": found["image_intermediates"][0]}
+        last = trunk.forward_features(images)
+        if last.dim() == 3:
+            return {"tokens": last}
+        channels_last = getattr(trunk, "output_fmt", "") == "NHWC"
+        return {"map": last.permute(0, 3, 1, 2) if channels_last else last}
+
+
 class FlipAverage(nn.Module):
     """The mean over an image and its mirror. Training flips at random, so it takes one pass."""
 

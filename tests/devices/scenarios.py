@@ -28,6 +28,7 @@ RANDOM = {"backbone.pretrained": False, "backbone.size": 32}
 VIT = RANDOM | {"backbone.model": "test_vit"}
 RESNET = RANDOM | {"backbone.model": "test_resnet"}
 ONCE = {"train.epochs": 1}
+STILL = {"train.epochs": 2, "train.unfreeze": 1, "train.crop": "none", "train.flip": False}
 SMALL_DIT = {"backbone.window": 2, "backbone.layer": "mlp", "backbone.mirror": True}
 GUIDED = {"augmenter.guided": True, "augmenter.patch": 2, "augmenter.size": 16}
 PROJECTED = {"augmenter.auxiliary": "folder", "augmenter.auxiliary_dir": "faces"}
@@ -78,6 +79,13 @@ RUNS = [
         "set": VIT | ONCE | {"train.unfreeze": 1},
     },
     {"backbone": "timm", "head": "linear", "tune": "full", "set": VIT | ONCE | {"train.lora": 2}},
+    {"backbone": "timm", "head": "attention", "set": VIT | ONCE | {"backbone.tokens": True}},
+    {
+        "backbone": "timm",
+        "head": "attention",
+        "tune": "full",
+        "set": RESNET | STILL | {"backbone.tokens": True, "train.unfreeze_at": 0.5},
+    },
     {"backbone": "geometry", "dataset": Marked()},
     {
         "backbone": "adaptive",

@@ -14,6 +14,7 @@ from fbpbench.data.images import decoding
 from fbpbench.errors import blaming
 from fbpbench.storage.tensors import State
 from fbpbench.training import model_files
+from fbpbench.training.encoders.parts import flatten_parts
 from fbpbench.training.encoders.probe import Identity
 from fbpbench.training.model_files import FrozenBackbone
 from fbpbench.training.samples.inputs import only, together
@@ -30,7 +31,7 @@ def build_encoder(
     backbone: ConfiguredPlugin[Backbone], job: KeyedJob | None, seed: int, context: RunContext
 ) -> Encoder:
     with context.hardware.seeded("backbone", seed), blaming(backbone.title):
-        encoder = replace(backbone.plugin.build(), inputs=backbone.plugin.inputs())
+        encoder = _completed(backbone.plugin.build(), backbone.plugin)
     if not 0 < encoder.preprocess.size <= MAX_SIZE:
         raise UserError(
             f"{backbone.title} asks for images of {encoder.preprocess.size} pixels a side. "
@@ -46,7 +47,12 @@ def build_encoder(
 def blank_encoder(backbone: ConfiguredPlugin[Backbone], context: RunContext) -> Encoder:
     """An encoder that is about to get the weights of a finished run."""
     with context.hardware.seeded("backbone", 0), blaming(backbone.title):
-        return replace(backbone.plugin.blank(), inputs=backbone.plugin.inputs())
+        return _completed(backbone.plugin.blank(), backbone.plugin)
+
+
+def _completed(encoder: Encoder, backbone: Backbone) -> Encoder:
+    flatten_parts(encoder.module)
+    return replace(encoder, inputs=backbone.inputs())
 
 
 def kept_backbone(encoder: Encoder, identity: Identity) -> FrozenBackbone:

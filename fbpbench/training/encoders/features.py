@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -51,10 +51,10 @@ class Extractor:
         self.encoder, self.identity = noted or self._start()
         few = context.device.type == "cpu" and self.encoder.preprocess.size >= _LARGE
         self.batch = _CPU_BATCH if few else BATCH
-        self._store = Shards(_subfolder(folder, self.encoder, self.identity))
+        self.store = Shards(subfolder(folder, self.encoder, self.identity))
 
     def __call__(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> Tensor:
-        return self._store.rows(self.extract(paths, samples))
+        return self.store.rows(self.extract(paths, samples))
 
     def extract(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> list[str]:
         """Compute the features that the cache lacks. Returns each image's key. A backbone that
@@ -75,10 +75,10 @@ class Extractor:
                 own = [samples[places[key]] for key in group] if wanted.names else []
                 yield group, self._forward(pixels, own)
 
-        if not self._built and self._store.missing(places):
+        if not self._built and self.store.missing(places):
             self.encoder = self._as_noted(*self._start())
         with self.context.hardware.autocast():  # within one block, the weights are cast only once
-            self._store.fill(places, compute, "Extracting features")
+            self.store.fill(places, compute, "Extracting features")
         return keys
 
     def _decoded(self, groups: Sequence[Sequence[decoding.Pinned]]) -> Iterator[Tensor]:
@@ -102,7 +102,7 @@ class Extractor:
         return encoder, identity
 
     def _as_noted(self, encoder: Encoder, identity: Identity) -> Encoder:
-        if _subfolder(self._folder, encoder, identity) != self._store.folder:
+        if subfolder(self._folder, encoder, identity) != self.store.folder:
             raise UserError(
                 f"The backbone {self.name!r} has changed since its features were cached, perhaps "
                 "because its weights were published again. Give the command again."
@@ -122,6 +122,21 @@ class Extractor:
             beside = inputs.annotations_of(self.encoder.inputs, repeated, self.context.device)
             output = self.encoder.module(batch, **beside)
         return checked(output, (self.batch, None), who)[: len(pixels)]
+
+
+@dataclass(frozen=True)
+class StoredFeatures:
+    """Features (N, D) that stay in the cache. Indexing by row numbers reads those rows."""
+
+    columns: Sequence[tuple[Shards, Sequence[str]]]
+    """For each backbone and view, its store and the key of each row."""
+
+    def __len__(self) -> int:
+        return len(self.columns[0][1])
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        parts = [store.rows([keys[n] for n in rows.tolist()]) for store, keys in self.columns]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def feature_folder(
@@ -144,7 +159,8 @@ def count_cached(folder: Path, keys: Sequence[str]) -> int:
     return sum(key not in missing for key in keys)
 
 
-def _subfolder(folder: Path, encoder: Encoder, identity: Identity) -> Path:
+def subfolder(folder: Path, encoder: Encoder, identity: Identity) -> Path:
+    """Where the rows of these weights lie, for this result of the probe."""
     prefix = digest(identity.weights, asdict(encoder.preprocess))[:16]
     with locked(folder / ".lock", "these features"):
         for path in sorted(folder.glob(f"{prefix}-*/probe.json")):

@@ -30,8 +30,10 @@ def arrange(
     members: Sequence[tuple[str, Encoder]], whole: nn.Module, options: FinetuneOptions
 ) -> Layers:
     """Freeze and adapt the named encoders in place. `whole` is the module that holds them all."""
+    paths = {module: path for path, module in whole.named_modules(prefix="backbone")}
+    homes = {name: paths[encoder.module] for name, encoder in members}
     if not trains_a_part(options) and options.layer_decay == 1:
-        return Layers()
+        return Layers(members=homes)
     fixed: set[int] = set()
     shares: dict[int, float] = {}
     needed = max(options.unfreeze or 0, bool(options.lora), options.layer_decay < 1)
@@ -54,13 +56,14 @@ def arrange(
     return Layers(
         frozenset(name for name, tensor in state.items() if id(tensor) in fixed),
         {name: shares[id(tensor)] for name, tensor in state.items() if id(tensor) in shares},
+        homes,
     )
 
 
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+def blocks_of(module: nn.Module) -> Iterator[nn.Module]:
     for child in module.children():
         if not isinstance(module, _LISTS) or isinstance(child, _LISTS):
-            yield from _blocks(child)
+            yield from blocks_of(child)
         elif any(True for _ in child.parameters()):
             yield child
 
@@ -88,7 +91,7 @@ def _depths(encoder: Encoder, name: str) -> dict[int, int]:
     module = encoder.module.cpu()
     probe(encoder, name)  # lazy layers make their weights here
     own = {id(tensor) for tensor in _tensors(module)}
-    homes = {id(tensor): block for block in _blocks(module) for tensor in _tensors(block)}
+    homes = {id(tensor): block for block in blocks_of(module) for tensor in _tensors(block)}
     # The probe also moves the module, which touches its tensors in the order of their declaration.
     with _Uses() as uses, module.register_forward_pre_hook(lambda *_: uses.order.clear()):
         probe(encoder, name)

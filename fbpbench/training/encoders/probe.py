@@ -1,6 +1,7 @@
 """Probes a backbone with two fixed images of noise. If their features change, the backbone has."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from fbpbench.errors import blaming
 from fbpbench.storage.provenance.behaviour import sketch
 from fbpbench.storage.provenance.stamp import alike
 from fbpbench.storage.tensors import state_digest
+from fbpbench.training.encoders.parts import Parts, noting_parts
 from fbpbench.training.outputs import checked
 from fbpbench.training.samples.inputs import made_up
 
@@ -21,26 +23,38 @@ class Identity:
     """A hash of the backbone's weights."""
     sketch: list[float]
     """Of the probe's features."""
-    width: int
-    """How many features it gives."""
+    parts: Parts
 
 
 @torch.no_grad()
 def probe(encoder: Encoder, name: str, training: bool = False) -> Tensor:
     """The features of the two images, computed on the CPU in float32 so that machines agree."""
-    size, who = encoder.preprocess.size, f"The backbone {name!r}"
+    who = f"The backbone {name!r}"
     # A lazy layer draws its weights at its first input, and must draw the same ones every time.
     with blaming(who), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
-        batch = decoding.normalise(pixels, encoder.preprocess)
-        output = encoder.module.train(training).cpu()(batch, **made_up(encoder.inputs))
+        encoder.module.train(training).cpu()
+        output = on_noise(encoder)
     return checked(output, (2, None), who)
 
 
+def on_noise(encoder: Encoder) -> Any:
+    """What the encoder's module gives for the two images, in whatever mode it is."""
+    size = encoder.preprocess.size
+    pixels = torch.randint(256, (2, 3, size, size), generator=torch.Generator().manual_seed(0))
+    batch = decoding.normalise(pixels, encoder.preprocess)
+    return encoder.module(batch, **made_up(encoder.inputs))
+
+
+def probe_parts(encoder: Encoder, name: str) -> tuple[Tensor, Parts]:
+    with noting_parts(encoder.module) as parts:
+        features = probe(encoder, name)
+    return features, parts or [("", [features.shape[1]])]
+
+
 def identify(encoder: Encoder, name: str) -> Identity:
-    features = probe(encoder, name)
-    return Identity(state_digest(encoder.module.state_dict()), sketch(features), features.shape[1])
+    features, parts = probe_parts(encoder, name)
+    return Identity(state_digest(encoder.module.state_dict()), sketch(features), parts)
 
 
 def close(first: Tensor, second: Tensor) -> bool:

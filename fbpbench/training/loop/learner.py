@@ -30,6 +30,8 @@ class BatchInput:
     inputs: Tensor
     labels: Labels
     beside: Mapping[str, Any] = field(default_factory=dict)
+    known: Mapping[str, Tensor] = field(default_factory=dict)
+    """The outputs of the backbone's frozen blocks, by name, if they were computed before."""
 
 
 class BatchReader(Protocol):
@@ -66,9 +68,10 @@ class Learner(LongSteps):
         self.scaler = hardware.gradient_scaler()
         self.candidate = deepcopy(network) if options.average else network
         self.product = deepcopy(network)
-        self.best = BestEpoch(options.patience if len(rows.validation) else None)
+        self._held = options.frozen_epochs if isinstance(options, FinetuneOptions) else 0
+        self.best = BestEpoch(options.patience if len(rows.validation) else None, self._held)
         shapes = [prediction_shape(len(half), labels.task, labels.scale) for half in halves]
-        self.fair = FairPredictions(options.patience, shapes)
+        self.fair = FairPredictions(options.patience, shapes, self._held)
         self.parts = {
             "network": network,
             "optimiser": self.optimiser,
@@ -77,6 +80,7 @@ class Learner(LongSteps):
             "best": self.best,
             "fair": self.fair,
         }
+        self.latest: dict[str, float] = {}  # the last epoch's curves, and its validation score
         self._taken = 0  # the batches of the present epoch that are done
         self._sums: dict[str, Tensor | float] = {}  # and the sums of their loss terms
 
@@ -95,13 +99,14 @@ class Learner(LongSteps):
 
     def step(self, index: int) -> Mapping[str, float]:
         epoch = Epoch(index + 1, self.options.epochs)
-        values, fault = self._epoch(epoch), 0.0
+        values, fault, score = self._epoch(epoch), 0.0, dict[str, float]()
         self.candidate.eval()
         with torch.no_grad():
             self.head.after_epoch(self.candidate.head, self._features, self._of(self.rows.fit))
             if len(self.rows.validation):
-                fault = self._validate(epoch)
-                values |= self._validation_curve(fault)
+                fault, score = self._validate(epoch)
+                values |= {"validation_loss": fault} if self.options.stop_on == "loss" else score
+        self.latest = values | score
         if self.best.improves(fault):
             self.product.load_state_dict(self.candidate.state_dict())
         return values
@@ -114,6 +119,8 @@ class Learner(LongSteps):
         batches = self._chosen(self.rows.fit, size, epoch) or _shuffled(self.rows.fit, size)
         seed, count = int(torch.randint(2**62, ())) if slow else 0, len(batches)
         self.network.train()
+        if epoch.number <= self._held:
+            self.network.backbone.eval()
         bar = progress.bar(f"Epoch {epoch.number}", count, self._taken) if slow else None
         with bar or nullcontext(lambda amount: None) as advance:
             for n in range(self._taken, count):
@@ -159,15 +166,14 @@ class Learner(LongSteps):
         for kept, buffer in zip(self.candidate.buffers(), self.network.buffers(), strict=True):
             kept.copy_(buffer)
 
-    def _validate(self, epoch: Epoch) -> float:
-        """The validation loss, or the shortfall of the metric."""
+    def _validate(self, epoch: Epoch) -> tuple[float, dict[str, float]]:
+        """The validation loss or the shortfall of the metric, and the metric by its name."""
         parts = self.halves or [self.rows.validation]
         by_metric, size = self.options.stop_on == "metric", self.options.batch_size
         faults, predictions = [], []
         for rows in parts:
             batches = [self._batch(self.candidate, each, epoch) for each in rows.split(size)]
-            if by_metric or self.halves:
-                predictions.append(self._predictions(torch.cat([b.outputs for b in batches])))
+            predictions.append(self._predictions(torch.cat([b.outputs for b in batches])))
             if by_metric:
                 faults.append(shortfall(predictions[-1], self._of(rows)))
                 continue
@@ -179,16 +185,11 @@ class Learner(LongSteps):
             faults.append(sum(x * n for x, n in zip(losses, sizes, strict=True)) / sum(sizes))
         if self.halves:
             self.fair.observe(faults, predictions)
-        if by_metric:
-            return shortfall(torch.cat(predictions), self._of(torch.cat(list(parts))))
+        labels = self._of(torch.cat(list(parts)))
+        short, name = shortfall(torch.cat(predictions), labels), metric_for(labels)
+        score = {f"validation_{name}": short if name == "rmse" else 1 - short}
         total = sum(fault * len(rows) for fault, rows in zip(faults, parts, strict=True))
-        return total / len(self.rows.validation)
-
-    def _validation_curve(self, fault: float) -> dict[str, float]:
-        if self.options.stop_on == "loss":
-            return {"validation_loss": fault}
-        name = metric_for(self._of(self.rows.validation))
-        return {f"validation_{name}": fault if name == "rmse" else 1 - fault}
+        return short if by_metric else total / len(labels), score
 
     def _predictions(self, outputs: Tensor) -> Tensor:
         task, scale = self.labels.task, self.labels.scale
@@ -198,7 +199,7 @@ class Learner(LongSteps):
 
     def _batch(self, network: Network, rows: Tensor, epoch: Epoch) -> Batch:
         given = self._given(rows, network.training)
-        features = network.features(given.inputs, given.beside, self.hardware)
+        features = network.features(given.inputs, given.beside, self.hardware, given.known)
         return Batch(features, network.head(features), given.labels, network.head, epoch)
 
     def _features(self, chosen: Tensor) -> Tensor:
@@ -206,7 +207,7 @@ class Learner(LongSteps):
         batches = self.rows.fit[chosen.cpu()].split(self.options.batch_size)
         given = (self._given(rows, training=False) for rows in batches)
         return torch.cat(
-            [self.candidate.features(g.inputs, g.beside, self.hardware) for g in given]
+            [self.candidate.features(g.inputs, g.beside, self.hardware, g.known) for g in given]
         )
 
     def _given(self, rows: Tensor, training: bool) -> BatchInput:

@@ -1,14 +1,27 @@
 """The backbone, the scaler and the head as one module."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from fbpbench.api import Fit, UserError, standardise
+from fbpbench.api import (
+    Fit,
+    Scale,
+    ShapedHead,
+    Shapes,
+    Task,
+    TrainableHead,
+    UserError,
+    part_widths,
+    standardise,
+)
 from fbpbench.hardware import Hardware
+
+_SHAPE = "shape."
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,8 @@ class Layers:
     """The frozen weights, and the running statistics of the frozen norms."""
     shares: Mapping[str, float] = field(default_factory=dict)
     """The share of the backbone's learning rate that a weight gets, if it is not all."""
+    members: Mapping[str, str] = field(default_factory=dict)
+    """For each backbone's name, its path in the network."""
 
 
 class Network(nn.Module):
@@ -40,9 +55,17 @@ class Network(nn.Module):
                 module.eval()
         return self
 
-    def features(self, inputs: Tensor, beside: Mapping[str, Any], hardware: Hardware) -> Tensor:
-        """What the head is given."""
-        with hardware.autocast():
+    def features(
+        self,
+        inputs: Tensor,
+        beside: Mapping[str, Any],
+        hardware: Hardware,
+        known: Mapping[str, Tensor] | None = None,
+    ) -> Tensor:
+        """What the head is given. The backbone's blocks whose outputs are `known` do not run."""
+        # A backbone that is not training, as before `train.unfreeze_at`, needs no gradient.
+        held = torch.no_grad() if self.training and not self.backbone.training else nullcontext()
+        with hardware.autocast(), held, skipping(self.backbone, known or {}):
             features = self.backbone(inputs, **beside)
         return self._scaled(features)
 
@@ -68,8 +91,9 @@ class Network(nn.Module):
             for name, parameter in self.backbone.named_parameters("backbone")
             if ".parametrizations." in name and name.endswith((".lora_A", ".lora_B"))
         }
+        weights = {name: value for name, value in fit.arrays.items() if not name.startswith(_SHAPE)}
         try:
-            self.load_state_dict({**idle, **fit.arrays})
+            self.load_state_dict(idle | weights)
         except RuntimeError as error:
             raise UserError(
                 "The saved weights do not fit the network, whose code or options have changed "
@@ -80,6 +104,37 @@ class Network(nn.Module):
         # The head stays in float32: bfloat16 would round a score near 3 to steps of 0.016.
         scaled: Tensor = self.scaler(features.float())
         return scaled
+
+
+@contextmanager
+def skipping(module: nn.Module, outputs: Mapping[str, Tensor]) -> Iterator[None]:
+    """Meanwhile, each of these named parts of the module returns its output without any work."""
+    blocks = {module.get_submodule(name): output for name, output in outputs.items()}
+    for block, output in blocks.items():
+        block.forward = lambda *_, _output=output, **__: _output.clone()
+    try:
+        yield
+    finally:
+        for block in blocks:
+            del block.forward
+
+
+def head_module(head: TrainableHead, shapes: Shapes, task: Task, scale: Scale) -> nn.Module:
+    if isinstance(head, ShapedHead):
+        return head.shaped_module(shapes, task, scale)
+    return head.module(sum(part_widths(shapes)), task, scale)
+
+
+def with_shapes(fit: Fit, shapes: Shapes) -> Fit:
+    """The fit, with what `saved_shapes` needs. A file does not keep the order of its arrays."""
+    parts = enumerate(shapes.items())
+    arrays = {f"{_SHAPE}{place:04}.{name}": torch.tensor(shape) for place, (name, shape) in parts}
+    return Fit({**fit.arrays, **arrays}, fit.chosen)
+
+
+def saved_shapes(fit: Fit) -> Shapes:
+    names = sorted(name for name in fit.arrays if name.startswith(_SHAPE))
+    return {name.split(".", 2)[2]: tuple(fit.arrays[name].tolist()) for name in names}
 
 
 class FixedScaler(nn.Module):

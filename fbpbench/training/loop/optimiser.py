@@ -7,6 +7,7 @@ from collections import defaultdict
 import torch
 from torch import nn
 
+from fbpbench.api import UserError
 from fbpbench.config.train_options import FinetuneOptions, LoopOptions
 from fbpbench.training.loop.network import Network
 
@@ -14,8 +15,12 @@ from fbpbench.training.loop.network import Network
 def optimiser_for(network: Network, options: LoopOptions) -> torch.optim.Optimizer:
     given = options.backbone_lr if isinstance(options, FinetuneOptions) else None
     backbone_lr, shares = options.lr if given is None else given, network.layers.shares
-    rated = [(p, backbone_lr * shares.get(n, 1)) for n, p in network.backbone.named_parameters()]
-    rated += [(p, options.lr) for p in network.head.parameters()]
+    rates = {f"backbone.{n}": backbone_lr for n, _ in network.backbone.named_parameters()}
+    rates |= {f"head.{name}": options.lr for name, _ in network.head.named_parameters()}
+    for part, rate in options.rates_by_part().items():
+        rates |= dict.fromkeys(_weights_of(part, network), rate)
+    shares = {f"backbone.{name}": share for name, share in shares.items()}
+    rated = [(network.get_parameter(n), rate * shares.get(n, 1)) for n, rate in rates.items()]
     alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for parameter, rate in rated:
         if parameter.requires_grad:
@@ -28,6 +33,23 @@ def optimiser_for(network: Network, options: LoopOptions) -> torch.optim.Optimiz
     if options.optimiser == "sgd":
         return torch.optim.SGD(groups, options.lr, momentum=0.9)
     return torch.optim.AdamW(groups, options.lr, amsgrad=options.optimiser == "amsgrad", fused=True)
+
+
+def _weights_of(part: str, network: Network) -> list[str]:
+    """A part's trained weights. Its path starts at `head`, `backbone` or a backbone's name."""
+    first, *rest = part.split(".")
+    path = ".".join([network.layers.members.get(first, first), *rest])
+    trained = [name for name, weight in network.named_parameters() if weight.requires_grad]
+    if found := [name for name in trained if f"{name}.".startswith(f"{path}.")]:
+        return found
+    while path and not any(name.startswith(f"{path}.") for name in trained):
+        path = path.rpartition(".")[0]
+    depth = len(path.split(".")) + 1 if path else 1
+    near = dict.fromkeys(".".join(n.split(".")[:depth]) for n in trained if n.startswith(path))
+    raise UserError(
+        f"train.rates names {part!r}, which has no weight that is trained. "
+        f"The nearest parts that have: {', '.join(near)}."
+    )
 
 
 def set_rates(optimiser: torch.optim.Optimizer, options: LoopOptions, epochs: float) -> None:

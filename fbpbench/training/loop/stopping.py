@@ -31,22 +31,23 @@ def metric_for(labels: Labels) -> str:
 
 
 class BestEpoch(nn.Module):
-    """With no patience, the best epoch is always the latest."""
+    """With no patience, the best epoch is always the latest. Patience starts to count after the
+    epoch `grace`."""
 
     loss: Tensor
     epoch: Tensor
     latest: Tensor
 
-    def __init__(self, patience: int | None) -> None:
+    def __init__(self, patience: int | None, grace: int = 0) -> None:
         super().__init__()
-        self.patience = patience
+        self.patience, self.grace = patience, grace
         self.register_buffer("loss", torch.tensor(math.inf))
         self.register_buffer("epoch", torch.tensor(0))
         self.register_buffer("latest", torch.tensor(0))
 
     @property
     def settled(self) -> bool:
-        return int(self.latest - self.epoch) >= (self.patience or math.inf)
+        return int(self.latest) - max(int(self.epoch), self.grace) >= (self.patience or math.inf)
 
     def improves(self, loss: float) -> bool:
         """Take the next epoch's loss, and say whether that epoch is now the best."""
@@ -67,9 +68,11 @@ class FairPredictions(nn.Module):
     and each half is predicted at the epoch that is best for the other half.
     """
 
-    def __init__(self, patience: int | None, shapes: Sequence[tuple[int, ...]]) -> None:
+    def __init__(
+        self, patience: int | None, shapes: Sequence[tuple[int, ...]], grace: int = 0
+    ) -> None:
         super().__init__()
-        self.best = [BestEpoch(patience) for _ in shapes]
+        self.best = [BestEpoch(patience, grace) for _ in shapes]
         for half, shape in enumerate(shapes):
             self.add_module(f"best{half}", self.best[half])
             self.register_buffer(f"half{half}", torch.zeros(shape))

@@ -27,6 +27,11 @@ class Crops:
         size = self.encoder.preprocess.size
         return size if self.options.crop == "none" else size + round(size / 7)
 
+    @property
+    def vary(self) -> bool:
+        """Whether training sees an image differently from one epoch to the next."""
+        return self.options.crop == "random" or self.options.flip or bool(self.augmenters)
+
     def plain(self, pixels: Tensor) -> Tensor:
         """The network's input for validating and testing."""
         return self._input(self._centre(pixels.to(self.device, non_blocking=True)))

@@ -1,0 +1,146 @@
+"""The frozen blocks at the start of a backbone, computed once for each image.
+
+A backbone need not say where it can be cut. Its last frozen block is made to return the stored
+output, and the blocks before that return NaN without any work. If the features stay the same,
+nothing else reads those blocks, and the cut is sound. If not, an earlier block is tried.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from math import nan, prod
+
+import torch
+from torch import Tensor, nn
+
+from fbpbench.api import Encoder, Shapes, split_features
+from fbpbench.data.images.decoding import chunks
+from fbpbench.hardware import Hardware, layout_on
+from fbpbench.storage.shards import Rows, Shards
+from fbpbench.training.encoders.layers import blocks_of
+from fbpbench.training.encoders.probe import close, on_noise
+from fbpbench.training.loop.network import Network, skipping
+
+_MOST_VALUES = 2**19  # 2 MB an image; the early maps of a CNN would fill a disk
+_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Blocks by their names in the whole backbone, with the shapes of their outputs."""
+
+    stored: Shapes
+    """The last frozen block of each backbone that can be cut."""
+    skipped: Shapes
+
+
+@dataclass(frozen=True)
+class Prefix:
+    cut: Cut
+    store: Shards
+    keys: Sequence[str]
+    """The hash of each row's image."""
+    encoder: Encoder
+    hardware: Hardware
+
+    def fill(self, inputs: Callable[[Tensor], Tensor]) -> None:
+        """Compute what the cache lacks. `inputs` gives the backbone's input for any rows."""
+        module, rows = self.encoder.module.eval(), {key: row for row, key in enumerate(self.keys)}
+
+        def compute(missing: Sequence[str]) -> Iterator[Rows]:
+            for group in chunks(missing, _BATCH):
+                # Every batch is full, so that an image's rounding does not depend on its company.
+                full = torch.tensor([rows[group[n % len(group)]] for n in range(_BATCH)])
+                run = partial(module, inputs(full))
+                found = _outputs(module, list(self.cut.stored), run, stop=True)
+                parts = [found[name][0].flatten(1).float() for name in self.cut.stored]
+                yield group, torch.cat(parts, 1)[: len(group)].cpu()
+
+        with torch.no_grad(), self.hardware.autocast():
+            self.store.fill(rows, compute, "Computing the frozen blocks")
+
+    def known(self, rows: Tensor) -> dict[str, Tensor]:
+        """What each frozen block is to return for these rows."""
+        device = self.hardware.device
+        stored = self.store.rows([self.keys[row] for row in rows.tolist()]).to(device)
+        found = split_features(stored, self.cut.stored)
+        for name in (name for name, output in found.items() if output.dim() == 4):
+            layout = layout_on(device, self.encoder.layout)
+            found[name] = found[name].contiguous(memory_format=layout)
+        return _unknown(self.cut.skipped, len(rows), device) | found
+
+
+def find_cut(members: Sequence[Encoder], network: Network) -> Cut:
+    """`network` is on the CPU, and its backbone holds the `members`."""
+    stored: dict[str, tuple[int, ...]] = {}
+    skipped: dict[str, tuple[int, ...]] = {}
+    names = {module: name for name, module in network.backbone.named_modules()}
+    with torch.random.fork_rng([]), torch.enable_grad():
+        for member in members:
+            cut = _cut(member, [names[block] for block in blocks_of(member.module)], network)
+            stored, skipped = {**stored, **cut.stored}, {**skipped, **cut.skipped}
+    return Cut(stored, skipped)
+
+
+def _cut(member: Encoder, blocks: Sequence[str], network: Network) -> Cut:
+    whole, run, features = network.backbone, partial(on_noise, member), list[Tensor]()
+    network.eval()
+    frozen: dict[str, Tensor] = {}
+    for name, outputs in _outputs(whole, blocks, lambda: features.append(run())).items():
+        output = outputs[0]
+        if len(outputs) > 1 or not isinstance(output, Tensor):
+            continue
+        if output.requires_grad:
+            break
+        if output.is_floating_point() and output.dim() > 1 and len(output) == 2:
+            frozen[name] = output
+    while frozen:
+        name, output = frozen.popitem()
+        before = {other: tuple(each.shape[1:]) for other, each in frozen.items()}
+        if prod(output.shape[1:]) > _MOST_VALUES:
+            continue
+        # Dropout in a frozen block varies its output while the network trains.
+        state = torch.get_rng_state()
+        network.train()
+        in_training = _outputs(whole, [name], run, stop=True).get(name, [output[:0]])[0]
+        network.eval()
+        if not (state.equal(torch.get_rng_state()) and in_training.equal(output)):
+            continue
+        known = _unknown(before, 2, output.device) | {name: output}
+        with skipping(whole, known), suppress(Exception):  # a backbone may refuse NaN
+            if (cut_short := run()).isfinite().all() and close(features[0], cut_short):
+                return Cut({name: tuple(output.shape[1:])}, before)
+    return Cut({}, {})
+
+
+def _unknown(
+    shapes: Mapping[str, Sequence[int]], count: int, device: torch.device
+) -> dict[str, Tensor]:
+    blank = torch.full((), nan, device=device)
+    return {name: blank.expand(count, *shape) for name, shape in shapes.items()}
+
+
+class _Enough(Exception):
+    """Ends a forward pass."""
+
+
+def _outputs(
+    module: nn.Module, names: Sequence[str], run: Callable[[], object], stop: bool = False
+) -> dict[str, list[Tensor]]:
+    """All that the named parts return during `run`, in order. With `stop`, it ends at the last."""
+    found: dict[str, list[Tensor]] = {}
+
+    def note(name: str, block: nn.Module, inputs: object, output: Tensor) -> None:
+        # The next layer may work in place.
+        found.setdefault(name, []).append(output.clone() if isinstance(output, Tensor) else output)
+        if stop and len(found) == len(names):
+            raise _Enough
+
+    with ExitStack() as hooks, suppress(_Enough):
+        for name in names:
+            hooks.enter_context(
+                module.get_submodule(name).register_forward_hook(partial(note, name))
+            )
+        run()
+    return found
