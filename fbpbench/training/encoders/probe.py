@@ -1,5 +1,6 @@
 """Probes a backbone with two fixed images of noise. If their features change, the backbone has."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,11 @@ class Identity:
     sketch: list[float]
     """Of the probe's features."""
     parts: Parts
+
+    @property
+    def width(self) -> int:
+        """How many features it gives."""
+        return sum(math.prod(shape) for _, shape in self.parts)
 
 
 @torch.no_grad()
