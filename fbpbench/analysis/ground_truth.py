@@ -20,6 +20,7 @@ from fbpbench.data.load import (
 from fbpbench.data.reading.files import DataFiles
 from fbpbench.data.record import GroundTruth, data_record
 from fbpbench.data.splits.protocols import Split, Splits, from_folds, make_splits
+from fbpbench.results import earlier
 from fbpbench.results.result import Result
 from fbpbench.storage.cache import Cache
 
@@ -40,16 +41,12 @@ def whole_test(dataset: LoadedDataset, task: Task, tested: Container[str]) -> Gr
 
 def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = None) -> GroundTruth:
     """Refuses a copy of the dataset whose images, labels or splits are not those of the run."""
-    source, config, data = (
-        restored_plugin(result, "dataset", {}),
-        result.config,
-        result.record["data"],
-    )
+    source, config = restored_plugin(result, "dataset", {}), result.config
+    data, edition = result.record["data"], earlier.copy_test(result.record)
     is_path = isinstance(data_dir, str | PathLike | None)
     folder = path_of(data_dir) if is_path else dataset_and_folder(data_dir, None)[1]
     wanted = frozenset(data["labels_read"])
     files = DataFiles(Cache.default(), of_finished_run=True)
-    edition = data.get("copy_test", 2 if data.get("faces_compared") else 1)
     task = None if result.origin == "cross-dataset" else config["task"]
     dataset = open_dataset(source, folder, wanted, task, files=files, edition=edition)
     if result.origin == "cross-dataset":
@@ -71,7 +68,7 @@ def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = N
         if config["protocol"] == "split-file":
             message += " If its split file left images unused, give it to `verify --split-file`."
         raise UserError(message)
-    key = "images" if result.from_first_release else "images_by_name"
+    key = earlier.images_key(result.record)
     if data_record(dataset, splits)[key] != data.get(key):
         raise UserError(
             f"{result.folder} was made on different images than this copy has. The names and the "

@@ -1,11 +1,10 @@
 """Derives a run's result again from its predictions and the dataset, and checks that they agree."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any
 
-from fbpbench import progress
 from fbpbench.analysis.ground_truth import Labelled, ground_truth
 from fbpbench.analysis.restore import restored_augmenters, restored_backbones, restored_plugin
 from fbpbench.api import UserError
@@ -18,10 +17,11 @@ from fbpbench.config.resolve import train_options_for
 from fbpbench.data.record import GroundTruth
 from fbpbench.data.splits.protocols import training_part
 from fbpbench.errors import indented_list
+from fbpbench.results import earlier
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
-from fbpbench.results.schema import RESULT, Answer, Metrics, SplitRecord
-from fbpbench.results.statistics.scoring import Scorer, subgroup_rows
+from fbpbench.results.schema import RESULT, Answer, SplitRecord
+from fbpbench.results.statistics.scoring import Scorer
 from fbpbench.storage.cache import using_cache
 from fbpbench.storage.files import write_json
 from fbpbench.training.samples.training_set import split_seed, training_set
@@ -120,15 +120,9 @@ def _derived(result: Result, truth: GroundTruth, record: Mapping[str, Any]) -> d
     the whole configuration, with the names, the preset and the seeds."""
     data = {key: value for key, value in record["data"].items() if key not in _MAY_DIFFER}
     data["n_skipped"] = len(data.pop("skipped"))
-    found = {key: record[key] for key in _DERIVED if key in result.record} | {"data": data}
-    if result.from_first_release:
-        del data["images_by_name"]
-        if data["split_source"] == "listed" and result.split_source == "official":
-            progress.note("Version 0.1.0 called this split official, but its source is 'listed'.")
-            del data["split_source"]
-        data["n_samples"] = len(truth.dataset.data.samples)
-    else:
-        found["pooled"] = record["pooled"]
+    found = {key: record[key] for key in _DERIVED if key in result.record}
+    found |= {"data": data, "pooled": record["pooled"]}
+    earlier.as_stored(result.record, found, len(truth.dataset.data.samples))
     return found
 
 
@@ -137,25 +131,13 @@ def _derived_split(
 ) -> dict[str, Any]:
     config, scale = result.config, truth.dataset.data.scale
     split, scorer = truth.trained_split(record["fold"], config), Scorer.of(config, scale)
-    if result.from_first_release:  # it stored every subgroup, and correlations of any few images
-        scorer = replace(scorer, min_correlated=2)
-    scores = scorer.split(answers, split.test, pooled=bool(result.record.get("pooled")))
-    if "public_labels" not in result.record["data"]:  # version 0.2.0 left more subgroups out
-        every = subgroup_rows(split.test).items()
-        stored = {key: rows for key, rows in every if key[1] in record["subgroups"].get(key[0], ())}
-        scores["subgroups"] = scorer.subgroups(answers, split.test, stored)
+    scores = earlier.scores_as_stored(result.record, record, scorer, answers, split.test)
     if result.origin == "cross-dataset":
         return {**scores, "n_test": len(split.test)}
     part = training_part(split, scale, config["task"])
-    learnt, refitted = part.samples, config["train"].get("refit")
-    if result.from_first_release:
-        scores["subgroups"] = scorer.subgroups(answers, split.test, subgroup_rows(split.test))
-        _allow_for_ties(scores["metrics"], record["metrics"], len(split.test))
-        for attribute, groups in scores["subgroups"].items():
-            for value, group in groups.items():
-                given = record["subgroups"].get(attribute, {}).get(value, {})
-                _allow_for_ties(group, given, int(group["n"] or 0))
-    elif config["tune"] == "full" and config["train"].get("patience") and not refitted:
+    learnt, train = part.samples, config["train"]
+    held_out = config["tune"] == "full" and train.get("patience") and not train.get("refit")
+    if held_out and not result.from_first_release:  # which counted them as trained on
         seed = split_seed(record["seed"], record["fold"])
         rows = training_set(part, (), truth.dataset.groups, seed).inner.fit
         learnt = [part.samples[row] for row in rows.tolist()]
@@ -169,14 +151,6 @@ def _derived_split(
         "n_dropped": split.n_dropped,
         "class_counts": {"real": {name: sum(s.label == n for s in learnt) for n, name in names}},
     }
-
-
-def _allow_for_ties(found: Metrics, claimed: Metrics, count: int) -> None:
-    """Version 0.1.0 ranked two scores as a tie if they differed only in their last bit. Each such
-    tie moves SRCC by up to 6 / count², and a few are allowed."""
-    ours, theirs = found.get("srcc"), claimed.get("srcc")
-    if ours is not None and theirs is not None and abs(ours - theirs) < min(30 / count**2, 0.005):
-        found["srcc"] = theirs
 
 
 def _wrong_choices(result: Result) -> Iterator[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fbpbench.api import Faces, UserError
-from fbpbench.results import wording
+from fbpbench.results import earlier, wording
 from fbpbench.results.command import command
 from fbpbench.results.predictions import COLUMNS, Predictions, read_predictions
 from fbpbench.results.schema import (
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from fbpbench.results.statistics.comparison import Comparison
 
 GENERATOR_CAVEAT = "the augmenter's generator was trained on the validation images"
-_EPOCH_CAVEAT = "the validation images also chose the epoch"
 
 
 @dataclass(frozen=True, repr=False)
@@ -220,8 +219,7 @@ class Result:
 
     @property
     def from_first_release(self) -> bool:
-        """Version 0.1.0 recorded less. Where a key is missing, the properties below derive it."""
-        return "images_by_name" not in self.record["data"]
+        return earlier.from_first_release(self.record)
 
     @property
     def ceiling(self) -> float | None:
@@ -231,19 +229,19 @@ class Result:
 
     @property
     def split_source(self) -> str:
-        source, own = self.record["data"]["split_source"], self.table[0] == "folder"
-        return "listed" if source == "official" and own and self.from_first_release else source
+        return earlier.split_source(self.record)
 
     @property
     def validation_caveats(self) -> list[str]:
         """The reasons why the validation score may be too high."""
         if self.validation is None:
             return []
-        if not self.from_first_release:
-            reasons = [split.get("validation_caveat") for split in self.splits]
-        else:
-            stopped = self.config["train"].get("patience")
-            reasons = [stopped and _EPOCH_CAVEAT, GENERATOR_CAVEAT if self.has_generator else None]
+        reasons = [split.get("validation_caveat") for split in self.splits]
+        if self.from_first_release:  # which did not record them
+            reasons = [
+                earlier.epoch_caveat(self.record),
+                GENERATOR_CAVEAT if self.has_generator else None,
+            ]
         return list(dict.fromkeys(filter(None, reasons)))
 
     @property
@@ -252,10 +250,8 @@ class Result:
         return bool(trained or self.config["augmenter"].get("checkpoint"))
 
     def same_images(self, other: "Result") -> bool:
-        ours, theirs = self.record["data"], other.record["data"]
-        if self.from_first_release or other.from_first_release:
-            return ours["images"] == theirs["images"]
-        return ours["images_by_name"] == theirs["images_by_name"]
+        key = earlier.images_key(self.record, other.record)
+        return self.record["data"].get(key) == other.record["data"].get(key)
 
     def __repr__(self) -> str:
         dataset = wording.dataset_name(self.config)

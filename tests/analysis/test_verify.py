@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 import fbpbench
+from fbpbench.api import Method, Recipe
 from fbpbench.results.statistics.means import summarise, summarise_validation
+from records import edited
 from runs import EDGES, on
 from support import cli, picture, predictions, tiny
 
@@ -105,3 +107,28 @@ def test_other_images_under_the_same_names_neither_verify_nor_compare(swap, face
     assert (
         "different images" in fbpbench.compare(run, on(faces, head="kernel"), None, faces).verdict
     )
+
+
+def test_only_a_result_of_the_second_release_may_leave_subgroups_out():
+    run = tiny(protocol="8:2", set={"dataset.n_samples": 200})
+    attribute, groups = next(iter(run.splits[0]["subgroups"].items()))
+    edited(run, lambda _: groups.popitem())
+    assert f"subgroups {attribute}" in cli("verify", run.folder, fails=True).stderr
+    edited(run, lambda record: record["data"].pop("public_labels"))
+    assert fbpbench.verify(run.folder).n_predictions == run.splits[0]["n_test"]
+    edited(run, lambda _: next(iter(groups.values())).update(mae=9.0))
+    assert "mae is given as 9.0" in cli("verify", run.folder, fails=True).stderr
+
+
+def test_a_recipe_may_gain_an_option_after_a_run(monkeypatch):
+    def recipe(options):
+        method = Method("A paper", {"demo": Recipe("pixels", "ridge", set=options)})
+        monkeypatch.setattr("fbpbench_methods.frozen.CLIP_FAST", method)
+
+    recipe({"backbone.size": 4})
+    run = fbpbench.run(dataset="demo", method="clip-fast", set={"dataset.n_samples": 50})
+    recipe({"backbone.size": 4, "backbone.framing": "whole"})
+    assert "framing" not in run.config["backbone"]
+    assert fbpbench.verify(run.folder).n_predictions == 50
+    recipe({"backbone.size": 8})
+    assert "the list of departures" in cli("verify", run.folder, fails=True).stderr
