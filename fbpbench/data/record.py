@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from fbpbench.api import Extra, Task, UserError
 from fbpbench.data.load import LoadedDataset
 from fbpbench.data.reliability import reliability
-from fbpbench.data.splits.jackknife import deal_blocks
+from fbpbench.data.splits.deal import deal
 from fbpbench.data.splits.protocols import Split, Splits, thinned
 from fbpbench.errors import indented_list
 from fbpbench.results.predictions import Predictions
@@ -30,6 +30,8 @@ from fbpbench.results.statistics.bootstrap import Bootstrap, TestPart, bootstrap
 from fbpbench.results.statistics.means import summarise, summarise_validation
 from fbpbench.results.statistics.scoring import MIN_IMAGES, Scorer, needs_pooling
 from fbpbench.storage.files import digest
+
+_N_BLOCKS = 20
 
 Answers = Mapping[tuple[int, int], Sequence[Answer]]
 """By seed and fold, the predictions in the order of the test samples."""
@@ -155,6 +157,26 @@ class GroundTruth:
             if span := bootstrap([TestPart(rated, groups, predicted[None])], name).interval:
                 found[name] = [round(end, 7) for end in span]
         return found
+
+
+def deal_blocks(dataset: LoadedDataset, splits: Splits, task: Task) -> list[int] | None:
+    """For each test sample, the block in which the jackknife leaves it out. Copies of an image, and
+    one person's images, share a block. None over folds, or with too few faces to fill them all.
+
+    A score with one block left out, subtracted from the whole score, gives that block's own. If the
+    block's images were known, a block without a mistake would show their labels, and enough runs
+    together would show every label. So the deal follows from a hash of the labels: it is the same
+    for every run on a split, and only someone who has the labels can repeat it.
+    """
+    if len(splits.splits) > 1:
+        return None
+    secret, names = splits.secret(task, dataset.data.scale), [s.id for s in splits.splits[0].test]
+    dealt = deal(dict.fromkeys(names, 0), dataset.groups, _N_BLOCKS, secret)
+    if len(set(dealt.values())) < _N_BLOCKS:
+        return None
+    # The deal gives the largest group to the first block, which the numbers must not give away.
+    order = sorted(set(dealt.values()), key=lambda block: digest(secret, block))
+    return [order.index(dealt[name]) for name in names]
 
 
 def data_record(dataset: LoadedDataset, splits: Splits) -> dict[str, Any]:

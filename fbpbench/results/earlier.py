@@ -1,7 +1,7 @@
 """How the results of versions 0.1.0 and 0.2.0 differ from today's, and what follows for them.
 
-Both call themselves 0.1.0, so they are told apart by the keys that they lack. What their models lack
-is made up for where models are read, and their tests for copies lie beside today's, in `data`.
+Both call themselves 0.1.0, so they are told apart by the keys that they lack. What their models
+lack is made up for where models are read, and their tests for copies lie beside today's, in `data`.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """What the published datasets share: `name value` lists, found anywhere under a folder."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,7 @@ from fbpbench.api import (
     TableFormat,
     UserError,
 )
-from fbpbench_datasets.ids import shown_name
+from fbpbench_datasets.ids import name_hash, shown_name
 
 _LIST = TableFormat(
     {"image": IMAGE_HEADERS, "score": ("score", "beauty score", "rating", "label")},
@@ -79,3 +79,15 @@ def scored_rows(
             yield row, image, row.number("score")
         except ValueError as error:
             problems.append(Problem("label", name, row.place, str(error)))
+
+
+def listed_copies(listing: str, ids: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The photographs that a dataset has twice, cropped or scaled in two ways. `listing` has pairs
+    of hashes of names, and `ids` has each sample's id, by the name that was hashed.
+
+    The harness's own search found them, and `benchmarks/copies.py` checks that it still does.
+    Listing them spares every user that search.
+    """
+    known = {name_hash(name): sample for name, sample in ids.items()}
+    pairs = (pair.split(":") for pair in listing.split())
+    return [(known[a], known[b]) for a, b in pairs if a in known and b in known]

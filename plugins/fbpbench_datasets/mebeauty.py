@@ -21,9 +21,8 @@ from fbpbench.api import (
     TableFormat,
     UserError,
 )
-from fbpbench_datasets.copies import MEBEAUTY, listed_copies
 from fbpbench_datasets.ids import name_hash, unlisted
-from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
+from fbpbench_datasets.lists import home, listed_copies, named, read_list, scored_rows, source_of
 from fbpbench_datasets.ratings import optional_ratings, with_histograms
 
 _CLASS_EDGES = (3.5, 6.5)
@@ -38,6 +37,13 @@ ba33db6b bed906ec bf6de222 cac319af d8ca4868 dd2f2078 f13ddf73 f4613aae fa43c838
 """
 _KNOWN_CONFLICT = "67fc7fd4"
 _OFFICIAL_SPLIT = "e6c7db0d4255fbde"  # the `split_hash` of the published lists
+_COPIES = """
+0c7b9574:a603338b 16f12e23:12a8e93a 275e2994:db310a61 2a11e36f:7e9bf70f 3346f3a3:36971a66
+47b99d38:3d47910f 4b2357aa:5b70ecfe 566575cf:380b6d5a 59df159d:c8435623 5adca031:c593b9fe
+954a0150:2de02739 9737443d:23c56fdf a8888ee9:fda9a329 b1e2525b:fe4962c3 cad5a3ea:ea0a370b
+cfb7fd18:8fa41b73 d070b499:710db9de d4bf15cf:abaa6ec7 dddd2136:6e387c81 e49eeb1a:7e70ef7c
+f31f653d:ab21920b
+"""
 _WORKBOOK = TableFormat({"image": ["image"], "path": ["path"], "mean": ["mean"]}, sheet="Sheet1")
 
 
@@ -95,7 +101,7 @@ or download its zip, and give the zip or the folder:
             ratings=optional_ratings(workbook, _read_workbook, files, "histograms" in wanted),
             reading=reading,
             public_labels=True,
-            copies=listed_copies(MEBEAUTY, {sample.id: sample.id for sample in samples}),
+            copies=listed_copies(_COPIES, {sample.id: sample.id for sample in samples}),
         )
         return with_histograms(data) if "histograms" in wanted else data
 

@@ -24,9 +24,8 @@ from fbpbench.api import (
     UserError,
     option,
 )
-from fbpbench_datasets.copies import SCUT, listed_copies
 from fbpbench_datasets.ids import unlisted
-from fbpbench_datasets.lists import home, named, read_list, scored_rows, source_of
+from fbpbench_datasets.lists import home, listed_copies, named, read_list, scored_rows, source_of
 from fbpbench_datasets.ratings import cached_ratings, optional_ratings
 from fbpbench_datasets.scut_files import read_landmarks, read_workbook, unpack_parquet
 
@@ -37,6 +36,17 @@ _ETHNICITIES, _GENDERS = {"A": "asian", "C": "caucasian"}, {"F": "female", "M": 
 _MARKS = ("all_labels.txt", "labels.txt", "train_test_files.zip", "all_ratings.xlsx")
 # The `split_hash` of the published five folds, and of the published 60/40 split.
 _OFFICIAL_FOLDS, _OFFICIAL_SPLIT = "9e616d2babe3a541", "a337c2e74a610547"
+_COPIES = """
+058f432b:89cb20d8 06f8f61e:7b639717 0744c6b0:17da2078 08ed3468:c00ce8bd 0bee5031:ce89fa89
+2525c2a3:7979563c 33a0a34e:8d0d1178 36ee1402:cb31cac5 3c2330ef:eb696f1c 3caff6b1:f41cb390
+3f4582bb:2eb96ee1 4a75611c:1881eddf 4cab6c64:1da1988e 4dd4736e:e55c96e6 4ec9f43a:3c1955b3
+5430090b:e7f7e74c 582e38f9:56817806 5cbea01f:1753ebd3 623430c3:33d2cec1 62dc9314:7495ea4f
+63d03947:f15f1e5a 6722cd61:234e7766 674c4760:f8e99342 6ca436b4:367b943e 6e2baa95:8a241d87
+6ff5fbc9:83e21a80 711bba35:3b7a6fd6 731d24b2:6a2cf81b 7395eea5:daece1ab 743610c6:c9ad3ac2
+779a2e21:8228d6cf 7eae962a:537cc3c5 7ff71e94:d6ae3aba 8db9afc8:28991d08 9e75d3dd:c761e502
+aecd25ad:98791906 bafc5b95:50fdd45e c3b3986a:0eae2d37 c5d84052:75db72a3 c88239e4:c0d481a0
+d612e430:a414e4ae e7e64a45:5d7bfe10 ee32f64d:d64e72bc f0ddeb0d:1986cc5b f31e99ba:d40c6593
+"""
 _CREDIT = (
     "SCUT-FBP5500 (Liang, Lin, Jin, Xie and Li, ICPR 2018); each face was rated by 60 volunteers."
 )
@@ -109,7 +119,7 @@ https://github.com/HCIILAB/SCUT-FBP5500-Database-Release and give the zip or its
             samples = [replace(s, landmarks=points.get(_key(s.id))) for s in samples]
         classes = tuple("01234") if samples and samples[0].label is not None else ()
         scale = Scale((1, 5), classes, ratings=_RATINGS)
-        copies = listed_copies(SCUT, {_key(sample.id): sample.id for sample in samples})
+        copies = listed_copies(_COPIES, {_key(sample.id): sample.id for sample in samples})
         data = replace(data, other_names={_old_name(sample.id): sample.id for sample in samples})
         return replace(data, samples=samples, scale=scale, ratings=ratings, copies=copies)
 

@@ -3,8 +3,11 @@
 from html.parser import HTMLParser
 from pathlib import Path
 
+import fbpbench
+from fbpbench.api import Exhibit
+from records import edited
 from runs import EDGES, on
-from support import cli, own_dataset
+from support import cli, own_dataset, tiny
 
 
 class Page(HTMLParser):
@@ -40,3 +43,14 @@ def test_the_report_of_an_installed_run_goes_in_the_current_folder():
     path = Path(cli("report", "reference:89ad51a5").stdout.strip())
     assert path.resolve().parent == Path.cwd()
     assert "scut-fbp5500" in path.read_text("utf-8")
+
+
+def test_what_a_plugin_exhibits_is_shown_as_text():
+    run = tiny(protocol="8:2")
+    exhibit = Exhibit("<Sizes>", [["Kind", "Count"], ["<b>", "17"]], "../secret", "A & B.")
+    edited(run, lambda record: record["splits"][0]["augmenter"].update(exhibit.record()))
+    page = fbpbench.report(run).read_text("utf-8")
+    assert "<h3>&lt;Sizes&gt;</h3>" in page
+    assert '<td>&lt;b&gt;</td><td class="number">17</td>' in page
+    assert "<p>A &amp; B.</p>" in page
+    assert "not in this machine's cache" in page

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from fbpbench.analysis.derive.save import source_of
 from fbpbench.config.plugins import choose_one
 from fbpbench.leaderboard.boards import boards
 from fbpbench.leaderboard.names import short_name
@@ -49,6 +50,15 @@ def test_a_plugin_that_recorded_no_display_name_shows_its_name():
     assert short_name(run) == "pixels and DINOv2 ViT-B/14 + ridge"
     del run.record["display_names"]
     assert short_name(run) == "pixels and dinov2 + ridge"
+
+
+def test_a_tuned_result_keeps_the_names_on_which_its_cells_agree():
+    cells = [result("vit", SCORES, augmenter=name) for name in ("gan", "omega")]
+    tuned = result("vit", SCORES)
+    tuned.config["origin"] = "tuned"
+    tuned.record.update(display_names={}, sources=list(map(source_of, cells)))
+    assert tuned.display_names == {"backbone": ["ViT"]}
+    assert short_name(tuned.described_as(tuned.sources[0])) == "ViT + GAN + ridge"
 
 
 def names(*runs):

@@ -13,7 +13,7 @@ from scipy import stats
 
 import fbpbench
 from fbpbench.api import Sample, Scale
-from fbpbench.data.splits.jackknife import deal_blocks
+from fbpbench.data.record import deal_blocks
 from fbpbench.data.splits.protocols import Split, Splits
 from fbpbench.leaderboard.boards import boards
 from fbpbench.results.statistics.means import summarise
