@@ -26,10 +26,11 @@ from fbpbench_dit.features import Features, Layer, ReadOut
 from fbpbench_dit.model import DiT, Shape
 from fbpbench_dit.pretraining import Denoising, Optimiser, Schedule
 
-Variant = Literal["tiny", "mini", "XS", "S", "B", "L", "XL"]
+Variant = Literal["tiny", "mini", "XXS", "XS", "S", "B", "L", "XL"]
 _VARIANTS: Mapping[Variant, tuple[int, int, int]] = {  # depth, width, heads
     "tiny": (2, 64, 2),
     "mini": (4, 128, 4),
+    "XXS": (6, 192, 4),
     "XS": (6, 256, 4),
     "S": (12, 384, 6),
     "B": (12, 768, 12),
@@ -53,7 +54,13 @@ _SMALL = {
     **{"block": "last", "layer": "mlp", "centre": 0.75, "grid": 6, "mirror": True},
 }
 # A checkpoint's settings leave these values out, since earlier checkpoints lack the options.
-_UNSAID = {"window": None, "optimiser": "adamw"}
+_UNSAID: dict[str, Any] = {
+    "window": None,
+    "optimiser": "adamw",
+    "cooldown": 0,
+    "components": None,
+    "scales": (1,),
+}
 
 
 @dataclass(frozen=True)
@@ -68,10 +75,19 @@ class Dit(Backbone):
     heads: int = option(4, "Attention heads.", least=1)
     size: int = option(32, "The side of the input, in pixels.", least=4, most=1024)
     patch: int = option(4, "The side of a patch.", least=1)
+    components: int | None = option(
+        None, "Denoise this many of a patch's principal components.", least=1, added=True
+    )
+    scales: tuple[float, ...] = option(
+        (1.0,), "Train and read at these shares of the size.", least=0.05, most=1, added=True
+    )
 
     pretrained: bool = option(True, "false skips the pre-training.")
     corpus: Literal["train"] | Path | None = option(
         "train", "A folder or zip of faces, or train for each split's training images."
+    )
+    datasets: tuple[str, ...] | None = option(
+        None, "Other datasets whose training images join the corpus.", added=True
     )
     checkpoint: Path | None = option(None, "A model from `fbpbench dit pretrain`, used as it is.")
     steps: int = option(1000, "Pre-training steps.", least=1)
@@ -80,6 +96,9 @@ class Dit(Backbone):
     optimiser: Optimiser = option("adamw", "muon learns more in a step, but is slower.", added=True)
     lr: float = option(1e-3, "The learning rate.", least=0)
     warmup: int = option(100, "Steps over which the rate rises.", least=0)
+    cooldown: float = option(
+        0.0, "The last share of the steps, in which the rate falls.", least=0, most=1, added=True
+    )
     noise: Noise = option("linear", "The noise schedule.")
     timesteps: int = option(
         TIMESTEPS, "Train on this many of the least noisy timesteps.", least=1, most=TIMESTEPS
@@ -104,9 +123,12 @@ class Dit(Backbone):
     def implied(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         values = _variant(given["variant"]) if "variant" in given else {}
         if given.get("checkpoint"):
-            saved = saved_settings(given["checkpoint"], "DiT")
+            saved = _UNSAID | saved_settings(given["checkpoint"], "DiT")
+            saved["scales"] = tuple(saved["scales"])
             require_fit(saved, "backbone", values | dict(given))
-            return {**_UNSAID, **saved, "corpus": None}
+            return {**saved, "corpus": None, "datasets": None}
+        if given.get("pretrained") is False:
+            values["datasets"] = None
         return values
 
     def __post_init__(self) -> None:
@@ -114,6 +136,10 @@ class Dit(Backbone):
             raise UserError("backbone.size must be a multiple of backbone.patch.")
         if self.width % self.heads or self.width % 4:
             raise UserError("backbone.width must be a multiple of 4 and of backbone.heads.")
+        if self.components and self.components > 3 * self.patch**2:
+            raise UserError(f"backbone.components is over a patch's {3 * self.patch**2} values.")
+        if not self.scales:
+            raise UserError("backbone.scales needs at least one scale, such as 1.")
         if not 0 < max(self._blocks, default=0) <= self.depth:
             raise UserError(f"backbone.block must name some of the {self.depth} blocks.")
         if self.optimiser == "muon" and not hasattr(torch.optim, "Muon"):
@@ -122,9 +148,12 @@ class Dit(Backbone):
             raise UserError("backbone.accumulate is over backbone.batch_size.")
         if self.checkpoint and self.corpus:
             raise UserError("Give backbone.checkpoint or backbone.corpus, not both.")
-        if not self.pretrained and (self.checkpoint or isinstance(self.corpus, Path)):
+        if self.checkpoint and self.datasets:
+            raise UserError("Give backbone.checkpoint or backbone.datasets, not both.")
+        given = self.checkpoint or self.datasets or isinstance(self.corpus, Path)
+        if not self.pretrained and given:
             raise UserError("backbone.pretrained=false would ignore the corpus or the checkpoint.")
-        if self.pretrained and not (self.corpus or self.checkpoint):
+        if self.pretrained and not (given or self.corpus):
             raise UserError(
                 "Diff-FBP pre-trains on a separate corpus of faces. Give FFHQ with --set "
                 "backbone.corpus=PATH, or a model with backbone.checkpoint=PATH. To use each "
@@ -142,7 +171,23 @@ class Dit(Backbone):
     def pretraining(self, images: Sequence[Path], context: Context) -> Job | None:
         if self.checkpoint or not self.pretrained:
             return None
-        return self.job(context.corpus(self.corpus) if isinstance(self.corpus, Path) else images)
+        return self.job(self.faces(images, context))
+
+    def faces(self, train: Sequence[Path], context: Context) -> list[ImageFile]:
+        """The corpus, and then the other datasets' images. Their labels are not used."""
+        found: list[ImageFile] = list(train) if self.corpus == "train" else []
+        if isinstance(self.corpus, Path):
+            found += context.corpus(self.corpus)
+        for name in dict.fromkeys(self.datasets or ()):
+            try:
+                found += [sample.image for sample in context.auxiliary(name, None).samples]
+            except UserError as error:
+                raise UserError(
+                    f"backbone.datasets names {name}, which is looked for under FBPBENCH_DATA. To "
+                    f"use a folder of faces instead, give backbone.corpus and "
+                    f"backbone.datasets=none.\n{error}"
+                ) from error
+        return found
 
     def job(self, images: Sequence[ImageFile]) -> Job:
         schedule = Schedule(
@@ -154,6 +199,7 @@ class Dit(Backbone):
             self.timesteps,
             self.window,
             self.optimiser,
+            self.cooldown,
         )
         start = partial(Denoising, self.shape, schedule, images, self.accumulate)
         settings = asdict(self.shape) | asdict(schedule) | {"seed": self.seed}
@@ -165,7 +211,9 @@ class Dit(Backbone):
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.size, self.patch, self.depth, self.width, self.heads)
+        return Shape(
+            self.size, self.patch, self.depth, self.width, self.heads, self.components, self.scales
+        )
 
     @property
     def _blocks(self) -> Sequence[int]:
@@ -180,4 +228,9 @@ class Dit(Backbone):
             return f"the corpus of {self.checkpoint.name}"
         if not self.pretrained:
             return "nothing (random weights)"
-        return self.corpus.name if isinstance(self.corpus, Path) else "each split's training images"
+        sources = list(self.datasets or ())
+        if isinstance(self.corpus, Path):
+            sources.insert(0, self.corpus.name)
+        elif self.corpus:
+            sources.insert(0, "each split's training images")
+        return " and ".join(sources)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from fbpbench.api import Faces, OpenWorkshop, Preset, Trainer
+from fbpbench.api import Faces, OpenWorkshop, Preset, Trainer, UserError
 
 _EXISTING = click.Path(exists=True, path_type=Path)
 _device = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps.")
@@ -20,7 +20,9 @@ def dit() -> None:
 
 
 @dit.command()
-@click.option("--corpus", type=_EXISTING, required=True, help="A folder or zip of faces.")
+@click.option(
+    "--corpus", type=_EXISTING, help="A folder or zip of faces, beside any backbone.datasets."
+)
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True)
 @click.option("--preset", type=click.Choice(["demo", "small", "paper"]), default="small")
 @click.option("--set", "settings", metavar="backbone.OPTION=VALUE", multiple=True)
@@ -41,7 +43,7 @@ def dit() -> None:
 @click.pass_obj
 def pretrain(
     open_workshop: OpenWorkshop,
-    corpus: Path,
+    corpus: Path | None,
     out: Path,
     preset: Preset,
     settings: Sequence[str],
@@ -59,8 +61,10 @@ def pretrain(
     workshop = open_workshop(
         device, precision, exclude, faces or ("whole" if preset == "demo" else "aligned")
     )
-    settings = [*settings, f"backbone.corpus={corpus.absolute()}"]
+    settings = [*settings, f"backbone.corpus={corpus.absolute() if corpus else 'train'}"]
     options = workshop.options(Dit, "backbone", preset, settings)
+    if not (corpus or options.datasets):
+        raise UserError("Give --corpus, or name datasets with --set backbone.datasets=NAME,NAME.")
     due = {options.steps * n // sheets for n in range(1, sheets + 1)}
 
     def watch(trainer: Trainer, done: int) -> None:
@@ -68,7 +72,7 @@ def pretrain(
             sheet = out / "samples" / f"step{done:07}.png"
             draw_sheet(trainer.average, trainer.levels, workshop, sheet, 16, 25, 0)
 
-    if workshop.train_into(options.job(workshop.corpus(corpus)), out, watch):
+    if workshop.train_into(options.job(options.faces((), workshop)), out, watch):
         click.echo(f"Use it with: fbpbench run --backbone dit --set backbone.checkpoint={out}")
 
 

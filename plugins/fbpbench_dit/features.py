@@ -26,8 +26,8 @@ class ReadOut:
 
 
 class Features(nn.Module):
-    """Some blocks' values, averaged over each cell of a grid. The image gets no noise, so the
-    features are deterministic; the timestep only conditions the blocks."""
+    """Some blocks' values, at each scale, averaged over each cell of a grid. The image gets no
+    noise, so the features are deterministic; the timestep only conditions the blocks."""
 
     def __init__(self, dit: DiT, read: ReadOut) -> None:
         super().__init__()
@@ -43,9 +43,12 @@ class Features(nn.Module):
         return torch.cat([values.flatten(1) for values in maps], 1)
 
     def _maps(self, images: Tensor) -> list[Tensor]:
-        """For each block that is read, (B, D, cells, cells)."""
-        read, patches = self.read, self.dit.shape.grid
-        h, c = self.dit.begin(images, torch.full((1,), read.timestep, device=images.device))
+        """For each scale, and each block that is read, (B, D, cells, cells)."""
+        return [maps for grid in self.dit.shape.grids for maps in self._at_scale(images, grid)]
+
+    def _at_scale(self, images: Tensor, patches: int) -> list[Tensor]:
+        read, latents = self.read, self.dit.latents(self.dit.shape.resized(images, patches))
+        h, c = self.dit.begin(latents, torch.full((1,), read.timestep, device=images.device))
         border = int(patches * (1 - read.centre) / 2)
         inner, side = slice(border, patches - border), patches - 2 * border
         h = h.unflatten(1, (patches, patches))[:, inner, inner].flatten(1, 2)

@@ -16,6 +16,7 @@ from fbpbench_dit.diffusion import Noise, add_noise, alpha_bars
 from fbpbench_dit.model import DiT, Shape, patchify, unpatchify
 
 _HELD_OUT, _CHECKS = 128, 20  # at most this many images, scored this many times
+_FOR_COMPONENTS = 2**22  # the principal components come from about this many pixels
 Optimiser = Literal["adamw", "muon"]
 
 
@@ -29,6 +30,14 @@ class Schedule:
     timesteps: int
     window: int | None
     optimiser: Optimiser
+    cooldown: float
+
+    def rate(self, index: int) -> float:
+        """The learning rate rises, stays level, and falls towards zero in a straight line."""
+        share = min(1, (index + 1) / (self.warmup + 1))
+        if self.cooldown:
+            share *= min(1, (self.steps - index) / (self.cooldown * self.steps))
+        return self.lr * share
 
     @property
     def levels(self) -> Tensor:
@@ -46,6 +55,20 @@ def random_windows(count: int, window: int, grid: int, device: torch.device) -> 
     top, left = torch.randint(grid - window + 1, (2, count, 1, 1), device=device)
     places: Tensor = (top + steps[:, None]) * grid + left + steps
     return places.flatten(1)
+
+
+def windows_of_every_scale(count: int, window: int, shape: Shape, device: torch.device) -> Tensor:
+    """As `random_windows`, but each image has a random scale."""
+    each = [shape.first_place(g) + random_windows(count, window, g, device) for g in shape.grids]
+    if len(each) == 1:
+        return each[0]
+    scales = torch.randint(len(each), (1, count, 1), device=device)
+    return torch.stack(each).take_along_dim(scales, 0)[0]
+
+
+def all_patches(images: Tensor, shape: Shape) -> Tensor:
+    """The patches (B, N, P·P·3) of every scale, in the order of their places."""
+    return torch.cat([patchify(shape.resized(images, g), shape.patch) for g in shape.grids], 1)
 
 
 def _optimisers(model: DiT, name: Optimiser) -> dict[str, torch.optim.Optimizer]:
@@ -76,24 +99,27 @@ class Denoising(Trainer):
         self.schedule, self.context, self.accumulate = schedule, context, accumulate
         self.rank: int = team.process_index if team else 0
         self.processes: int = team.num_processes if team else 1
-        model = DiT(shape).to(context.device)
+        model = DiT(shape)
+        self.pixels = context.pixels(images, shape.size, "bicubic")
+        order, count = torch.randperm(len(images)), min(_HELD_OUT, len(images) // 20)
+        self.held_out, self.learnt = order[:count], order[count:]
+        if model.components is not None:
+            some = self.pixels[self.learnt[: _FOR_COMPONENTS // shape.size**2]] / 127.5 - 1
+            model.components.fit(all_patches(some, shape).flatten(0, 1))
+        model.to(context.device)
         self.average = deepcopy(model).requires_grad_(False)
         self.model = team.prepare_model(model) if team else model
         self.optimisers = _optimisers(model, schedule.optimiser)
         self.scaler = context.gradient_scaler()
         self.levels = schedule.levels.to(context.device)
-        self.pixels = context.pixels(images, shape.size, "bicubic")
-        order, count = torch.randperm(len(images)), min(_HELD_OUT, len(images) // 20)
-        self.held_out, self.learnt = order[:count], order[count:]
         self.parts = {"model": model, "average": self.average, **self.optimisers}
         self.product = nn.ModuleDict({"dit": self.average})  # the keys that `Features` has
 
     def step(self, index: int) -> Mapping[str, float]:
-        warmed = min(1, (index + 1) / (self.schedule.warmup + 1))
         self.model.zero_grad()
         values = {"loss": self._backward()}
         for optimiser in self.optimisers.values():
-            optimiser.param_groups[0]["lr"] = self.schedule.lr * warmed
+            optimiser.param_groups[0]["lr"] = self.schedule.rate(index)
             self.scaler.step(optimiser)
         self.scaler.update()
         means, weights = list(self.average.parameters()), list(self.model.parameters())
@@ -117,9 +143,13 @@ class Denoising(Trainer):
         flips = torch.rand(count, 1, 1, 1, device=device) < 0.5
         t = torch.randint(len(self.levels), (count,), device=device)
         shape = self.average.shape
-        window = min(self.schedule.window or shape.grid, shape.grid)
-        noise = torch.randn(count, 3, *[window * shape.patch] * 2, device=device)
-        places = random_windows(count, window, shape.grid, device) if window < shape.grid else None
+        window = min(self.schedule.window or shape.size, *shape.grids)
+        noise = torch.randn(
+            count, shape.channels, *[window * shape.latent_patch] * 2, device=device
+        )
+        places = None
+        if window < shape.grids[0]:
+            places = windows_of_every_scale(count, window, shape, device)
 
         shares = (
             torch.arange(count)
@@ -132,7 +162,9 @@ class Denoising(Trainer):
             images = torch.where(flips[piece], plain.flip(3), plain)
             own = None if places is None else places[piece]
             with team.no_sync(self.model) if team and piece is not pieces[-1] else nullcontext():
-                loss = self._loss(self.model, images, t[piece], noise[piece], own)
+                loss = self._loss(
+                    self.model, self._latents(images, own), t[piece], noise[piece], own
+                )
                 share = loss * len(images) / count
                 self.scaler.scale(share * self.processes).backward()  # the processes' are averaged
             total += share.detach()
@@ -140,31 +172,36 @@ class Denoising(Trainer):
 
     @torch.no_grad()
     def _held_out_loss(self) -> float:
-        """The averaged weights' loss on the held-out images, with the same noise every time."""
+        """The averaged weights' loss on the held-out images, whole and at the largest scale, with
+        the same noise every time."""
         generator, device = torch.Generator().manual_seed(0), self.context.device
         count = len(self.held_out)
         times = ((torch.arange(count, device=device) + 0.5) * len(self.levels) / count).long()
         total = 0.0
         for rows, t in zip(self.held_out.split(16), times.split(16), strict=True):
-            images = self._images(rows)
-            noise = torch.randn(images.shape, generator=generator).to(device)
-            total += float(self._loss(self.average, images, t, noise)) * len(rows)
+            latents = self._latents(self._images(rows))
+            noise = torch.randn(latents.shape, generator=generator).to(device)
+            total += float(self._loss(self.average, latents, t, noise)) * len(rows)
         return total / count
 
     def _images(self, rows: Tensor) -> Tensor:
         return self.pixels[rows].to(self.context.device, non_blocking=True) / 127.5 - 1
 
+    def _latents(self, images: Tensor, places: Tensor | None = None) -> Tensor:
+        shape = self.average.shape
+        if places is None:
+            return self.average.latents(shape.resized(images, shape.grids[0]))
+        windows = all_patches(images, shape).take_along_dim(places[..., None], 1)
+        return self.average.latents(unpatchify(windows, shape.patch))
+
     def _loss(
         self,
         model: nn.Module,
-        images: Tensor,
+        latents: Tensor,
         t: Tensor,
         noise: Tensor,
         places: Tensor | None = None,
     ) -> Tensor:
-        if places is not None:
-            patch = self.average.shape.patch
-            images = unpatchify(patchify(images, patch).take_along_dim(places[..., None], 1), patch)
         with self.context.autocast(scaled=True):
-            predicted = model(add_noise(images, self.levels[t], noise), t, places)
+            predicted = model(add_noise(latents, self.levels[t], noise), t, places)
         return mse_loss(predicted.float(), noise)

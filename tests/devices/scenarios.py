@@ -30,6 +30,7 @@ RESNET = RANDOM | {"backbone.model": "test_resnet"}
 ONCE = {"train.epochs": 1}
 STILL = {"train.epochs": 2, "train.unfreeze": 1, "train.crop": "none", "train.flip": False}
 SMALL_DIT = {"backbone.window": 2, "backbone.layer": "mlp", "backbone.mirror": True}
+SMALL_DIT |= {"backbone.components": 6, "backbone.scales": "0.75,1"}
 GUIDED = {"augmenter.guided": True, "augmenter.patch": 2, "augmenter.size": 16}
 PROJECTED = {"augmenter.auxiliary": "folder", "augmenter.auxiliary_dir": "faces"}
 PROJECTED |= {"augmenter.project_steps": 2}
@@ -124,7 +125,8 @@ def test_a_run_and_its_models(options, faces):
 
 
 def test_the_commands(faces):
-    cli("dit", "pretrain", "--preset=demo", "--corpus", faces, "--out=dit", *as_flags(TINY_DIT))
+    settings = as_flags(TINY_DIT | SMALL_DIT)
+    cli("dit", "pretrain", "--preset=demo", "--corpus", faces, "--out=dit", *settings)
     cli("dit", "sample", "dit", "--count=1", "--steps=2")
     settings = as_flags(TINY_GAN | GUIDED | FEW)
     cli("gan", "train", "--dataset=demo", "--out=gan", "--kid=none", *settings)

@@ -8,13 +8,14 @@ import pytest
 import torch
 from PIL import Image
 
+import layouts
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
 from fbpbench.runner.command_context import CommandContext
 from fbpbench.training.model_files import load_checkpoint
 from fbpbench_dit.diffusion import add_noise, alpha_bars
-from fbpbench_dit.model import Block, DiT, Shape, patchify, unpatchify
-from fbpbench_dit.pretraining import Denoising, random_windows
+from fbpbench_dit.model import Block, Components, DiT, Shape, patchify, unpatchify
+from fbpbench_dit.pretraining import Denoising, all_patches, random_windows, windows_of_every_scale
 from fbpbench_dit.samples import denoise
 from support import (
     TINY_DIT,
@@ -31,6 +32,8 @@ from team import in_two_processes
 
 PRETRAIN = ["dit", "pretrain", "--preset=demo", "--device=cpu", "--precision=fp32", "--sheets=0"]
 PRETRAIN += as_flags(TINY_DIT)
+STRONGER = {"backbone.components": 6, "backbone.scales": "0.75,1", "backbone.cooldown": 0.5}
+STRONGER |= {"backbone.window": 2}
 
 
 @pytest.fixture
@@ -126,7 +129,76 @@ def test_the_small_read_out_ignores_the_border_and_is_the_same_for_a_mirror_imag
     assert not module(marked).allclose(features)
 
 
-@pytest.mark.parametrize("settings", [{}, {"backbone.window": 2, "backbone.optimiser": "muon"}])
+def test_components_are_half_whitened_and_keep_the_total_variance():
+    signs = torch.tensor([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+    images = (signs * torch.tensor([1.0, 9.0, 4.0]) + 2).T.reshape(1, 3, 2, 2)
+    components = Components(patch=1, count=2)
+    components.fit(patchify(images, 1)[0])
+    latents = components(images)
+    # The variances 81, 16 and 1 add up to 98, which the first two share as 9 to 4.
+    spreads = torch.tensor([98 * 9 / 13, 98 * 4 / 13]).sqrt()
+    assert patchify(latents, 1)[0].allclose(signs[:, 1:] * spreads)
+    restored = components.images(latents)
+    assert restored[:, 1:].allclose(images[:, 1:])
+    assert restored[:, 0].allclose(torch.tensor(2.0))
+
+
+def test_the_components_of_blank_images_are_finite():
+    components = Components(patch=2, count=12)
+    components.fit(torch.ones(5, 12))
+    assert components(torch.zeros(1, 3, 2, 2)).isfinite().all()
+
+
+def test_a_window_of_any_scale_has_the_tokens_that_the_read_out_sees():
+    shape = Shape(16, 4, 1, 8, 2, components=5, scales=(0.75, 1))
+    places = windows_of_every_scale(400, 2, shape, torch.device("cpu"))
+    large = [[n, n + 1, n + 4, n + 5] for n in (0, 1, 2, 4, 5, 6, 8, 9, 10)]
+    small = [[n, n + 1, n + 3, n + 4] for n in (16, 17, 19, 20)]
+    assert places.unique(dim=0).tolist() == large + small
+    model, image, t = DiT(shape), torch.randn(1, 3, 16, 16), torch.tensor([5])
+    window = unpatchify(all_patches(image, shape)[:, small[3]], 4)
+    tokens = model.begin(model.latents(window), t, torch.tensor(small[3:]))[0]
+    whole = model.begin(model.latents(shape.resized(image, 3)), t)[0]
+    assert tokens.allclose(whole[:, [4, 5, 7, 8]], atol=1e-5)
+
+
+def test_the_read_out_joins_every_scale_and_block():
+    settings = {"backbone.size": 96, "backbone.scales": "0.667,1", "backbone.block": "2,4"}
+    module = choose_one("backbone", "dit", "small", settings).plugin.build().module
+    parts = module(torch.randn(1, 3, 96, 96)).view(4, 512 * 6 * 3)
+    assert module.dit.shape.grids == [24, 16]
+    assert len(parts.unique(dim=0)) == 4
+
+
+@pytest.mark.parametrize(
+    ("cooldown", "rates"), [(0, [3, 6, 6, 6, 6, 6]), (0.5, [3, 6, 6, 6, 4, 2])]
+)
+def test_the_rate_rises_and_then_falls_over_the_cooldown(cooldown, rates, corpus):
+    given = {"steps": 6, "warmup": 1, "lr": 6e-3, "cooldown": cooldown}
+    settings = TINY_DIT | {f"backbone.{key}": value for key, value in given.items()}
+    workshop = CommandContext("cpu", "fp32")
+    dit = choose_one("backbone", "dit", "demo", settings).plugin
+    trainer = dit.job(workshop.corpus(corpus)).start(workshop)
+    for index, rate in enumerate(rates):
+        trainer.step(index)
+        assert trainer.optimisers["optimiser"].param_groups[0]["lr"] == pytest.approx(rate / 1000)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"components": 49}, "over a patch's 48 values"),
+        ({"scales": "1,2"}, "at most 1"),
+        ({"scales": []}, "at least one scale"),
+        ({"datasets": "omi", "pretrained": False}, "would ignore the corpus"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        choose_one("backbone", "dit", "small", {f"backbone.{k}": v for k, v in settings.items()})
+
+
+@pytest.mark.parametrize("settings", [{}, STRONGER | {"backbone.optimiser": "muon"}])
 def test_a_resumed_command_ends_with_the_same_weights(settings, corpus, monkeypatch):
     if settings and not hasattr(torch.optim, "Muon"):
         pytest.skip("this torch has no Muon")
@@ -186,9 +258,9 @@ def test_accumulation_and_packaging_do_not_change_the_model(corpus):
 
 
 def test_two_processes_end_with_equal_weights(corpus):
-    command = *PRETRAIN, "--corpus", corpus, "--out=team", "--set=backbone.accumulate=2"
-    in_two_processes(Denoising, *command)
-    cli(*PRETRAIN, "--corpus", corpus, "--out=alone")
+    command = *PRETRAIN, *as_flags(STRONGER), "--corpus", corpus
+    in_two_processes(Denoising, *command, "--out=team", "--set=backbone.accumulate=2")
+    cli(*command, "--out=alone")
     assert (weights("team") - weights("alone")).abs().mean() < 1e-7
 
 
@@ -204,6 +276,34 @@ def test_a_corpus_loses_the_evaluated_images_and_trains_once(corpus, tmp_path, c
     }
     assert predictions(mixed) == predictions(clean)
     assert len(list(cache.glob("*/models/*"))) == 1
+
+
+def test_other_datasets_train_one_model_that_a_command_can_train_too(tmp_path, monkeypatch, cold):
+    cache = cold()
+    settings = STRONGER | {"backbone.datasets": "mebeauty,omi"}
+    data = {"dataset": "folder", "data_dir": own_dataset(tmp_path / "faces"), "backbone": "dit"}
+    exact = settings | {"backbone.corpus": None, "train.precision": "fp32"}
+    monkeypatch.setenv("FBPBENCH_DATA", str(tmp_path / "data"))
+    with pytest.raises(UserError, match=r"backbone\.datasets names mebeauty"):
+        tiny(set=exact, **data)
+    assert "Give --corpus" in cli(*PRETRAIN, "--out=model", fails=True).stderr
+    layouts.mebeauty(tmp_path / "data")
+    layouts.omi(tmp_path / "data")
+    result = tiny(set=exact, **data)
+    counts = {name: each["n_images"] for name, each in result.record["data"]["auxiliary"].items()}
+    assert counts.keys() == {"mebeauty", "omi"}
+    assert str(tmp_path) not in json.dumps(result.record)
+    assert len(list(cache.glob("*/models/*"))) == 1
+
+    cli(*PRETRAIN, *as_flags(settings), "--out=model", "--exclude", data["data_dir"])
+    assert load_checkpoint(Path("model")).note["n_images"] == sum(counts.values())
+    again = tiny(set=STRONGER | {"backbone.checkpoint": "model", "train.precision": "fp32"}, **data)
+    assert predictions(again) == predictions(result)
+    cli("dit", "sample", "model", "--count=4", "--steps=2")
+    with Image.open("samples.png") as sheet:
+        assert sheet.size == (38, 38)
+    shutil.rmtree(tmp_path / "data")
+    cli("predict", result.folder, data["data_dir"])
 
 
 def test_a_checkpoint_that_saw_a_test_image_is_refused(corpus, tmp_path):
