@@ -29,6 +29,26 @@ DIFF_FBP = Method(
     [Published("scut-fbp5500", {"pcc": 0.922, "mae": 0.211}, "five folds")],
 )
 
+_LONG_DIT = {
+    **{"variant": "XXS", "size": 96, "scales": (0.667, 1), "components": 24, "block": (4, 5, 6)},
+    **{"corpus": None, "datasets": ("mebeauty", "omi"), "timesteps": 120},
+    **{"steps": 9000, "optimiser": "muon", "lr": 2e-3, "cooldown": 0.33},
+}
+_LONG = Recipe(
+    "dit",
+    "kernel",
+    faces="aligned",
+    set={f"backbone.{name}": value for name, value in _LONG_DIT.items()},
+    departures=(
+        "A small DiT is pre-trained on the faces of MEBeauty and OMI, not on FFHQ.",
+        "It denoises the principal components of patches, in windows at two scales, with Muon and "
+        "only the least noisy timesteps.",
+        "The features are a grid of values from inside the last blocks, at both scales.",
+        "The head is kernel ridge, not an MLP.",
+    ),
+)
+DIFF_FBP_LONG = replace(DIFF_FBP, recipes={**DIFF_FBP.recipes, "small": _LONG})
+
 _GAN_GAPS = (
     "The paper does not say how it pruned its GAN. Ours has about the same number of parameters.",
     "The classifier's momentum, weight decay and cosine schedule are our own.",

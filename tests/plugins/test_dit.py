@@ -11,6 +11,8 @@ from PIL import Image
 import layouts
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
+from fbpbench.config.request import Request
+from fbpbench.config.resolve import resolve
 from fbpbench.runner.command_context import CommandContext
 from fbpbench.training.model_files import load_checkpoint
 from fbpbench_dit.diffusion import add_noise, alpha_bars
@@ -340,3 +342,14 @@ def test_a_checkpoint_brings_its_shape_and_a_bad_one_is_refused(corpus):
         file.write_bytes(damaged)
         for command in (run, ("dit", "sample", "model")):
             assert "damaged" in cli(*command, fails=True).stderr
+
+
+def test_the_long_recipe_has_an_untrained_control_of_the_same_shape():
+    def backbone(**settings):
+        given = {f"backbone.{key}": value for key, value in settings.items()}
+        request = Request(method="diff-fbp-long", dataset="scut-fbp5500", set=given)
+        return resolve(request).backbone.members[0].plugin
+
+    trained, untrained = backbone(), backbone(pretrained=False)
+    assert (trained.corpus, trained.datasets) == (None, ("mebeauty", "omi"))
+    assert (untrained.shape, untrained.datasets) == (trained.shape, None)

@@ -42,7 +42,7 @@ def shortened(name, folder):
         small = {"model": "ViT-S-32-alt", "tag": "", "pretrained": False, "size": 32}
         brief = {} if name == "clip-large" else {"head.epochs": 1}
         return {f"backbone.{key}": value for key, value in small.items()} | brief
-    if name == "diff-fbp":
+    if name.startswith("diff-fbp"):
         corpus = pictures(folder / "corpus", [f"{n}.png" for n in range(4)], 900)
         dit = {"corpus": corpus, "size": 16, "depth": 1, "steps": 1, "batch_size": 2}
         return {f"backbone.{key}": value for key, value in dit.items()} | {"train.epochs": 1}
