@@ -196,7 +196,8 @@ def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:
     of_numbers = " blocks" in place or " intervals" in place
     if isinstance(found, Mapping) and isinstance(claimed, Mapping):
         for key, value in found.items():
-            yield from _differences(f"{place} {key}", claimed.get(key), value)
+            if key in claimed or key != earlier.ADDED_METRIC:
+                yield from _differences(f"{place} {key}", claimed.get(key), value)
         if of_numbers or " subgroups" in place:
             yield from (
                 f"{place} {key} is given, but is not there" for key in claimed.keys() - found
@@ -213,7 +214,7 @@ def _differences(place: str, claimed: Any, found: Any) -> Iterator[str]:
 
 @using_cache()
 def upgrade(run: Run, data_dir: Labelled = None, split_file: PathArgument | None = None) -> Result:
-    """Give a result of version 0.1.0 the scores that a verdict on one split needs.
+    """Give a result of an earlier version the scores that a verdict on one split needs.
 
     The result must pass `verify`. Nothing is trained, and nothing else in it changes.
     """
@@ -221,6 +222,10 @@ def upgrade(run: Run, data_dir: Labelled = None, split_file: PathArgument | None
     verify(result, data_dir, split_file)
     truth = ground_truth(result, data_dir, path_of(split_file))
     blocks = truth.record(result.config, truth.answers(result), result.splits, ())["blocks"]
-    if blocks and "blocks" not in result.record:
+    if (
+        blocks
+        and blocks["left_out"].keys()
+        - (result.record.get("blocks") or {}).get("left_out", {}).keys()
+    ):
         write_json(result.folder / RESULT, {**result.record, "blocks": blocks})
     return load(result.folder, **result.plugins)

@@ -5,13 +5,35 @@ lack is made up for where models are read, and their tests for copies lie beside
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from fbpbench import progress
 from fbpbench.api import Sample
 from fbpbench.results.schema import Answer, Metrics, Record, Scores, SplitRecord
+from fbpbench.results.statistics.means import summarise, summarise_validation
+from fbpbench.results.statistics.metrics import recalls
 from fbpbench.results.statistics.scoring import Scorer, subgroup_rows
+
+ADDED_METRIC = "balanced_accuracy"
+
+
+def completed(record: Record) -> Record:
+    """The record with every metric of today. Balanced accuracy follows from each split's confusion
+    matrix. On the validation images it is undefined."""
+    if record["config"]["task"] != "classification" or ADDED_METRIC in record["metrics"]:
+        return record
+    whole = deepcopy(record)
+    for split in whole["splits"]:
+        each = recalls(split.get("confusion", ())).values()
+        split["metrics"][ADDED_METRIC] = round(fmean(each), 7) if each else None
+        if split["validation"]:
+            split["validation"][ADDED_METRIC] = None
+    whole["metrics"][ADDED_METRIC] = summarise(whole["splits"])[ADDED_METRIC]
+    whole["validation"] = summarise_validation(whole["splits"])
+    return whole
 
 
 def from_first_release(record: Record) -> bool:

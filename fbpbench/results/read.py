@@ -103,7 +103,7 @@ def _check_agreement(result: Result) -> None:
     record, config, splits = result.record, result.config, result.splits
     if not all(isinstance(result.options(kind).get("name"), str) for kind in _KINDS):
         raise ValueError("a plugin has no name")
-    scores: list[Iterable[str]] = [record["metrics"], *(split["metrics"] for split in splits)]
+    scores: list[Iterable[str]] = [result.metrics, *(split["metrics"] for split in splits)]
     if any(set(metrics) != set(result.headings) for metrics in scores):
         raise ValueError("one of the task's metrics is missing")
     needed = "n", "bias", "mae" if config["task"] == "regression" else "accuracy"
@@ -118,7 +118,7 @@ def _check_agreement(result: Result) -> None:
     expected = [(seed, fold) for seed in range(config["seeds"]) for fold in range(1, folds + 1)]
     if sorted((split["seed"], split["fold"]) for split in splits) != expected:
         raise ValueError("a split is missing or repeated")
-    if not record.get("pooled") and record["metrics"] != summarise(splits):
+    if not record.get("pooled") and result.metrics != summarise(splits):
         raise ValueError("its metrics are not the mean and deviation of its splits")
     if record.get("pooled") and any(v is not None for s in splits for v in s["metrics"].values()):
         raise ValueError("its metrics are pooled, not the mean of the metrics that its splits give")
@@ -134,11 +134,11 @@ def _check_agreement(result: Result) -> None:
     if result.origin == "tuned" and taken != list(range(1, folds + 1)):
         raise ValueError("a fold has no cell, or several")
     if blocks := record.get("blocks"):
-        defined = {name for name, spread in record["metrics"].items() if spread["mean"] is not None}
+        defined = {name for name, spread in result.metrics.items() if spread["mean"] is not None}
         counts = {len(values) for values in blocks["left_out"].values()}
         if len(counts) > 1 or not defined.issuperset(blocks["left_out"]) or result.n_folds > 1:
             raise ValueError("its blocks do not fit its metrics")
-    if record["validation"] != summarise_validation(splits):
+    if record["validation"] != summarise_validation(record["splits"]):
         raise ValueError("its validation scores are not the mean and deviation of its splits")
     distributions = (split["distribution"] for split in splits if "distribution" in split)
     if any(found.keys() != DISTRIBUTION_METRICS.keys() for found in distributions):

@@ -24,6 +24,7 @@ from fbpbench.results.schema import (
     training_size,
 )
 from fbpbench.results.statistics.means import summarise
+from fbpbench.results.statistics.metrics import recalls
 from fbpbench.storage.files import read_json
 from fbpbench.storage.provenance.stamp import NUMERICS, changes
 
@@ -66,12 +67,23 @@ class Result:
     @property
     def metrics(self) -> Summary:
         """The `mean` and `std` of each metric on the test images."""
-        return self.record["metrics"]
+        return self._completed["metrics"]
 
     @property
     def validation(self) -> Summary | None:
         """The same on the validation images. Choose between methods by these."""
-        return self.record["validation"]
+        return self._completed["validation"]
+
+    @cached_property
+    def _completed(self) -> Record:
+        return earlier.completed(self.record)
+
+    @property
+    def recalls(self) -> dict[str, float]:
+        """For each class, the share of its test images that were predicted to be in it."""
+        matrices = [split["confusion"] for split in self.splits if "confusion" in split]
+        total = [list(map(sum, zip(*rows, strict=True))) for rows in zip(*matrices, strict=True)]
+        return {self.record["data"]["class_names"][n]: share for n, share in recalls(total).items()}
 
     @property
     def distribution(self) -> Summary | None:
@@ -81,7 +93,7 @@ class Result:
 
     @property
     def splits(self) -> list[SplitRecord]:
-        return self.record["splits"]
+        return self._completed["splits"]
 
     @property
     def predictions(self) -> "pd.DataFrame":

@@ -22,6 +22,7 @@ METRICS = {
         "accuracy": "Accuracy",
         "macro_f1": "Macro-F1",
         "macro_f1_pr": "Macro-F1 (P, R)",
+        "balanced_accuracy": "Balanced accuracy",
     },
 }
 DISTRIBUTION_METRICS = {"kl": "KL", "chebyshev": "Chebyshev", "intersection": "Intersection"}

@@ -161,10 +161,13 @@ def notes(result: Result) -> list[str]:
         found.append(f"The 95% interval of {result.headings[result.primary]} is {low} to {high}.")
     if len(result.splits) > 1:
         found.append(f"± is the standard deviation over {unit(result.splits)}s.")
+    if recalls := result.recalls:
+        each = ", ".join(f"{name}: {figure(share)}" for name, share in recalls.items())
+        found.append(f"Recall, by class: {each}.")
     if result.ceiling is not None:
         found.append(f"Rater noise caps PCC at about {result.ceiling:.3f}.")
     if clean := result.record.get("without_copies"):
-        means = (f"{word} {figure(clean['metrics'][m])}" for m, word in result.headings.items())
+        means = (f"{word} {figure(clean['metrics'].get(m))}" for m, word in result.headings.items())
         found.append(
             f"Without the {clean['n_left_out']:,} test images that have a copy in training: "
             f"{', '.join(means)}."

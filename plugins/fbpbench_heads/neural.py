@@ -1,14 +1,15 @@
 """Heads that learn by gradient, and the layers of which every such head is made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, mse_loss
+from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 from fbpbench.api import (
+    Batch,
     Extra,
     Labels,
     Part,
@@ -41,6 +42,8 @@ class ScaledOutput(Output):
 
     centre: Tensor
     spread: Tensor
+    adjustment = 0.0
+    """How much of the classes' log shares is left out of the logits once training is over."""
 
     def __init__(self, width: int, n_classes: int | None) -> None:
         super().__init__(width, n_classes or 1)
@@ -50,6 +53,8 @@ class ScaledOutput(Output):
 
     def forward(self, input: Tensor) -> Tensor:
         outputs = super().forward(input) * self.spread + self.centre
+        if self.adjustment and not self.training:
+            outputs = outputs - self.adjustment * self.centre
         return outputs[:, 0] if self.scores else outputs
 
 
@@ -86,13 +91,65 @@ class NetworkHead(TrainableHead):
         return (mse_loss if labels.task == "regression" else cross_entropy)(outputs, labels.target)
 
 
+@dataclass(frozen=True)
+class Classifier(NetworkHead):
+    """A head that can classify, with two cheap ways to favour the rare classes. They are the
+    controls for any augmenter that claims to help those."""
+
+    _: KW_ONLY
+    class_weights: float = option(
+        0.0,
+        "Weigh each class's loss by its share to the power of minus this; 1 evens them out.",
+        least=0,
+        most=1,
+        added=True,
+    )
+    logit_adjustment: float = option(
+        0.0,
+        "When predicting, subtract this much of each class's log share from its logit.",
+        least=0,
+        most=2,
+        added=True,
+    )
+
+    def check(self, part: Part) -> None:
+        super().check(part)
+        if part.task == "regression" and (self.class_weights or self.logit_adjustment):
+            raise UserError(
+                "head.class_weights and head.logit_adjustment need --task classification."
+            )
+
+    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
+        module = super().module(n_features, task, scale)
+        if self.logit_adjustment:
+            ScaledOutput.of(module).adjustment = self.logit_adjustment
+        return module
+
+    def terms(self, batch: Batch) -> Mapping[str, Tensor]:
+        if not (self.class_weights or self.logit_adjustment):
+            return super().terms(batch)
+        output, logits, labels = ScaledOutput.of(batch.module), batch.outputs, batch.labels
+        if not output.training:  # the epoch is chosen as it would be without the adjustment
+            logits = logits + output.adjustment * output.centre
+        targets, shares = self.targets(labels), output.centre.softmax(0)
+        weights = shares**-self.class_weights / (shares ** (1 - self.class_weights)).sum()
+        if targets.dim() == 1:
+            targets = one_hot(targets, len(shares)).to(logits)
+        reweighted = cross_entropy(logits, targets, weights) - cross_entropy(logits, targets)
+        return {"loss": self.loss(logits, labels) + reweighted}
+
+    def targets(self, labels: Labels) -> Tensor:
+        """What the cross-entropy in `loss` compares the logits with."""
+        return labels.target
+
+
 def hidden_layer(n_features: int, width: int, before: float, after: float) -> list[nn.Module]:
     """`before` and `after` are rates of dropout."""
     return [nn.Dropout(before), nn.Linear(n_features, width), nn.ReLU(), nn.Dropout(after)]
 
 
 @dataclass(frozen=True)
-class Mlp(NetworkHead):
+class Mlp(Classifier):
     spelling = "MLP"
 
     hidden: int = option(256, "The width of the hidden layer.", least=1, most=65_536)
@@ -107,7 +164,7 @@ class Mlp(NetworkHead):
 
 
 @dataclass(frozen=True)
-class Linear(NetworkHead):
+class Linear(Classifier):
     def recipe(self, preset: Preset, tune: Tune) -> Mapping[str, Any]:
         if (preset, tune) != ("paper", "full"):
             return {}
@@ -172,6 +229,9 @@ class Ldl(HistogramHead, Mlp):
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
         ScaledOutput.of(module).centre.copy_((histograms(labels).mean(0) + 1e-4).log())
+
+    def targets(self, labels: Labels) -> Tensor:
+        return histograms(labels)
 
     def loss(self, outputs: Tensor, labels: Labels) -> Tensor:
         ratings, votes = outputs.new_tensor(labels.scale.ratings), histograms(labels)

@@ -43,6 +43,7 @@ def reference(predicted, rated):
         "rmse": metrics.root_mean_squared_error(rated, predicted),
         "accuracy": metrics.accuracy_score(rated, predicted),
         "macro_f1": f1,
+        "balanced_accuracy": metrics.balanced_accuracy_score(rated, predicted),
         "macro_f1_pr": 2 * p * r / (p + r),
     }
 

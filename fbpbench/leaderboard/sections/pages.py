@@ -64,7 +64,7 @@ def expansion(result: Result) -> tuple[float, float] | None:
 
 
 def validation(result: Result) -> float | None:
-    scores = result.record["validation"]
+    scores = result.validation
     return scores[result.primary]["mean"] if scores else None
 
 
@@ -257,7 +257,7 @@ def _without_copies(board: Board) -> Table:
     for row in board.rows:
         if clean := row.result.record.get("without_copies"):
             pairs = (
-                (row.result.metrics[name]["mean"], clean["metrics"][name]) for name in headings
+                (row.result.metrics[name]["mean"], clean["metrics"].get(name)) for name in headings
             )
             cells = [" / ".join(map(figure, pair)) for pair in pairs]
             rows.append([_name(row), f"{clean['n_left_out']:,}", *cells])

@@ -31,6 +31,10 @@ def weighted(metric: str, predicted: Array, rated: Array, weights: Array) -> Arr
         return _correlation(_ranks(predicted, weights), _ranks(rated, weights), weights)
     if metric == "accuracy":
         return np.asarray(weights @ (predicted == rated))
+    if metric == "balanced_accuracy":  # the mean recall of the classes that are rated
+        are = rated[:, None] == np.unique(rated)
+        hits, sizes = weights @ (are & (predicted == rated)[:, None]), weights @ are
+        return np.asarray((hits / np.maximum(sizes, 1e-12)).sum(1) / (sizes > 0).sum(1))
     return _macro_f1(predicted, rated, weights, of_averages=metric == "macro_f1_pr")
 
 
@@ -87,3 +91,8 @@ def score_distribution(
     whole = np.zeros((len(test), len(scale.ratings)))
     whole[:, [scale.ratings.index(rating) for rating in trained.ratings]] = predicted
     return distances(whole, np.array([sample.histogram for sample in test], float))
+
+
+def recalls(confusion: Sequence[Sequence[int]]) -> dict[int, float]:
+    """For each class that is rated, the share of its images that were predicted to be in it."""
+    return {number: row[number] / sum(row) for number, row in enumerate(confusion) if sum(row)}

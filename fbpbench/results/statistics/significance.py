@@ -19,7 +19,7 @@ ALPHA = 0.05
 OTHER_IMAGES = "the runs were made on different images with the same names"
 TOO_FEW_IMAGES = "a test part has fewer than 10 images"
 _NO_BLOCKS = "the test part is too small for 20 blocks of 10 images"
-_NOT_UPGRADED = "a result of version 0.1.0 needs fbpbench upgrade"
+_NOT_UPGRADED = "a result of an earlier version needs fbpbench upgrade"
 _OTHER_BLOCKS = "the runs disagree on which images show one person"
 _UNDEFINED = "the metric is undefined for constant values"
 _CONSTANT = "the differences do not vary"
@@ -139,7 +139,8 @@ def _why_no_jackknife(a: Result, b: Result, metric: str) -> str | None:
         return _NO_BLOCKS if known_small or a.splits[0]["n_test"] < 200 else _NOT_UPGRADED
     first, second = _left_out(a, metric), _left_out(b, metric)
     if not (first and second):
-        return _UNDEFINED
+        stored = all(metric in run.record["metrics"] for run in (a, b))
+        return _UNDEFINED if stored else _NOT_UPGRADED
     return _OTHER_BLOCKS if ours["deal"] != theirs["deal"] or len(first) != len(second) else None
 
 
