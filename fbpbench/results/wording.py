@@ -37,7 +37,19 @@ def method(result: Result) -> str:
 def manner(result: Result) -> str:
     """What follows the plugins' names: the framing, and whether the backbone was trained."""
     faces = {"whole": "", "aligned": ", aligned", "both": ", both views"}[result.faces]
-    return faces + (", tuned whole" if result.config["tune"] == "full" else "")
+    if result.config["tune"] != "full":
+        return faces
+    return f"{faces}, {_tuned_part(result.config['train'])}"
+
+
+def _tuned_part(train: Mapping[str, Any]) -> str:
+    blocks = train.get("unfreeze")
+    if blocks == 0 or (train.get("backbone_lr") == 0 and not train.get("rates")):
+        return "only the head tuned"
+    last = "last block" if blocks == 1 else f"last {blocks} blocks"
+    if train.get("lora"):
+        return f"LoRA in the {last}" if blocks else "tuned by LoRA"
+    return f"{last} tuned" if blocks else "tuned whole"
 
 
 def with_origin(plugins: str, result: Result) -> str:

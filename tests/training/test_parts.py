@@ -1,6 +1,7 @@
 """Features with a shape, the cached prefix, unfreezing, rates by part, and watching."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import fbpbench
 from fbpbench import api
 from fbpbench.api import UserError
 from fbpbench.config.train_options import FinetuneOptions
+from fbpbench.results.wording import manner
 from fbpbench.storage.shards import Shards
 from fbpbench.training import frozen
 from fbpbench.training.encoders.build import join
@@ -250,3 +252,20 @@ def test_test_labels_change_no_prediction_and_no_line(tune, cold, capsys, monkey
     assert changed[0] != honest[0]
     assert changed[1:] == honest[1:]
     assert honest[2]
+
+
+@pytest.mark.parametrize(
+    ("train", "words"),
+    [
+        ({"backbone_lr": None}, "tuned whole"),
+        ({"unfreeze": 0}, "only the head tuned"),
+        ({"backbone_lr": 0.0}, "only the head tuned"),
+        ({"unfreeze": 1}, "last block tuned"),
+        ({"unfreeze": 2}, "last 2 blocks tuned"),
+        ({"lora": 4}, "tuned by LoRA"),
+        ({"lora": 4, "unfreeze": 2}, "LoRA in the last 2 blocks"),
+    ],
+)
+def test_tables_say_how_much_was_tuned(train, words):
+    result = SimpleNamespace(faces="aligned", config={"tune": "full", "train": train})
+    assert manner(result) == f", aligned, {words}"
