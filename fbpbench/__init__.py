@@ -10,7 +10,11 @@ from typing import TYPE_CHECKING
 from fbpbench.imports import importing
 
 if TYPE_CHECKING:
+    from fbpbench.analysis.apply.cost import model_cost as model_cost
     from fbpbench.analysis.apply.evaluate import evaluate as evaluate
+    from fbpbench.analysis.apply.explain import explain as explain
+    from fbpbench.analysis.apply.export import export as export
+    from fbpbench.analysis.apply.module import model as model
     from fbpbench.analysis.apply.predict import predict as predict
     from fbpbench.analysis.compare import compare as compare
     from fbpbench.analysis.derive.ensemble import ensemble as ensemble
@@ -34,8 +38,12 @@ _HOMES = {
     "compare": "analysis.compare",
     "ensemble": "analysis.derive.ensemble",
     "evaluate": "analysis.apply.evaluate",
+    "explain": "analysis.apply.explain",
+    "export": "analysis.apply.export",
     "import_predictions": "analysis.derive.outside",
     "load": "results.read",
+    "model": "analysis.apply.module",
+    "model_cost": "analysis.apply.cost",
     "predict": "analysis.apply.predict",
     "report": "analysis.report",
     "rerun": "reproduce",

@@ -11,7 +11,17 @@ import click
 from fbpbench.api import Faces, UserError, Workshop
 from fbpbench.cli.data import cache, data
 from fbpbench.cli.derived import ensemble, import_predictions, tune
-from fbpbench.cli.finished import compare, evaluate, predict, report, subgroups, upgrade, verify
+from fbpbench.cli.finished import (
+    compare,
+    evaluate,
+    explain,
+    export,
+    predict,
+    report,
+    subgroups,
+    upgrade,
+    verify,
+)
 from fbpbench.cli.leaderboard import leaderboard, table
 from fbpbench.cli.plugins import plugins
 from fbpbench.cli.run import run, sweep
@@ -23,6 +33,7 @@ _JOBS: dict[str, list[click.Command]] = {
     "Your own rating study": [data, predict, subgroups],
     "A new method": [plugins, sweep, tune, ensemble, import_predictions],
     "A paper's tables": [compare, table, leaderboard, evaluate],
+    "The trained model": [explain, export],
     "Check and maintain": [verify, upgrade, cache],
 }
 

@@ -13,6 +13,18 @@ from fbpbench.cli import shared
 from fbpbench.storage.csvtext import csv_text
 from fbpbench.storage.files import content_digest, write_bytes
 
+_images = click.argument(
+    "images",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="IMAGE_OR_FOLDER...",
+)
+_fold = click.option("--fold", type=int, metavar="K", help="Only this fold's models.")
+_seed = click.option("--seed", type=int, metavar="S", help="Only this seed's models.")
+_as_is = click.option("--as-is", is_flag=True, help="Score every image, and turn or crop none.")
+_new_folder = click.option("--out", metavar="DIR", required=True, help="A new or empty folder.")
+
 
 @click.command()
 @click.argument("run_a", type=shared.PATH)
@@ -80,17 +92,11 @@ def upgrade(runs: Sequence[Path], data_dir: str | None, split_file: str | None) 
 
 @click.command()
 @shared.run_argument
-@click.argument(
-    "images",
-    nargs=-1,
-    required=True,
-    type=click.Path(exists=True, path_type=Path),
-    metavar="IMAGE_OR_FOLDER...",
-)
-@click.option("--fold", type=int, metavar="K", help="Only this fold's models.")
-@click.option("--seed", type=int, metavar="S", help="Only this seed's models.")
+@_images
+@_fold
+@_seed
 @click.option("--out", type=shared.PATH, metavar="CSV", help="[default: standard output]")
-@click.option("--as-is", is_flag=True, help="Score every image, and turn or crop none.")
+@_as_is
 @shared.device_option
 def predict(
     run: Path,
@@ -101,7 +107,7 @@ def predict(
     as_is: bool,
     device: str,
 ) -> None:
-    """Score new images with the mean of a run's fitted models, as CSV."""
+    """Score new images with a run's final model or the mean of its others, as CSV."""
     from fbpbench.analysis.apply.predict import useful_decimals
 
     if out:
@@ -147,3 +153,31 @@ def evaluate(as_json: bool, **options: Any) -> None:
     evaluation = fbpbench.evaluate(**options)
     click.echo(json.dumps(evaluation.record(), indent=1) if as_json else str(evaluation))
     shared.show_place(evaluation.saved)
+
+
+@click.command()
+@shared.run_argument
+@_new_folder
+@_fold
+@_seed
+@click.option(
+    "--with-features", is_flag=True, help="Allow a head that holds features of private images."
+)
+def export(**options: Any) -> None:
+    """Write a run's model as an ONNX file, with a model card."""
+    click.echo(fbpbench.export(**options))
+
+
+@click.command()
+@shared.run_argument
+@_images
+@_new_folder
+@_fold
+@_seed
+@_as_is
+@shared.device_option
+def explain(**options: Any) -> None:
+    """Draw a saliency map over each photo, and test the maps."""
+    explanation = fbpbench.explain(**options)
+    click.echo(f"Saved in {explanation.folder}.\n", err=True)
+    click.echo(str(explanation))

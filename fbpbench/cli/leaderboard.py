@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import fbpbench
-from fbpbench.cli.shared import PATH
+from fbpbench.cli.shared import PATH, device_option
 
 _BY_SUFFIX = {".tex": "latex", ".csv": "csv"}
 
@@ -81,6 +81,8 @@ def leaderboard(
     help="A column for each option that differs. [default: if the runs have the same plugins]",
 )
 @click.option("--published", is_flag=True, help="Add the figures that papers report.")
+@click.option("--cost", is_flag=True, help="Measure parameters, MACs, latency and memory.")
+@device_option
 @click.option("--caption", metavar="TEXT")
 @click.option("--label", metavar="KEY", help="For LaTeX's \\ref.")
 @click.option("--bibtex", type=PATH, metavar="FILE", help="Write the references, and cite them.")

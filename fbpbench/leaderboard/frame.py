@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
+from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list, unknown
 from fbpbench.leaderboard.boards import (
@@ -49,6 +50,8 @@ class _Options(TypedDict, total=False):
     ablation: bool | None
     published: bool
     differences: bool
+    cost: bool
+    device: str
     caption: str | None
     label: str | None
     out: str | PathLike[str] | None
@@ -80,6 +83,8 @@ def table(
     out: str | PathLike[str] | None = None,
     bibtex: str | PathLike[str] | None = None,
     differences: bool = False,
+    cost: bool = False,
+    device: str = "auto",
 ) -> "pd.DataFrame | str":
     """A DataFrame with a row for each run, or with `format` the text of one table for a paper.
 
@@ -100,9 +105,11 @@ def table(
     groups = _groups(list(map(_row, one_or_more(runs))), baseline)
     if format is not None:
         made = _assembled(groups, baseline, compare, rename or {}, layout)
+        if cost:
+            _measure(made, device)
         paths = (Path(path).expanduser() if path else None for path in (out, bibtex))
         return _written(made, format, label, *paths)
-    if layout != _PLAIN or any((compare, rename, label, out, bibtex)):
+    if layout != _PLAIN or any((compare, rename, label, out, bibtex, cost)):
         raise UserError('These options need a format: "latex", "markdown" or "csv".')
 
     import pandas as pd
@@ -213,6 +220,26 @@ def _assembled(
             "dataset, task and split with another."
         )
     return made
+
+
+def _measure(made: Comparison, device: str) -> None:
+    """The only part of a table that needs torch and the runs' models."""
+    from fbpbench.analysis.apply.cost import model_cost
+
+    faults = []
+    for line in made.lines:
+        for row in line.rows.values():
+            try:
+                made.costs[line] = model_cost(row.result, device)
+                break
+            except UserError as error:
+                fault = f"{made.labels[line]}: {error}"
+        else:
+            faults.append(fault)
+    if not made.costs:
+        raise UserError(f"No run's model can be measured:{indented_list(faults)}")
+    if faults:
+        progress.note(f"These rows get no costs:{indented_list(faults)}")
 
 
 def _written(

@@ -21,6 +21,8 @@ from fbpbench.storage.files import replacing
 from fbpbench.storage.tensors import State
 
 FORMAT = 1
+FINAL = Path(MODELS, "final.safetensors")
+"""In a run's folder, the model that `--final` fitted to all the data."""
 _EXAMPLE = "fbpbench.example"
 _RUN_AGAIN = "Fitted models are not kept in git. To make them, run the method again."
 

@@ -91,6 +91,15 @@ def answers(predictions: Tensor, task: Task, class_names: Sequence[str]) -> list
     return [class_names[label] for label in predictions.argmax(1).tolist()]
 
 
+def in_classes(output: Tensor, own: Sequence[str], wanted: Sequence[str]) -> Tensor:
+    """A model's numbers for its `own` classes, as numbers for the `wanted` ones. A class that it
+    never saw in training comes just below its least likely one. Scores stay as they are."""
+    if output.dim() == 1 or list(own) == list(wanted):
+        return output
+    floor = output.amin(1) - 1e-3
+    return torch.stack([output[:, own.index(c)] if c in own else floor for c in wanted], 1)
+
+
 def require_on_scale(predictions: Tensor, task: Task, scale: Scale, who: str) -> None:
     """Refuse scores that, on average, miss the rating scale by more than its whole width."""
     low, high = scale.score_range or (0, 0)

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from torch import Tensor
 
 from fbpbench import progress
-from fbpbench.analysis.apply.predict import predict_with_each, require_models
+from fbpbench.analysis.apply.predict import models_of, predict_with_each, require_models
 from fbpbench.analysis.derive.save import Derived, save, source_of
 from fbpbench.analysis.ground_truth import whole_test
 from fbpbench.analysis.restore import restored_backbones, restored_plugin
@@ -115,7 +115,7 @@ def evaluate(
     """Test a run's fitted models on all of another dataset, given as `fbpbench.run` takes it.
 
     Images that the run trained on, as its dataset or in any other way, are left out. The mean of
-    the models' predictions is saved as a result under `out`.
+    the models' predictions is saved as a result under `out`. A final model takes no part.
     """
     result = load(run)
     require_models(result)
@@ -149,7 +149,7 @@ def evaluate(
     if any(result.maker_of(split).faces != "whole" for split in result.splits):
         faces = zip(samples, detect(files, Cache.default()), strict=True)
         FaceCounts.of({sample.id: face for sample, face in faces}).tell(f"of {chosen.name}")
-    outputs = predict_with_each(result, files, result.splits, device)
+    outputs = predict_with_each(result, files, models_of(result, result.splits), device)
     splits = [
         {"seed": split["seed"], "fold": split["fold"], "metrics": score(output)}
         for split, output in zip(result.splits, outputs, strict=True)

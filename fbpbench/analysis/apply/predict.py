@@ -1,7 +1,7 @@
 """Scores new images with a finished run's fitted models."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,6 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -29,13 +28,18 @@ from fbpbench.results.schema import Answer, SplitRecord
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.storage.files import content_digest, digest
 from fbpbench.storage.provenance.stamp import changes
-from fbpbench.training.model_files import Model, load_model, model_file
-from fbpbench.training.outputs import answers
+from fbpbench.training.fitted import mean_prediction
+from fbpbench.training.model_files import FINAL, Model, load_model, model_file
+from fbpbench.training.outputs import answers, in_classes
 from fbpbench.training.pipeline import Pipeline, has_changed
 from fbpbench.training.services.context import RunContext
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Images = PathArgument | Image.Image | Iterable[PathArgument | Image.Image]
+Models = Sequence[tuple[Result, Path]]
+"""The file of each model, after the result with the options that trained it."""
 
 _NORMAL_95 = 1.96
 
@@ -43,7 +47,7 @@ _NORMAL_95 = 1.96
 @using_cache()
 def predict(
     run: Run,
-    images: PathArgument | Image.Image | Iterable[PathArgument | Image.Image],
+    images: Images,
     fold: int | None = None,
     seed: int | None = None,
     device: str = "auto",
@@ -51,11 +55,11 @@ def predict(
 ) -> "pd.DataFrame":
     """Score image files, the images in folders, or PIL images, with the mean of a run's models.
 
-    `fold` and `seed` narrow the models. The table has a row for each image, in the order given and
-    with the index of a Series. Its columns are `image`, `prediction`, for a regression `low` and
-    `high`, which bound a 95% interval, and `note`. If the run learnt from faces, each photo is
-    brought upright and to their framing, or gets no prediction, and `note` says which. `as_is`
-    turns that off.
+    A run's final model is used alone if it has one, unless `fold` or `seed` names other models.
+    The table has a row for each image, in the order given and with the index of a Series. Its
+    columns are `image`, `prediction`, for a regression `low` and `high`, which bound a 95%
+    interval, and `note`. If the run learnt from faces, each photo is brought upright and to their
+    framing, or gets no prediction, and `note` says which. `as_is` turns that off.
     """
     import pandas as pd
 
@@ -66,13 +70,11 @@ def predict(
             'Give the column of paths, as in ratings["image"], not the whole DataFrame.'
         )
     splits, predicted = _chosen_splits(result, fold, seed), dict[Pinned | None, Answer]()
+    models = chosen_models(result, fold, seed)
     with TemporaryDirectory() as scratch:
-        names, files = _readable_images(images, Path(scratch))
-        photos = [Photo(file, AS_IT_IS) for file in files]
-        if not as_is:
-            photos = photos_to_score(result, files, Path(scratch))
+        names, photos = framed_photos(result, images, as_is, Path(scratch))
         if scored := list(dict.fromkeys(photo.file for photo in photos if photo.file)):
-            mean = torch.stack(predict_with_each(result, scored, splits, device)).mean(0)
+            mean = mean_prediction(predict_with_each(result, scored, models, device))
             given = answers(mean, result.config["task"], result.record["data"]["class_names"])
             predicted.update(zip(scored, given, strict=True))
     table = pd.DataFrame({"image": names, "prediction": [predicted.get(p.file) for p in photos]})
@@ -81,11 +83,25 @@ def predict(
         reach, limits = _NORMAL_95 * _error(splits), result.record["data"]["score_range"] or ()
         table["low"], table["high"] = ((scores + step).clip(*limits) for step in (-reach, reach))
     table["note"] = [photo.note for photo in photos]
-    if refused := [f"{n}: {p.note}" for n, p in zip(names, photos, strict=True) if not p.file]:
-        progress.note(f"Images without a prediction: {len(refused):,}{indented_list(refused)}")
+    tell_refused(names, photos)
     if isinstance(images, pd.Series) and len(images) == len(table):
         table.index = images.index
     return table
+
+
+def framed_photos(
+    result: Result, images: Images, as_is: bool, scratch: Path
+) -> tuple[list[str], list[Photo]]:
+    """Each image's name, and what the models are given of it. New files go into `scratch`."""
+    names, files = _readable_images(images, scratch)
+    if as_is:
+        return names, [Photo(file, AS_IT_IS) for file in files]
+    return names, photos_to_score(result, files, scratch)
+
+
+def tell_refused(names: Sequence[str], photos: Sequence[Photo]) -> None:
+    if refused := [f"{n}: {p.note}" for n, p in zip(names, photos, strict=True) if not p.file]:
+        progress.note(f"Images without a prediction: {len(refused):,}{indented_list(refused)}")
 
 
 def useful_decimals(result: Result) -> int:
@@ -93,6 +109,17 @@ def useful_decimals(result: Result) -> int:
     scores = result.validation or result.metrics
     error = scores["rmse"]["mean"] if "rmse" in scores else None
     return min(6, max(0, 1 - math.floor(math.log10(error)))) if error else 3
+
+
+def chosen_models(result: Result, fold: int | None, seed: int | None) -> Models:
+    require_models(result)
+    if fold is None and seed is None and (result.folder / FINAL).exists():
+        return [(result, result.folder / FINAL)]
+    return models_of(result, _chosen_splits(result, fold, seed))
+
+
+def models_of(result: Result, splits: Sequence[SplitRecord]) -> Models:
+    return [(result.maker_of(s), model_file(result.folder, s["fold"], s["seed"])) for s in splits]
 
 
 def _chosen_splits(result: Result, fold: int | None, seed: int | None) -> list[SplitRecord]:
@@ -125,34 +152,37 @@ def require_models(result: Result) -> None:
 
 
 def predict_with_each(
-    result: Result,
-    files: Sequence[Pinned],
-    splits: Sequence[SplitRecord],
-    device: str,
+    result: Result, files: Sequence[Pinned], models: Models, device: str
 ) -> list[Tensor]:
-    """Each chosen model's scores (N,), or its numbers for the dataset's classes (N, classes)."""
+    """Each model's scores (N,), or its numbers for the dataset's classes (N, classes). A frozen
+    backbone's features come from the cache."""
     images = [Path(str(file.file)) for file in files]
     digests = {image: file.digest for image, file in zip(images, files, strict=True)}
     exact = result.config["train"].get("precision") == "fp32"
     hardware = Hardware.choose(device, "fp32" if exact else "auto")
     progress.note(str(hardware))
+    outputs, names = [], result.record["data"]["class_names"]
+    for method, model in restored_models(models, hardware):
+        method.context.remember(digests)
+        output = method.predict(model, method.context.framing.images(images))
+        outputs.append(in_classes(output, model.scale.class_names, names))
+    return outputs
+
+
+def restored_models(models: Models, hardware: Hardware) -> Iterator[tuple[Pipeline, Model]]:
+    """One at a time, each checked against what it computed in the run."""
     methods: dict[str, Pipeline] = {}  # a tuned result has one for each cell that it took
-    outputs = []
-    with progress.bar("Models", len(splits)) as advance:
-        for split in splits:
-            model = load_model(model_file(result.folder, split["fold"], split["seed"]))
-            maker = result.maker_of(split)
+    with progress.bar("Models", len(models)) as advance:
+        for maker, file in models:
+            model = load_model(file)
             if (method := methods.get(key := digest(maker.config))) is None:
                 context = RunContext(hardware, Cache.default(), faces=maker.faces)
-                context.remember(digests)
                 method = methods[key] = restored_pipeline(maker, model.paths, context)
                 if model.example is None and not model.frozen:
-                    _require_same_start(result, method)
+                    _require_same_start(maker, method)
             method.require_unchanged(model)
-            output = method.predict(model, method.context.framing.images(images))
-            outputs.append(_in_dataset_classes(output, model, result))
+            yield method, model
             advance(1)
-    return outputs
 
 
 def _readable_images(given: object, scratch: Path) -> tuple[list[str], list[Pinned]]:
@@ -203,13 +233,3 @@ def _require_same_start(result: Result, method: Pipeline) -> None:
         starts = method.starting_points({})
     if starts and changes(result.record["stamp"], {"probe": [x for s in starts for x in s.sketch]}):
         raise has_changed(f"The backbone {method.backbones.name!r}")
-
-
-def _in_dataset_classes(output: Tensor, model: Model, result: Result) -> Tensor:
-    """A class that a model never saw in training comes just below its least likely one."""
-    if result.config["task"] == "regression":
-        return output
-    names = result.record["data"]["class_names"]
-    columns = torch.tensor([names.index(name) for name in model.scale.class_names])
-    floor = output.amin(1, keepdim=True).expand(-1, len(names)) - 1e-3
-    return floor.index_copy(1, columns, output)

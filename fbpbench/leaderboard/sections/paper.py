@@ -5,9 +5,9 @@ Only the comparisons that were asked for are made.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from decimal import ROUND_HALF_UP, Decimal
-from itertools import product
+from itertools import product, zip_longest
 from string import ascii_lowercase
 
 from fbpbench import progress
@@ -27,6 +27,8 @@ from fbpbench.storage.files import digest
 CSV_OPENING = "method,run,preset,departures,"
 _MOST_DIGITS = 7  # results store no more
 _TEST_NUMBERS = ("difference", "low", "high", "p_corrected", "p_holm")
+_COSTS = ("Parameters", "Trained", "MACs", "Latency", "Memory")
+_COST_NUMBERS = ("parameters", "trained", "macs", "latency_seconds", "memory_bytes", "hardware")
 _SIGNS = {"better": "+", "worse": "−"}
 _FOLDS = "paired t-test over the folds, with Nadeau and Bengio's correction"
 _ONE_SPLIT = "paired jackknife test over blocks of test images, with the seeds' variance added"
@@ -41,6 +43,26 @@ class Layout:
     ablation: bool | None
     caption: str | None
     differences: bool
+
+
+@dataclass(frozen=True)
+class ModelCost:
+    """What one fitted model costs, for one image."""
+
+    parameters: int
+    trained: int
+    """The parameters that were fitted to the labels."""
+    macs: int
+    latency: float
+    """In seconds."""
+    memory: int
+    """The most bytes that the weights and the activations hold at one time."""
+    hardware: str
+
+    def cells(self) -> list[str]:
+        counts = map(wording.millions, (self.parameters, self.trained))
+        macs = f"{self.macs / 1e9:,.2f} G" if self.macs >= 1e8 else wording.millions(self.macs)
+        return [*counts, macs, f"{self.latency * 1e3:,.1f} ms", f"{self.memory / 1e6:,.1f} MB"]
 
 
 @dataclass(frozen=True)
@@ -98,6 +120,7 @@ class Comparison:
         if not 1 <= layout.digits <= _MOST_DIGITS:
             raise UserError(f"--digits must be from 1 to {_MOST_DIGITS}.")
         self.lines, self.layout = lines, layout
+        self.costs: dict[Line, ModelCost] = {}
         methods = [line.method for line in lines]
         self.columns = _columns(methods, layout.ablation)
         distinct = names.distinct_names(methods, list(map(names.short_name, methods)))
@@ -143,10 +166,17 @@ class Comparison:
             for method, cells in quoted.items():
                 cells += [self._quoted(group, method, metric) or "–" for metric in group.metrics]
                 cells += [""] * len(tested)
+        if self.costs:
+            headers += _COSTS
+            spans += [""] * len(_COSTS)
+            for row, cost in zip_longest(
+                [*rows, *quoted.values()], map(self.costs.get, self.lines)
+            ):
+                row += cost.cells() if cost else ["–"] * len(_COSTS)
         measuring: Cell = self._measuring()
         if cite and (keys := self._data_citations()):
             measuring = Styled(f"{measuring} Data", suffix=".", citations=keys)
-        notes = [measuring, self._recipes(), self._explained(), self._sources(cite)]
+        notes = [measuring, self._recipes(), self._explained(), self._costed(), self._sources(cite)]
         titles = dict.fromkeys(pages.title(group.board) for group in self.groups)
         caption = self.layout.caption or f"{'; '.join(titles)}."
         apart = {"Published": list(quoted.values())} if quoted else {}
@@ -172,6 +202,13 @@ class Comparison:
             for method, row in quoted.items():
                 means = {f"{m}_mean": self._quoted(group, method, m) for m in group.metrics}
                 row += [means.get(key, "") for key in cells[0]]
+        if self.costs:
+            headers += _COST_NUMBERS
+            spans += [""] * len(_COST_NUMBERS)
+            for row, cost in zip_longest(
+                [*rows, *quoted.values()], map(self.costs.get, self.lines)
+            ):
+                row += map(str, astuple(cost)) if cost else [""] * len(_COST_NUMBERS)
         for row, line in zip(rows, self.lines, strict=True):
             row += ["", str(any(each.result.outdated for each in line.rows.values()))]
         rows += [[*row, sources[method], ""] for method, row in quoted.items()]
@@ -331,6 +368,16 @@ class Comparison:
                     unmarked[entry.verdict].append(f"{name} on {place}" if place else name)
             parts += [f"{'; '.join(its)} against {against}: {v}." for v, its in unmarked.items()]
         return " ".join(dict.fromkeys(parts))
+
+    def _costed(self) -> str:
+        if not self.costs:
+            return ""
+        return (
+            "Costs are those of one fold's model on one image, without reading it or finding its "
+            f"face. Latency is a median on {next(iter(self.costs.values())).hardware}. Memory is "
+            "the peak of weights and activations. Trained parameters are those fitted to the "
+            "labels; for a head that is not a network, every number that it stores counts."
+        )
 
     def _sources(self, cite: bool) -> str:
         if not self.published:
