@@ -1,5 +1,6 @@
 """Writes a run's model as an ONNX file, with a script that runs it and a model card."""
 
+from fbpbench.errors import blaming
 import inspect
 import runpy
 import warnings
@@ -92,26 +93,20 @@ def _holds_features(model: RunModel) -> bool:
 
 
 def _write_onnx(model: RunModel, file: Path) -> None:
-    def traced(count: int, batch: object) -> "torch.onnx.ONNXProgram":
-        program = torch.onnx.export(
-            model,
-            (torch.rand(count, *model.input_shape, generator=torch.Generator()),),
-            input_names=["pixels"],
-            output_names=["prediction"],
-            dynamic_shapes=({0: batch},),
-            verbose=False,
-        )
-        assert program is not None
-        return program
-
+    """If the model's code fixes the number of images, as `len(images)` does, the file takes one."""
+    example = torch.rand(2, *model.input_shape, generator=torch.Generator())
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns about its own internals
-            program = traced(2, torch.export.Dim.AUTO)
-            if program.model.graph.inputs[0].shape[0] == 2:  # the code fixes the batch's size
-                program = traced(1, None)
-    except torch.onnx.OnnxExporterError as error:
+            try:
+                any_number = ({0: torch.export.Dim.DYNAMIC},)
+                traced = torch.export.export(model, (example,), dynamic_shapes=any_number)
+            except Exception:  # torch's errors here share no type
+                traced = torch.export.export(model, (example[:1],))
+            program = torch.onnx.export(traced, output_names=["prediction"], verbose=False)
+    except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UserError(f"torch cannot write this run's model as ONNX: {cause}") from error
+    assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold stack traces, with this machine's paths
     program.save(file)
@@ -123,7 +118,8 @@ def _difference(models: Models, model: RunModel, script: Path) -> float:
     blots = (noise.integers(256, size=(n, n, 3), dtype=np.uint8) for n in (2, 8, 32))
     images = [Image.fromarray(b).resize((SIDE, SIDE), Image.Resampling.BICUBIC) for b in blots]
     exported = runpy.run_path(str(script))["predict"]
-    found = torch.from_numpy(np.stack([exported(image, TEMPLATE * SIDE) for image in images]))
+    with blaming("The ONNX file"):
+        found = torch.from_numpy(np.stack([exported(image, TEMPLATE * SIDE) for image in images]))
     outputs = []
     with TemporaryDirectory() as scratch:
         _, photos = framed_photos(model.result, images, True, Path(scratch))
