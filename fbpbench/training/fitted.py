@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from fbpbench.api import Encoder, Fit, FittedHead, Interpolation, Preprocess, TrainableHead
-from fbpbench.storage.tensors import under
 from fbpbench.training.finetune import Finetuned
 from fbpbench.training.frozen import Frozen
-from fbpbench.training.loop.network import FixedScaler, Network
+from fbpbench.training.loop.network import Network
 from fbpbench.training.model_files import Model
 from fbpbench.training.outputs import in_classes
 from fbpbench.training.pipeline import Pipeline
@@ -59,7 +58,7 @@ class FittedModels(nn.Module):
         return 3 * len(self.views), side, side
 
     def add(self, pipeline: Pipeline, model: Model) -> None:
-        faces, readings = pipeline.context.framing.faces, []
+        faces, readings, network = pipeline.context.framing.faces, [], None
         if isinstance(pipeline, Finetuned):
             # The pipeline loads each model into the same network.
             network = deepcopy(pipeline._restored(model))
@@ -77,7 +76,9 @@ class FittedModels(nn.Module):
                         size = encoder.preprocess.size
                         readings.append(self._reading(encoder, encoder.module, own, size))
                         width += extractor.identity.width
-            network = _head_network(pipeline, model, width)
+            if isinstance(pipeline.head.plugin, TrainableHead):
+                with pipeline.context.hardware.seeded("predict"):
+                    network = pipeline._fitter.network(model.fit, width, pipeline.task, model.scale)
         self.heads.append(_Head(pipeline, model, network))
         self._readings.append(readings)
 
@@ -148,15 +149,3 @@ class _Head(nn.Module):
             assert self.network is not None
             output = self.plugin.predict(self.network.on_features(features), self.task, self.scale)
         return in_classes(output.float(), self.scale.class_names, class_names)
-
-
-def _head_network(pipeline: Frozen, model: Model, width: int) -> Network | None:
-    head = pipeline.head.plugin
-    if not isinstance(head, TrainableHead):
-        return None
-    scaling = under("scaler", model.fit.arrays)
-    scaler = FixedScaler(scaling) if scaling else nn.Identity()
-    with pipeline.context.hardware.seeded("predict"):
-        network = Network(nn.Identity(), scaler, head.module(width, pipeline.task, model.scale))
-    network.restore(model.fit)
-    return network

@@ -1,7 +1,7 @@
 """Writes a run's model as an ONNX file, with a script that runs it and a model card."""
 
-from fbpbench.errors import blaming
 import inspect
+import logging
 import runpy
 import warnings
 from dataclasses import asdict
@@ -22,6 +22,7 @@ from fbpbench.config.registry import discover
 from fbpbench.config.request import PathArgument
 from fbpbench.data.faces.aligned import SIDE
 from fbpbench.data.faces.geometry import TEMPLATE, Square
+from fbpbench.errors import blaming
 from fbpbench.hardware import Hardware
 from fbpbench.leaderboard.formats.table import Table, as_markdown
 from fbpbench.results import wording
@@ -66,7 +67,7 @@ def export(
                 "can be recognised, and its dataset is not declared public. Give --with-features "
                 "if you may share them, or run a head that holds none, such as ridge or mlp."
             )
-        _write_onnx(model, folder / "model.onnx")
+        batches = _write_onnx(model, folder / "model.onnx")
         script = render(
             "export/predict.py.jinja",
             views=[asdict(view) for view in model.views],
@@ -83,7 +84,7 @@ def export(
                 "exported. A backbone or head may draw random numbers, or compute outside torch."
             )
         progress.note(f"The ONNX file differs from `predict` by at most {difference:.1g}.")
-        write_bytes(folder / "README.md", _card(model, models, difference).encode())
+        write_bytes(folder / "README.md", _card(model, models, batches, difference).encode())
     return Path(out).expanduser()
 
 
@@ -92,9 +93,12 @@ def _holds_features(model: RunModel) -> bool:
     return any(b.dim() > 1 and b.shape[-1] != len(model.class_names) for b in model.heads.buffers())
 
 
-def _write_onnx(model: RunModel, file: Path) -> None:
-    """If the model's code fixes the number of images, as `len(images)` does, the file takes one."""
+def _write_onnx(model: RunModel, file: Path) -> bool:
+    """Returns whether it takes any number of images. If the model's code fixes that number, as
+    `len(images)` does, it takes one."""
     example = torch.rand(2, *model.input_shape, generator=torch.Generator())
+    for library in ("onnxscript", "torch.onnx"):
+        logging.getLogger(library).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns about its own internals
             try:
@@ -110,6 +114,7 @@ def _write_onnx(model: RunModel, file: Path) -> None:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold stack traces, with this machine's paths
     program.save(file)
+    return program.model.graph.inputs[0].shape[0] != 1
 
 
 def _difference(models: Models, model: RunModel, script: Path) -> float:
@@ -130,7 +135,7 @@ def _difference(models: Models, model: RunModel, script: Path) -> float:
     return float((found - mean_prediction(outputs)).abs().max())
 
 
-def _card(model: RunModel, models: Models, difference: float) -> str:
+def _card(model: RunModel, models: Models, batches: bool, difference: float) -> str:
     result, registry = model.result, discover()
     name, terms = result.config["dataset"]["name"], ""
     if result.record["data"].get("public_labels") and name in registry.names("dataset"):
@@ -154,5 +159,6 @@ def _card(model: RunModel, models: Models, difference: float) -> str:
         subgroups=groups and Table("Subgroups", [*headers, "Bias"], groups).markdown(),
         holds_features=_holds_features(model),
         terms=terms,
+        shape=", ".join(map(str, ("N" if batches else 1, *model.input_shape))),
         difference=difference,
     )
