@@ -1,11 +1,13 @@
 """Nothing about the test images may shape a prediction."""
 
+import runpy
 import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 
+import fbpbench
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
 from fbpbench.data.images import decoding
@@ -54,8 +56,7 @@ def in_words(value):
     return "-".join(names)
 
 
-@pytest.mark.parametrize(("method", "task"), CASES, ids=[f"{in_words(m)}-{t}" for m, t in CASES])
-def test_test_labels_do_not_change_predictions(method, task, cold, monkeypatch):
+def relabel_the_test_images(monkeypatch):
     load = Demo.load
 
     def relabelled(*arguments):
@@ -63,14 +64,42 @@ def test_test_labels_do_not_change_predictions(method, task, cold, monkeypatch):
         samples = [replace(s, **wrong) if s.split == "test" else s for s in data.samples]
         return replace(data, samples=samples)
 
+    monkeypatch.setattr(Demo, "load", relabelled)
+
+
+@pytest.mark.parametrize(("method", "task"), CASES, ids=[f"{in_words(m)}-{t}" for m, t in CASES])
+def test_test_labels_do_not_change_predictions(method, task, cold, monkeypatch):
     cold()
     honest = tiny(protocol="official", task=task, **method)
     cold()
-    monkeypatch.setattr(Demo, "load", relabelled)
+    relabel_the_test_images(monkeypatch)
     changed = tiny(protocol="official", task=task, **method)
     assert changed.metrics != honest.metrics
     assert predictions(changed) == predictions(honest)
     assert changed.record["validation"] == honest.record["validation"]
+
+
+def test_test_labels_reach_only_the_final_model(cold, monkeypatch):
+    monkeypatch.setattr("fbpbench.analysis.apply.explain._draw", lambda *arguments: None)
+    photo = picture(900)
+
+    def doors(out):
+        cold()
+        result = tiny(protocol="official", final=True, out=out)
+        final, tested = result.model(), result.model(fold=1)
+        pixels, cost = tested.preprocess(photo)[None], fbpbench.model_cost(result)
+        maps = fbpbench.explain(result, photo, f"{out}/maps", fold=1).maps["whole"]
+        found = [predictions(result), float(tested(pixels)), maps.tolist(), cost.trained, cost.macs]
+        if torch.__version__ >= "2.9":
+            script = fbpbench.export(result, f"{out}/onnx", fold=1) / "predict.py"
+            found.append(runpy.run_path(str(script))["predict"](photo))
+        return found, float(final(pixels))
+
+    honest, honest_final = doors("honest")
+    relabel_the_test_images(monkeypatch)
+    changed, changed_final = doors("changed")
+    assert changed == honest
+    assert changed_final != honest_final
 
 
 @pytest.mark.parametrize("task", ["regression", "classification"])

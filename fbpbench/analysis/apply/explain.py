@@ -228,7 +228,7 @@ def _draw(
         panels[2 * n].imshow(small, extent=whole, aspect=aspect)
         panel = panels[2 * n + 1]
         style = {"cmap": "bwr", "vmin": -reach, "vmax": reach, "interpolation": "bicubic"}
-        drawn = panel.imshow(maps[n], extent=(-edge, edge, -edge, edge), **style)
+        drawn = panel.imshow(maps[n].numpy(), extent=(-edge, edge, -edge, edge), **style)
         panel.imshow(small.convert("L"), "gray", extent=whole, aspect=aspect, alpha=0.4)
     for panel in panels:
         panel.set_axis_off()
