@@ -235,4 +235,4 @@ def test_a_table_gives_costs_that_count_attention():
     assert int(tuned["memory_bytes"]) > 4 * (parameters + 3 * 8 * 8 + tokens * width)
     assert float(tuned["latency_seconds"]) > 0
     assert ensemble["macs"] == ""
-    assert tuned["hardware"] in fbpbench.table(runs, format="latex", cost=True)
+    assert tuned["hardware"] in fbpbench.table(runs, format="markdown", cost=True).replace("\\", "")

@@ -83,7 +83,7 @@ def export(
                 f"The ONNX file differs from `predict` by {difference:.2g}, so nothing is "
                 "exported. A backbone or head may draw random numbers, or compute outside torch."
             )
-        progress.note(f"The ONNX file differs from `predict` by at most {difference:.1g}.")
+        progress.note(f"The ONNX file agrees with `predict`, to within {difference:.1e}.")
         write_bytes(folder / "README.md", _card(model, models, batches, difference).encode())
     return Path(out).expanduser()
 
