@@ -7,6 +7,7 @@ import warnings
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
@@ -96,6 +97,12 @@ def _holds_features(model: RunModel) -> bool:
 def _write_onnx(model: RunModel, file: Path) -> bool:
     """Returns whether it takes any number of images. If the model's code fixes that number, as
     `len(images)` does, it takes one."""
+    from onnxscript import opset18
+
+    def log_sigmoid(x: Any) -> Any:
+        """torch would write the logarithm of the sigmoid, which is infinite far below zero."""
+        return opset18.Neg(opset18.Softplus(opset18.Neg(x)))
+
     example = torch.rand(2, *model.input_shape, generator=torch.Generator())
     for library in ("onnxscript", "torch.onnx"):
         logging.getLogger(library).setLevel(logging.ERROR)
@@ -106,7 +113,12 @@ def _write_onnx(model: RunModel, file: Path) -> bool:
                 traced = torch.export.export(model, (example,), dynamic_shapes=any_number)
             except Exception:  # torch's errors here share no type
                 traced = torch.export.export(model, (example[:1],))
-            program = torch.onnx.export(traced, output_names=["prediction"], verbose=False)
+            program = torch.onnx.export(
+                traced,
+                output_names=["prediction"],
+                custom_translation_table={torch.ops.aten.log_sigmoid.default: log_sigmoid},
+                verbose=False,
+            )
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise UserError(f"torch cannot write this run's model as ONNX: {cause}") from error
