@@ -51,6 +51,7 @@ _no_twin = click.option(
 @click.option("--against", metavar="RUN", help="End with a test against this finished run.")
 @_no_twin
 @click.option("--jobs", type=click.IntRange(1), default=1, metavar="N", help="Splits at a time.")
+@click.option("--final", is_flag=True, help="Then fit one model to all the data, to predict with.")
 @click.option("--dry-run", is_flag=True, help="List the stages and what is cached, and stop.")
 @shared.json_option
 def run(
@@ -62,16 +63,17 @@ def run(
     """
     source = click.get_current_context().get_parameter_source
     options = {k: v for k, v in options.items() if source(k) is not ParameterSource.DEFAULT}
+    final = options.pop("final", False)
     if dry_run:
-        click.echo(_planned(options, as_json))
+        click.echo(_planned(options, final, as_json))
         return
-    result = fbpbench.run(twin=not no_twin, against=against, jobs=jobs, **options)
+    result = fbpbench.run(twin=not no_twin, against=against, jobs=jobs, final=final, **options)
     if result.config["dataset"]["name"] == "demo":
         click.echo(f"{_REAL_DATA}\n", err=True)
     shared.show(result, as_json)
 
 
-def _planned(options: dict[str, Any], as_json: bool) -> str:
+def _planned(options: dict[str, Any], final: bool, as_json: bool) -> str:
     from tabulate import tabulate
 
     from fbpbench.config.request import Request
@@ -80,7 +82,7 @@ def _planned(options: dict[str, Any], as_json: bool) -> str:
     from fbpbench.runner.prepare import prepare
 
     experiment = prepare(resolve(Request.of(options)), dry=True)
-    stages = list_stages(experiment)
+    stages = list_stages(experiment, final)
     if not as_json:
         return f"{experiment.id}\n\n{tabulate(stages, Stage._fields)}"
     listed = [stage._asdict() for stage in stages]

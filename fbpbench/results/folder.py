@@ -85,9 +85,10 @@ def finish(
 def whole_stamp(version: Path) -> Stamp | None:
     """The version's stamp, if it is finished and none of its files is lost or damaged."""
     with suppress(UserError, FileNotFoundError):
-        if expected := read_json(version / MODELS / _CHECKSUMS):
+        if (expected := read_json(version / MODELS / _CHECKSUMS)) and isinstance(expected, dict):
             record = read_result(version).record
-            return record["stamp"] if expected == _checksums(version, record) else None
+            if expected.items() <= _checksums(version, record).items():  # a final model comes later
+                return record["stamp"]
     return None
 
 

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from fbpbench.config.train_options import LoopOptions
+from fbpbench.runner.final import require_all_data
 from fbpbench.runner.prepare import Experiment, Fold
 from fbpbench.runner.stamp import code_stamp
 from fbpbench.runner.writer import RunWriter
 from fbpbench.training.encoders.features import count_cached, feature_folder
-from fbpbench.training.model_files import model_file
+from fbpbench.training.model_files import FINAL, model_file
 from fbpbench.training.services.jobs import KeyedJob
 
 
@@ -18,7 +19,7 @@ class Stage(NamedTuple):
     status: str
 
 
-def list_stages(experiment: Experiment) -> list[Stage]:
+def list_stages(experiment: Experiment, final: bool = False) -> list[Stage]:
     """Weights are not loaded, so a status holds as long as they have not changed."""
     config, n_seeds = experiment.config, len(experiment.seeds)
     reusable = list(RunWriter(experiment, code_stamp(experiment)).reusable())
@@ -51,6 +52,13 @@ def list_stages(experiment: Experiment) -> list[Stage]:
         if config.request.tune == "full":
             stage += f" with {config.backbone.name}"
         listed.append(Stage(number, stage, size, status))
+    if final:
+        require_all_data(experiment)
+        own = (version for version in reusable if experiment.id in version.parts)
+        status = "finished" if any((version / FINAL).exists() for version in own) else "to do"
+        listed.append(
+            Stage(None, "fit the final model", f"{len(experiment.images):,} train", status)
+        )
     if unsearched:  # nothing that is cached can have been made from faces that are not
         listed[1:] = [stage._replace(status="to do") for stage in listed[1:]]
     return listed

@@ -15,6 +15,7 @@ from fbpbench.results.result import Result
 from fbpbench.results.schema import PREDICTIONS
 from fbpbench.results.statistics.comparison import Comparison
 from fbpbench.results.statistics.significance import paired, require_comparable
+from fbpbench.runner.final import fit_final, require_all_data
 from fbpbench.runner.parallel import carry_out, require_jobs, side_by_side
 from fbpbench.runner.prepare import Experiment, prepare
 from fbpbench.runner.stamp import full_stamp
@@ -24,7 +25,14 @@ from fbpbench.storage.costs import READING, accounting, own_work
 from fbpbench.storage.provenance.stamp import Stamp
 
 
-def run(*, twin: bool = True, against: Run | None = None, jobs: int = 1, **options: Any) -> Result:
+def run(
+    *,
+    twin: bool = True,
+    against: Run | None = None,
+    jobs: int = 1,
+    final: bool = False,
+    **options: Any,
+) -> Result:
     """Run a method and return its result. The options are those of `fbpbench run`:
 
     >>> run(backbone="dit", augmenter="omega", set={"backbone.steps": 100})
@@ -36,7 +44,8 @@ def run(*, twin: bool = True, against: Run | None = None, jobs: int = 1, **optio
 
     A run with an augmenter ends with a test against its twin, which is the same run without the
     augmenter. `twin=False` leaves that out, and `against` adds a test against any finished run.
-    `jobs` is how many splits run side by side, each in a process of its own.
+    `jobs` is how many splits run side by side, each in a process of its own. `final=True` then
+    fits one more model to all the data, which `predict`, `model` and `export` prefer.
 
     A mistake in the options or the data raises `fbpbench.api.UserError`.
     """
@@ -44,6 +53,8 @@ def run(*, twin: bool = True, against: Run | None = None, jobs: int = 1, **optio
         with accounting():
             experiment = prepared(options)
             require_jobs(jobs, experiment)
+            if final:
+                require_all_data(experiment)
             rivals = {"": _rival(against, experiment)} if against else {}
             result = execute(experiment, stamped(experiment), jobs)
         if (
@@ -53,6 +64,8 @@ def run(*, twin: bool = True, against: Run | None = None, jobs: int = 1, **optio
         ):
             rivals = {"its twin without the augmenter": own, **rivals}
         tests = [_tested(result, rival, role, experiment) for role, rival in rivals.items()]
+        if final:  # last, since the plugins now see the labels that were tested
+            fit_final(experiment, result)
     return load(replace(result, comparisons=tests), **_objects(options, experiment))
 
 

@@ -112,7 +112,7 @@ def prepare(config: Config, dry: bool = False) -> Experiment:
     framed = context.framing.samples
     images = [sample.image for sample in framed(used)]
     trained = [replace(s, train=framed(s.train), test=framed(s.test)) for s in trained]
-    folds = [_plan(split, config, dataset, context) for split in trained]
+    folds = [plan_fold(split, config, dataset, context) for split in trained]
     seeds = range(request.seeds or (1 if len(folds) > 1 else 5))
     of_batches = config.augmenters.of_batches
     pipeline = pipeline_for(
@@ -137,7 +137,7 @@ def _unlabelled(samples: Sequence[Sample]) -> list[Sample]:
     return [replace(sample, score=None, label=None, histogram=None) for sample in samples]
 
 
-def _plan(split: Split, config: Config, dataset: LoadedDataset, context: RunContext) -> Fold:
+def plan_fold(split: Split, config: Config, dataset: LoadedDataset, context: RunContext) -> Fold:
     part = training_part(split, dataset.data.scale, config.request.task)
     with blaming(config.head.title):
         config.head.plugin.check(part)

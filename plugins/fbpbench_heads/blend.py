@@ -108,7 +108,8 @@ def _mending(unseen: Tensor, scores: Tensor) -> dict[str, Tensor]:
 
 
 def _mended(predicted: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
-    kernel = torch.cdist(predicted[:, 1:], arrays["mending.votes"]).square_()
+    votes, known = predicted[:, 1:], arrays["mending.votes"]
+    kernel = votes.square().sum(1, keepdim=True) + known.square().sum(1) - 2 * votes @ known.T
     error = kernel.mul_(-_MENDING_GAMMA).exp_() @ arrays["mending.weights"] + arrays["mending.bias"]
     return predicted[:, 0] + error[:, 0]
 
@@ -146,7 +147,7 @@ def _network_scores(inputs: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
 
 
 def _mean_vote(logits: Tensor) -> Tensor:
-    return logits.softmax(-1) @ torch.arange(_LEVELS, dtype=logits.dtype)
+    return logits.softmax(-1) @ torch.arange(_LEVELS).to(logits)
 
 
 @torch.enable_grad()

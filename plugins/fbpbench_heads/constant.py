@@ -15,4 +15,4 @@ class Constant(FittedHead):
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
         mean = fit.arrays["mean"]
-        return mean.expand(len(features), *mean.shape)
+        return mean.expand(features.shape[0], *mean.shape)

@@ -179,11 +179,19 @@ def _among(x: Tensor) -> Tensor:
 def distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     """The mean squared difference (N, M) of standardised features from each centre."""
     centres = standardise(arrays["centres"], arrays)
-    squares, found = centres.norm(dim=1).square(), centres.new_empty(len(features), len(centres))
-    for block, out in zip(features.split(BLOCK), found.split(BLOCK), strict=True):
+    squares = centres.norm(dim=1).square()
+
+    def of(block: Tensor) -> Tensor:
         x = standardise(block, arrays)
-        torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2, out=out)
-    return found.clamp_(min=0).div_(features.shape[1])
+        summed = torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2)
+        return summed.clamp_(min=0).div_(features.shape[1])
+
+    if features.shape[0] <= BLOCK:
+        return of(features)
+    found = centres.new_empty(len(features), len(centres))
+    for start in range(0, len(features), BLOCK):
+        found[start : start + BLOCK] = of(features[start : start + BLOCK])
+    return found
 
 
 @torch.enable_grad()
