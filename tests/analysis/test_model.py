@@ -146,6 +146,11 @@ def test_export_leaves_nothing_if_the_file_differs_from_predict(monkeypatch):
     assert not Path("onnx").exists()
 
 
+def test_the_card_quotes_a_datasets_terms_and_not_its_layout():
+    assert export._terms("scut-fbp5500") == "SCUT-FBP5500 is free for non-commercial research."
+    assert export._terms("folder") == export._terms("uninstalled") == ""
+
+
 @pytest.mark.parametrize(
     ("head", "holds"), [("ridge", False), ("mlp", False), ("kernel", True), ("blend", True)]
 )
@@ -194,6 +199,9 @@ def test_a_map_finds_the_part_that_sets_the_score(head, finds, marked, monkeypat
     )
     strength = found.maps["whole"].abs().mean(0)
     share = float(strength[2:5, 9:12].sum() / strength.sum())  # on 4.6% of the area
+    assert set(found.table["method"]) == {
+        "occlusion" if head == InNumpy() else "integrated gradients"
+    }
     if finds:
         assert share > 0.3
         assert found.p < 0.05

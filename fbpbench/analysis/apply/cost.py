@@ -71,7 +71,7 @@ class _Memory(TorchDispatchMode):
     """The most bytes that tensors hold at one time. torch keeps no such count for a CPU."""
 
     def __init__(self, held: Sequence[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.alive = weakref.WeakSet(tensor.untyped_storage() for tensor in held)
         self.peak = 0
 

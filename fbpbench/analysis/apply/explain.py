@@ -27,6 +27,7 @@ from fbpbench.analysis.apply.predict import Images, chosen_models, framed_photos
 from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument
 from fbpbench.data.faces.geometry import TEMPLATE
+from fbpbench.errors import lacks_memory
 from fbpbench.results import wording
 from fbpbench.results.read import Run, load
 from fbpbench.storage.cache import using_cache
@@ -46,8 +47,8 @@ _LEAST_TESTED = 5  # with fewer photos, no p can be below 0.05
 class Explanation:
     folder: Path
     table: "pd.DataFrame"
-    """A row for each photo: its `image`, `figure` and `prediction`, and how far the prediction
-    moves when the `salient` parts are hidden, and the same shapes `elsewhere`."""
+    """A row for each photo: its `image`, `figure`, `prediction` and `method`, and how far the
+    prediction moves when the `salient` parts are hidden, and the same shapes `elsewhere`."""
     maps: Mapping[str, Tensor]
     """Under `whole` and `aligned`, what each cell adds to the prediction (photos, G, G)."""
     regions: Mapping[str, tuple[float, float]]
@@ -108,7 +109,9 @@ def explain(
                 maps.append(masked.saliency())
                 figure = f"{number:0{len(str(len(files)))}}-{Path(name).stem[:40]}.png"
                 _draw(model, pictures, maps[-1], masked.title, folder / figure)
-                rows.append([name, figure, masked.prediction, *masked.moves(maps[-1])])
+                rows.append(
+                    [name, figure, masked.prediction, masked.method, *masked.moves(maps[-1])]
+                )
                 if "aligned" in pictures:
                     mean_face += np.asarray(pictures["aligned"].resize((_SHOWN, _SHOWN)))
                 advance(1)
@@ -119,7 +122,7 @@ def explain(
             title = f"Mean absolute saliency of {len(files):,} faces"
             _draw(model, {"aligned": face}, strength[None], title, folder / "mean.png")
             regions = _regions(strength, _kept(model, "aligned"))
-        columns = ["image", "figure", "prediction", "salient", "elsewhere"]
+        columns = ["image", "figure", "prediction", "method", "salient", "elsewhere"]
         table = pd.DataFrame(rows, columns=columns)
         gains, p = table["salient"] - table["elsewhere"], None
         if (gains != 0).sum() >= _LEAST_TESTED:
@@ -147,6 +150,7 @@ class _Masked:
         output = model(self.sharp).flatten()
         self.column, self.value = int(output.argmax()), float(output.max())
         self.prediction: float | str = self.value
+        self.method = "integrated gradients"
         self.title = f"Score {self.value:.2f}"
         if model.class_names:
             self.prediction = model.class_names[self.column]
@@ -169,9 +173,12 @@ class _Masked:
             found = IntegratedGradients(self).attribute(
                 self.nothing_hidden, n_steps=_STEPS, internal_batch_size=_BATCH
             )
-        except RuntimeError:
+        except RuntimeError as error:
+            if lacks_memory(error):
+                raise
             found = torch.zeros(())
         if not (found.any() and found.isfinite().all()):
+            self.method = "occlusion"
             found = Occlusion(self).attribute(
                 self.nothing_hidden, (1, 2, 2), perturbations_per_eval=_BATCH
             )

@@ -2,8 +2,10 @@
 
 import inspect
 import logging
+import re
 import runpy
 import warnings
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -126,7 +128,7 @@ def _write_onnx(model: RunModel, file: Path) -> bool:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold stack traces, with this machine's paths
     program.save(file)
-    return program.model.graph.inputs[0].shape[0] != 1
+    return bool(program.model.graph.inputs[0].shape[0] != 1)
 
 
 def _difference(models: Models, model: RunModel, script: Path) -> float:
@@ -148,10 +150,7 @@ def _difference(models: Models, model: RunModel, script: Path) -> float:
 
 
 def _card(model: RunModel, models: Models, batches: bool, difference: float) -> str:
-    result, registry = model.result, discover()
-    name, terms = result.config["dataset"]["name"], ""
-    if result.record["data"].get("public_labels") and name in registry.names("dataset"):
-        terms = find_plugin("dataset", name, registry).cls.instructions.partition(". ")[0]
+    result = model.result
     scores = [[word, wording.mean_and_sd(result, m)] for m, word in result.headings.items()]
     groups = [
         [g.attribute, g.value, f"{g.n:,}", wording.figure(g.score), wording.signed(g.bias)]
@@ -170,7 +169,15 @@ def _card(model: RunModel, models: Models, batches: bool, difference: float) -> 
         scores=Table("Scores", ["Metric", "Test images"], scores, wording.notes(result)).markdown(),
         subgroups=groups and Table("Subgroups", [*headers, "Bias"], groups).markdown(),
         holds_features=_holds_features(model),
-        terms=terms,
+        terms=_terms(result.config["dataset"]["name"]),
         shape=", ".join(map(str, ("N" if batches else 1, *model.input_shape))),
         difference=difference,
     )
+
+
+def _terms(dataset: str) -> str:
+    """What the instructions for getting a dataset say of its licence."""
+    with suppress(UserError):
+        text = getattr(find_plugin("dataset", dataset, discover()).cls, "instructions", "")
+        return " ".join(s for s in re.split(r"(?<=\.)\s", text) if re.search("commercial|licen", s))
+    return ""

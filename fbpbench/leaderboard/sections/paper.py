@@ -208,7 +208,7 @@ class Comparison:
             for row, cost in zip_longest(
                 [*rows, *quoted.values()], map(self.costs.get, self.lines)
             ):
-                row += map(str, astuple(cost)) if cost else [""] * len(_COST_NUMBERS)
+                row += list(map(str, astuple(cost))) if cost else [""] * len(_COST_NUMBERS)
         for row, line in zip(rows, self.lines, strict=True):
             row += ["", str(any(each.result.outdated for each in line.rows.values()))]
         rows += [[*row, sources[method], ""] for method, row in quoted.items()]
