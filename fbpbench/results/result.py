@@ -31,6 +31,7 @@ from fbpbench.storage.provenance.stamp import NUMERICS, changes
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fbpbench.analysis.apply.module import RunModel
     from fbpbench.results.statistics.comparison import Comparison
 
 GENERATOR_CAVEAT = "the augmenter's generator was trained on the validation images"
@@ -110,6 +111,14 @@ class Result:
 
         keys = ["seed", "fold", "n_train", "n_synthetic", "n_test", *self.headings]
         return pd.DataFrame([{**split, **split["metrics"]} for split in self.splits])[keys]
+
+    def model(
+        self, fold: int | None = None, seed: int | None = None, device: str = "cpu"
+    ) -> "RunModel":
+        """One differentiable torch module from pixels to predictions. See `fbpbench.model`."""
+        from fbpbench.analysis.apply.module import model
+
+        return model(self, fold, seed, device)
 
     def predictions_by_split(self) -> Predictions:
         return read_predictions(self.relocated().folder, self.record)
