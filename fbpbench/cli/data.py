@@ -37,7 +37,8 @@ def check(
     bad = sum(not problem["known"] for problem in record["problems"])
     if bad and not chosen.plugin.skip_bad:
         raise click.ClickException(
-            f"{bad} rows cannot be used. Mend them, or set dataset.skip_bad=true."
+            f"The problems above ({bad}) would stop a run. Do as each says, or else set "
+            "dataset.skip_bad=true to go on without their rows."
         )
 
 

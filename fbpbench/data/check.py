@@ -128,14 +128,17 @@ def as_text(record: Mapping[str, Any]) -> str:
     lines.append(groups("duplicate_groups", "Groups of identical images"))
     lines.append(groups("near_duplicates", "Pairs of near-identical images"))
     lines.append(
-        "Splits (a test image's copies are left out of training; in an official split, only the "
-        "identical ones):"
+        "Protocols that this dataset can use. Copies of a test image are left out of training, "
+        "except that an official split keeps near-identical ones:"
     )
     for protocol, split in record["splits"].items():
-        found = split.get("unavailable") or (
-            f"{split['source']}; crossed by {len(split['duplicate_groups'])} identical groups and "
-            f"{len(split['near_duplicates'])} near-identical pairs"
-        )
+        if "unavailable" in split:
+            found = f"not available. {split['unavailable'].partition('. ')[0].rstrip('.')}."
+        else:
+            identical, near = len(split["duplicate_groups"]), len(split["near_duplicates"])
+            found = (
+                f"{split['source']}; it parts {identical} identical groups and {near} near pairs"
+            )
         lines.append(f"  {protocol}: {found}")
     return "\n".join(lines)
 

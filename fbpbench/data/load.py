@@ -193,8 +193,8 @@ def require_usable(data: Data, skip_bad: bool) -> None:
     listed = indented_list(map(describe, bad))
     if bad and not skip_bad:
         raise UserError(
-            f"{len(bad)} of the dataset's rows cannot be used:{listed}\n"
-            "Mend them, or add --set dataset.skip_bad=true to go on without them."
+            f"Rows of the dataset cannot be used, for {len(bad)} of its images:{listed}\n"
+            "Do as each line says, or else add --set dataset.skip_bad=true to go on without them."
         )
     if bad:
         progress.note(f"Skipping {len(bad)} of the dataset's rows:{listed}")

@@ -170,7 +170,11 @@ def notes(result: Result) -> list[str]:
         )
     if ends := interval_over_images(result, result.primary):
         low, high = map(figure, ends)
-        found.append(f"The 95% interval of {result.headings[result.primary]} is {low} to {high}.")
+        overlap = ", allowing for the folds' shared training images" if result.n_folds > 1 else ""
+        heading = result.headings[result.primary]
+        found.append(f"The 95% interval of {heading} is {low} to {high}{overlap}.")
+    if result.validation and result.validation[result.primary]["mean"] is None:
+        found.append("A correlation is undefined on under 10 images, or if all predictions agree.")
     if len(result.splits) > 1:
         found.append(f"± is the standard deviation over {unit(result.splits)}s.")
     if recalls := result.recalls:

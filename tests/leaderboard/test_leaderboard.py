@@ -52,7 +52,7 @@ def test_a_page():
     ]
     details = rows("Details")[0]
     assert (details["ER"], details["EP"], details["Parameters"]) == ("10.0%", "118.0%", "11.2 M")
-    assert details["Worst subgroup: MAE"] == "male (n = 200): 0.3000"
+    assert details["Worst subgroup: MAE"] == "gender male (n = 200): 0.3000"
     assert {"LMOL", "Diff-FBP"} < {
         row["Method"] for row in rows("Published: the official five folds")
     }

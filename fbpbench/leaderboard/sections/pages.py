@@ -234,7 +234,8 @@ def _details(board: Board) -> Table:
         cells.append(
             " ".join([score, *(marks.get(text, "") for text in result.validation_caveats)])
         )
-        cells.append(f"{group.value} (n = {group.n:,}): {figure(group.score)}" if group else "")
+        named = group and f"{group.attribute} {group.value} (n = {group.n:,})"
+        cells.append(f"{named}: {figure(group.score)}" if group else "")
         if augmented:
             cells += [f"{share:.1%}" for share in grown]
         rows.append([*cells, str(result.config["seeds"]), result.id[-8:]])

@@ -224,7 +224,7 @@ def _read(
     for note in contents.notes:
         files.note(note)
     if gaps := sum(listing.votes.n_gaps for listing in contents.listings if listing.votes):
-        files.note(f"Cells of {source.name} that are empty or NA, and hold no rating: {gaps:,}.")
+        files.note(f"Cells of {source.name} that are empty, NA or in dataset.missing: {gaps:,}.")
 
     for key, places in contents.roles.items():
         if key in ("images", "ratings"):  # the latter's headers may be raters' ids
