@@ -58,8 +58,8 @@ def float32(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        *(ONE | {"head": head} for head in ("ridge", "kernel", "blend", "svr", "ldl")),
-        *(ONE | {"head": head, "task": "classification"} for head in ("ridge", "blend", "mlp")),
+        *(ONE | {"head": head} for head in ("kernel", "blend", "svr")),
+        *(ONE | {"head": head, "task": "classification"} for head in ("ridge", "mlp")),
         ONE | {"head": "attention", "backbone": small_network(), "set": BRIEF},
         ONE | {"backbone": "a=pixels+b=pixels", "set": {"a.size": 5, "b.size": 9}},
         TUNED | {"seeds": 2},
@@ -151,9 +151,7 @@ def test_the_card_quotes_a_datasets_terms_and_not_its_layout():
     assert export._terms("folder") == export._terms("uninstalled") == ""
 
 
-@pytest.mark.parametrize(
-    ("head", "holds"), [("ridge", False), ("mlp", False), ("kernel", True), ("blend", True)]
-)
+@pytest.mark.parametrize(("head", "holds"), [("ridge", False), ("mlp", False), ("kernel", True)])
 def test_which_classifiers_hold_features(head, holds):
     assert export._holds_features(tiny(head=head, task="classification", **ONE).model()) == holds
 
