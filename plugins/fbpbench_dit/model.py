@@ -70,7 +70,7 @@ def unpatchify(tokens: Tensor, patch: int) -> Tensor:
     """(B, N, P·P·C) to (B, C, H, W)."""
     grid = math.isqrt(tokens.shape[1])
     cells = tokens.unflatten(2, (patch, patch, -1)).unflatten(1, (grid, grid))
-    return cells.permute(0, 5, 1, 3, 2, 4).flatten(4).flatten(2, 3)
+    return cells.permute(0, 5, 1, 3, 2, 4).flatten(4).flatten(2, 3)  # type: ignore[no-any-return]
 
 
 def sinusoids(positions: Tensor, features: int) -> Tensor:

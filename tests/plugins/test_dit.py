@@ -344,6 +344,7 @@ def test_a_checkpoint_brings_its_shape_and_a_bad_one_is_refused(corpus):
             assert "damaged" in cli(*command, fails=True).stderr
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
 def test_the_long_recipe_has_an_untrained_control_of_the_same_shape():
     def backbone(**settings):
         given = {f"backbone.{key}": value for key, value in settings.items()}
