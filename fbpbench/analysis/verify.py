@@ -222,10 +222,7 @@ def upgrade(run: Run, data_dir: Labelled = None, split_file: PathArgument | None
     verify(result, data_dir, split_file)
     truth = ground_truth(result, data_dir, path_of(split_file))
     blocks = truth.record(result.config, truth.answers(result), result.splits, ())["blocks"]
-    if (
-        blocks
-        and blocks["left_out"].keys()
-        - (result.record.get("blocks") or {}).get("left_out", {}).keys()
-    ):
+    stored = result.record.get("blocks")
+    if blocks and not (stored and stored["left_out"].keys() >= blocks["left_out"].keys()):
         write_json(result.folder / RESULT, {**result.record, "blocks": blocks})
     return load(result.folder, **result.plugins)

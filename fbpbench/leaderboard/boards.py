@@ -174,7 +174,7 @@ def _board(results: Sequence[Result], baseline: Result | None, reference: Collec
         test = paired(result, ranked[0], metric) if rank > 1 else None
         rows[result.id] = Row(rank, result, name, test, other_images, result.id in reference)
 
-    by_head = defaultdict(list)
+    by_head, twin_of = defaultdict(list), twins(results)
     for result in results:
         by_head[result.config["head"]["name"], _all_but("head", result)].append(result)
     planned = []
@@ -182,7 +182,7 @@ def _board(results: Sequence[Result], baseline: Result | None, reference: Collec
         result, rivals = row.result, {}
         if baseline and baseline is not result:
             rivals[baseline.id] = "baseline"
-        if result.config["augmenter"]["name"] != "none" and (twin := twin_among(results, result)):
+        if twin := twin_of.get(result.id):
             rivals[twin.id] = "no augmenter"
         if control := result.record.get("control"):
             controls = by_head[control, _all_but("head", result)]
@@ -216,12 +216,16 @@ def _on_commonest_images(results: Sequence[Result]) -> Result:
     return max(results, key=lambda result: counts[images(result)])
 
 
-def twin_among(results: Sequence[Result], result: Result) -> Result | None:
-    """The same run without its augmenter."""
-    shared = result.table, _all_but("augmenter", result)
-    plain = (other for other in results if other.config["augmenter"]["name"] == "none")
-    twins = [other for other in plain if (other.table, _all_but("augmenter", other)) == shared]
-    return _nearest(twins, result) if twins else None
+def twins(results: Sequence[Result]) -> dict[str, Result]:
+    """By the id of each run with an augmenter, the same run without it."""
+    plain, found = defaultdict(list), {}
+    for result in sorted(results, key=lambda result: result.config["augmenter"]["name"] != "none"):
+        alike = plain[result.table, _all_but("augmenter", result)]
+        if result.config["augmenter"]["name"] == "none":
+            alike.append(result)
+        elif alike:
+            found[result.id] = _nearest(alike, result)
+    return found
 
 
 def finished_twin(result: Result) -> Result | None:
@@ -231,7 +235,7 @@ def finished_twin(result: Result) -> Result | None:
     for folder in result.folder.parent.glob(f"{slug(*names, 'none')}_*"):
         with suppress(UserError):
             beside.append(read_result(folder))
-    if not (twin := twin_among(beside, result)):
+    if not (twin := twins([*beside, result]).get(result.id)):
         progress.note(f"To test the augmenter, run the twin too: {twin_command(result.record)}")
     return twin
 
