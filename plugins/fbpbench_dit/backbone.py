@@ -65,6 +65,7 @@ _UNSAID: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Dit(Backbone):
+    spelling = "DiT"
     usual_faces = "aligned"
     presets: ClassVar[Presets] = {"demo": _DEMO, "small": _SMALL, "paper": _PAPER}
     former_presets: ClassVar[Sequence[Presets]] = ({"demo": _DEMO, "paper": _PAPER},)
