@@ -81,7 +81,7 @@ def follow(page, site, *files):
     for block in code_blocks(page, "sh"):
         for program, *arguments in map(shlex.split, block.splitlines()):
             if program == "fbpbench":
-                cli(*arguments)
+                cli(*(next(Path().glob(word)) if "*" in word else word for word in arguments))
                 continue
             # In place of the editable install, which would outlast the test.
             for file, source in zip(files, code_blocks(page, "python"), strict=True):
@@ -92,12 +92,27 @@ def follow(page, site, *files):
             importlib.invalidate_caches()
 
 
-def test_the_tutorial_of_a_fine_tuned_method(site):
-    follow("method-tutorial.md", site, "fbpbench_margin/head.py", "fbpbench_margin/__init__.py")
+def test_the_tutorial_of_a_method_with_two_branches(site):
+    pictures(Path("PHOTOS"), ["a.png"])
+    files = (f"fbpbench_duet/{name}.py" for name in ("backbone", "head", "__init__"))
+    follow("method-tutorial.md", site, *files)
     (row,) = fbpbench.table().dropna(subset="control").itertuples()
-    assert row.method.startswith("margin-net: pixels + mixup + margin")
+    assert "duet" in row.method
     assert row.pcc_mean > 0.3
     assert {"squared", "ranking"} < set(fbpbench.load(Path("results", row.run)).splits[0]["curve"])
+    assert any(Path("figure").rglob("*.png"))
+    assert any(Path("release").glob("*.onnx"))
+
+
+def test_the_method_that_the_tutorial_had_for_version_0_2_runs_unchanged(site):
+    for file in (ROOT / "tests/fixtures/api1").glob("*/*.py"):
+        site.write(f"fbpbench_margin/{file.name}", file.read_text("utf-8"))
+    info = "fbpbench_margin-1.dist-info"
+    site.write(f"{info}/METADATA", "Metadata-Version: 2.1\nName: fbpbench-margin\nVersion: 1\n")
+    site.write(f"{info}/entry_points.txt", "[fbpbench]\nmargin = fbpbench_margin\n")
+    result = fbpbench.run(method="margin-net", protocol="official", seeds=1, twin=False)
+    assert result.metrics["pcc"]["mean"] > 0.3
+    assert {"squared", "ranking"} < set(result.splits[0]["curve"])
 
 
 def test_the_tutorial(site):
