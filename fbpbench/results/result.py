@@ -170,10 +170,10 @@ class Result:
 
     @cached_property
     def changed_sources(self) -> list[str]:
-        """The ids of an ensemble's members that lie beside it, and have since been made again with
-        other code."""
+        """The ids of the runs beside this one that it was made from, and that have since been made
+        again with other code. A tuned result has its cells' models, so it depends on none."""
         changed = []
-        for source in self.sources if self.origin == "ensemble" else ():
+        for source in self.sources if self.origin != "tuned" else ():
             now = read_json(self.folder.parent / source["id"] / RESULT)
             if isinstance(now, dict) and changes(source["stamp"], now.get("stamp", {})):
                 changed.append(source["id"])

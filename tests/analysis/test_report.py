@@ -40,7 +40,7 @@ def test_report_is_self_contained_and_keeps_text_as_text(tmp_path):
 
 
 def test_the_report_of_an_installed_run_goes_in_the_current_folder():
-    path = Path(cli("report", "reference:89ad51a5").stdout.strip())
+    path = Path(cli("report", "reference:clip-fast").stdout.strip())
     assert path.resolve().parent == Path.cwd()
     assert "scut-fbp5500" in path.read_text("utf-8")
 
