@@ -218,7 +218,7 @@ def _on_commonest_images(results: Sequence[Result]) -> Result:
 
 def twins(results: Sequence[Result]) -> dict[str, Result]:
     """By the id of each run with an augmenter, the same run without it."""
-    plain, found = defaultdict(list), {}
+    plain, found = defaultdict[object, list[Result]](list), {}
     for result in sorted(results, key=lambda result: result.config["augmenter"]["name"] != "none"):
         alike = plain[result.table, _all_but("augmenter", result)]
         if result.config["augmenter"]["name"] == "none":

@@ -35,6 +35,7 @@ from fbpbench.storage import tensors
 from fbpbench.storage.files import content_digest
 from fbpbench.testing.bench import CPU, Bench
 from fbpbench.training.encoders.build import build_encoder, load_weights
+from fbpbench.training.encoders.parts import flatten_parts
 from fbpbench.training.encoders.probe import close
 from fbpbench.training.frozen import HeadFitter
 from fbpbench.training.model_files import Model, load_model, save_model
@@ -123,6 +124,7 @@ def _backbone(choice: ConfiguredPlugin[Backbone], bench: Bench) -> Iterator[Find
     yield _claim(_SAME_SEED, close(expected, features(second.module, batch.clone())), _TWICE)
     with CPU.seeded("another start"):
         blank = choice.plugin.blank()
+    flatten_parts(blank.module)
     load_weights(blank, first.module.state_dict(), "Its own state_dict")
     restored = close(expected, features(blank.module, batch.clone()))
     yield _claim(

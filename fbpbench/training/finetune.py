@@ -84,9 +84,9 @@ class Finetuned(Pipeline):
     def warm_up(self, images: Sequence[Path], jobs: Pretraining) -> None:
         for job in jobs.values():
             self.context.jobs.trained(job, self.context)
-        encoder = self._arranged(()).encoder
+        encoder = self.arranged(()).encoder
         self.context.pixels(
-            images, self._crops(encoder).loaded_size, encoder.preprocess.interpolation
+            images, self.crops(encoder).loaded_size, encoder.preprocess.interpolation
         )
 
     def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Trained:
@@ -104,15 +104,15 @@ class Finetuned(Pipeline):
 
     @torch.no_grad()
     def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
-        encoder, hardware = self._arranged(model.frozen).encoder, self.context.hardware
+        encoder, hardware = self.arranged(model.frozen).encoder, self.context.hardware
         require_samples(encoder.inputs, samples)
         # Every batch is full, so that an image's prediction does not depend on its company.
         size, pinned = self.options.batch_size, list(map(self.context.pin, images))
         groups = chunks([*range(len(pinned)), *[0] * (-len(pinned) % size)], size)
-        crops, files = self._crops(encoder), ([pinned[n] for n in group] for group in groups)
+        crops, files = self.crops(encoder), ([pinned[n] for n in group] for group in groups)
         decoded, outputs = batches(files, crops.loaded_size, encoder.preprocess.interpolation), []
         with blaming(self._both), hardware.seeded("predict"):
-            network = self._restored(model).to(hardware.device)
+            network = self.restored(model).to(hardware.device)
             for group, pixels in zip(groups, decoded, strict=True):
                 own = [samples[n] for n in group] if samples else []
                 given = crops.plain(pixels), annotations_of(encoder.inputs, own, hardware.device)
@@ -122,8 +122,8 @@ class Finetuned(Pipeline):
     def require_unchanged(self, model: Model) -> None:
         if before := model.example:
             with blaming(self._both):
-                network = self._restored(model)
-            encoder = self._arranged(model.frozen).encoder
+                network = self.restored(model)
+            encoder = self.arranged(model.frozen).encoder
             now = self._example(encoder, network, model.scale, before.features)
             if not close(before.features, now.features):
                 raise has_changed(f"The backbone {self.backbones.name!r}")
@@ -195,7 +195,7 @@ class Finetuned(Pipeline):
         self._latest = _Arranged(whole, layers, starts, shapes_of(self, parts))
         return self._latest
 
-    def _arranged(self, starts: Sequence[FrozenBackbone]) -> _Arranged:
+    def arranged(self, starts: Sequence[FrozenBackbone]) -> _Arranged:
         """An encoder that can take the weights of a model with these starts."""
         if self._latest and list(self._latest.starts) == list(starts):
             return self._latest
@@ -205,7 +205,7 @@ class Finetuned(Pipeline):
         pairs = zip(members, starts, strict=True)
         return self._arrange([restored_encoder(*pair, self.context) for pair in pairs], starts, 0)
 
-    def _crops(self, encoder: Encoder) -> Crops:
+    def crops(self, encoder: Encoder) -> Crops:
         return Crops(encoder, self.options, self.context.device, self.augmenters)
 
     def _prefix(
@@ -216,7 +216,7 @@ class Finetuned(Pipeline):
         data: TrainingSet,
     ) -> Prefix | None:
         """The frozen blocks' outputs, if they are the same in every epoch."""
-        encoder, crops = arranged.encoder, self._crops(arranged.encoder)
+        encoder, crops = arranged.encoder, self.crops(arranged.encoder)
         if not (starts and self.options.cache_prefix) or crops.vary or encoder.inputs.names:
             return None
         network = Network(encoder.module, nn.Identity(), nn.Identity(), arranged.layers)
@@ -244,7 +244,7 @@ class Finetuned(Pipeline):
         with hardware.seeded("head", seed):
             network = self._network(arranged, len(rows.fit), labels.scale)
             head.prepare(network.head, labels.map(lambda tensor: tensor[rows.fit]))
-        crops, paths = self._crops(arranged.encoder), [sample.image for sample in data.samples]
+        crops, paths = self.crops(arranged.encoder), [sample.image for sample in data.samples]
         interpolation = arranged.encoder.preprocess.interpolation
         pixels = self.context.pixels(paths, crops.loaded_size, interpolation)
         if prefix:
@@ -270,8 +270,8 @@ class Finetuned(Pipeline):
         head = head_module(self._trainable, arranged.shapes, self.task, scale)
         return Network(backbone, scaler, head, arranged.layers)
 
-    def _restored(self, model: Model) -> Network:
-        network = self._network(self._arranged(model.frozen), 0, model.scale)
+    def restored(self, model: Model) -> Network:
+        network = self._network(self.arranged(model.frozen), 0, model.scale)
         network.restore(model.fit)  # replaces the scaler's reach too
         return network.eval()
 

@@ -61,14 +61,14 @@ class FittedModels(nn.Module):
         faces, readings, network = pipeline.context.framing.faces, [], None
         if isinstance(pipeline, Finetuned):
             # The pipeline loads each model into the same network.
-            network = deepcopy(pipeline._restored(model))
-            encoder = pipeline._arranged(model.frozen).encoder
-            resized = pipeline._crops(encoder).loaded_size
+            network = deepcopy(pipeline.restored(model))
+            encoder = pipeline.arranged(model.frozen).encoder
+            resized = pipeline.crops(encoder).loaded_size
             readings.append(self._reading(encoder, network.backbone, faces, resized))
             network.backbone = nn.Identity()
         else:
             assert isinstance(pipeline, Frozen)
-            extractors, width = pipeline._restored(model), 0
+            extractors, width = pipeline.restored(model), 0
             for member, extractor in zip(pipeline.backbones.members, extractors, strict=True):
                 encoder, wanted = extractor.encoder, member.plugin.framing
                 for own in ("whole", "aligned"):
@@ -78,7 +78,7 @@ class FittedModels(nn.Module):
                         width += extractor.identity.width
             if isinstance(pipeline.head.plugin, TrainableHead):
                 with pipeline.context.hardware.seeded("predict"):
-                    network = pipeline._fitter.network(model.fit, width, pipeline.task, model.scale)
+                    network = pipeline.fitter.network(model.fit, width, pipeline.task, model.scale)
         self.heads.append(_Head(pipeline, model, network))
         self._readings.append(readings)
 

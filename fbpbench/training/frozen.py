@@ -224,7 +224,7 @@ class Frozen(Pipeline):
         for extractor, view in self._views(extractors, [sample.image for sample in needed]):
             extractor.extract(view, needed)
         shapes = shapes_of(self, [extractor.identity.parts for extractor in extractors])
-        fitter = replace(self._fitter, checkpoint=checkpoint)
+        fitter = replace(self.fitter, checkpoint=checkpoint)
         fewer = with_parts(trial.labels.map(lambda tensor: tensor[trial.inner.fit]), shapes)
         fit, _ = fitter.fit(features(trial, trial.inner.fit), fewer, trial.nested, seed, trial=True)
         held_out = features(trial, trial.inner.validation)
@@ -241,20 +241,20 @@ class Frozen(Pipeline):
         return Trained(model, whole, rows, curve, validation, backbone)
 
     def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
-        features = self._features(self._restored(model), images, samples)
-        return self._fitter.apply(model.fit, features, self.task, model.scale)
+        features = self._features(self.restored(model), images, samples)
+        return self.fitter.apply(model.fit, features, self.task, model.scale)
 
     def require_unchanged(self, model: Model) -> None:
-        for extractor, kept in zip(self._restored(model), model.frozen, strict=True):
+        for extractor, kept in zip(self.restored(model), model.frozen, strict=True):
             if not alike(kept.sketch, extractor.identity.sketch):
                 raise has_changed(f"The backbone {extractor.name!r}")
         if example := model.example:
-            now = self._fitter.predict(model.fit, example.features, self.task, model.scale)
+            now = self.fitter.predict(model.fit, example.features, self.task, model.scale)
             if not close(example.outputs, now):
                 raise has_changed(self.head.title)
 
     @property
-    def _fitter(self) -> HeadFitter:
+    def fitter(self) -> HeadFitter:
         return HeadFitter(self.head, self.options, self.context.hardware)
 
     def _features(
@@ -287,7 +287,7 @@ class Frozen(Pipeline):
             self._latest[backbone.name] = job, extractor
         return extractor
 
-    def _restored(self, model: Model) -> list[Extractor]:
+    def restored(self, model: Model) -> list[Extractor]:
         """The extractors that a model learnt from."""
         extractors = []
         for backbone, kept in zip(self.backbones.members, model.frozen, strict=True):

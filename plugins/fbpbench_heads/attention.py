@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fbpbench.api import Preset, Scale, ShapedHead, Shapes, Task, Tune, option, split_features
-from fbpbench_heads.neural import NetworkHead
+from fbpbench_heads.neural import Classifier
 
 
 class Pool(nn.Module):
@@ -53,7 +53,7 @@ def _tokens(part: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Attention(ShapedHead, NetworkHead):
+class Attention(ShapedHead, Classifier):
     queries: int = option(8, "How many queries attend to each part.", least=1, most=256)
     values: int = option(64, "The width of what each query reads.", least=1, most=4096)
     dropout: float = option(0.3, "The dropout rate of what they read.", least=0, most=0.95)

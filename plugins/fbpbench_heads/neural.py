@@ -119,11 +119,13 @@ class Classifier(NetworkHead):
                 "head.class_weights and head.logit_adjustment need --task classification."
             )
 
-    def module(self, n_features: int, task: Task, scale: Scale) -> nn.Module:
-        module = super().module(n_features, task, scale)
-        if self.logit_adjustment:
-            ScaledOutput.of(module).adjustment = self.logit_adjustment
-        return module
+    def output(self, width: int, task: Task, scale: Scale) -> Output:
+        output = ScaledOutput(width, self.n_logits(task, scale))
+        output.adjustment = self.logit_adjustment
+        return output
+
+    def n_logits(self, task: Task, scale: Scale) -> int | None:
+        return None if task == "regression" else len(scale.class_names)
 
     def terms(self, batch: Batch) -> Mapping[str, Tensor]:
         if not (self.class_weights or self.logit_adjustment):
@@ -224,8 +226,8 @@ class Ldl(HistogramHead, Mlp):
                 "The head 'ldl' classifies only where there is a class for each rating."
             )
 
-    def output(self, width: int, task: Task, scale: Scale) -> Output:
-        return ScaledOutput(width, len(scale.ratings))
+    def n_logits(self, task: Task, scale: Scale) -> int:
+        return len(scale.ratings)
 
     def prepare(self, module: nn.Module, labels: Labels) -> None:
         ScaledOutput.of(module).centre.copy_((histograms(labels).mean(0) + 1e-4).log())

@@ -13,7 +13,7 @@ import fbpbench
 from fbpbench.api import UserError
 from fbpbench.results.read import find_results, reference_folder
 from records import edited, written
-from support import cli
+from support import cli, tiny
 
 GOOD, POOR = [0.90, 0.92, 0.91, 0.93, 0.89], [0.80, 0.83, 0.81, 0.82, 0.80]
 CLOSE = [0.91, 0.90, 0.91, 0.92, 0.90]
@@ -174,15 +174,20 @@ def test_an_imported_row_keeps_its_mark_and_an_ensemble_names_its_runs(runs):
 
 
 def test_one_split_gives_a_mark_and_says_what_the_test_leaves_out():
-    text = table("reference:3af168e3", "--baseline=reference:d2eb69fd").stdout
-    assert "**0.7177** ± 0.0071<sup>a+</sup>" in text
+    options = {
+        "protocol": "8:2",
+        "seeds": 2,
+        "set": {"dataset.n_samples": 1000, "backbone.size": 8},
+    }
+    ridge, constant = tiny(**options), tiny(head="constant", **options)
+    text = table(ridge.folder, "--baseline", constant.folder, "--metrics=mae").stdout
+    assert f"**{ridge.metrics['mae']['mean']:.4f}** ± 0.0000<sup>a+</sup>" in text
     assert "jackknife" in text
     caveat = "the luck of its training is not covered"
     assert caveat not in text
-    tuned, frozen = fbpbench.load("reference:3af168e3"), fbpbench.load("reference:d2eb69fd")
-    del tuned.record["splits"][1:]
-    tuned.record["config"]["seeds"] = 1
-    assert caveat in fbpbench.table([tuned, frozen], baseline=frozen, format="markdown")
+    del ridge.record["splits"][1:]
+    ridge.record["config"]["seeds"] = 1
+    assert caveat in fbpbench.table([ridge, constant], constant, format="markdown", metrics=["mae"])
 
 
 def test_published_rows_keep_their_digits_and_are_never_bold(runs):
@@ -210,7 +215,7 @@ def test_a_figure_that_a_built_in_method_reports_is_read_from_the_method(runs):
 
 
 def test_figures_published_in_per_cent_are_put_on_our_scale():
-    rows = {row["method"]: row for row in sheet("reference:a837a475", "--published")}
+    rows = {row["method"]: row for row in sheet("reference:Omega, sampled", "--published")}
     assert rows["FBP-GAN-MB (ER 50)"]["accuracy_mean"] == "0.7732"
 
 

@@ -63,7 +63,7 @@ def test_the_adjustment_takes_the_shares_out_of_the_predictions_and_leaves_the_l
     )
 
 
-@pytest.mark.parametrize("head", ["mlp", "ldl"])
+@pytest.mark.parametrize("head", ["mlp", "ldl", "attention"])
 def test_the_controls_change_a_classifier_and_refuse_a_regression(head):
     options = {
         "head": head,
