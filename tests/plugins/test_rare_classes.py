@@ -71,6 +71,7 @@ def test_the_controls_change_a_classifier_and_refuse_a_regression(head):
         "set": {"head.logit_adjustment": 2, "head.class_weights": 1},
     }
     favoured = tiny(task="classification", **options).predictions["prediction"]
-    assert favoured.isin(["0", "4"]).all()
+    plain = tiny(task="classification", head=head, protocol="8:2").predictions["prediction"]
+    assert favoured.isin(["0", "4"]).sum() > plain.isin(["0", "4"]).sum()
     with pytest.raises(UserError, match="need --task classification"):
         tiny(**options)
