@@ -3,7 +3,6 @@
 Each uses a few dozen rows of the first training part and the seed 0, which no split has.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from uuid import uuid4
@@ -36,13 +35,12 @@ def behaviour_of(kind: str, experiment: Experiment, shapes: Shapes) -> Behaviour
     A plugin that cannot work with a few rows gets the whole part. If that fails too, nothing is
     known of it, and no stored work will match.
     """
-    replays: dict[str, Callable[[Experiment, Part], Tensor]]
-    replays = {"backbone": _backbones, "augmenter": _augmenters, "head": partial(_head, shapes)}
+    replay = {"backbone": _backbones, "augmenter": _augmenters, "head": _head}[kind]
     whole = experiment.folds[0].part
 
     def seeded(part: Part) -> Tensor:
         with _CPU.seeded("replay"):
-            return replays[kind](experiment, part)
+            return replay(experiment, part, shapes)
 
     for part in (_few_rows(whole), whole):
         try:
@@ -59,14 +57,14 @@ def _few_rows(part: Part) -> Part:
     return replace(part, samples=tuple(ordered[row] for row in rows))
 
 
-def _backbones(experiment: Experiment, part: Part) -> Tensor:
+def _backbones(experiment: Experiment, part: Part, shapes: Shapes) -> Tensor:
     """The probe has seen each backbone as it predicts. Here it is seen as it trains."""
     members = experiment.config.backbone.members
     encoders = ((build_encoder(b, None, 0, experiment.context), b.name) for b in members)
     return torch.cat([probe(*pair, training=True) for pair in encoders], 1)
 
 
-def _augmenters(experiment: Experiment, part: Part) -> Tensor:
+def _augmenters(experiment: Experiment, part: Part, shapes: Shapes) -> Tensor:
     """The first samples that are added, and one batch as it is changed."""
     config, context = experiment.config, experiment.context.recording_into({}, quiet=True)
     seed = 0
@@ -83,7 +81,7 @@ def _augmenters(experiment: Experiment, part: Part) -> Tensor:
     return torch.cat([pixels.flatten(), labels.target.flatten(), torch.tensor([len(added)])])
 
 
-def _head(shapes: Shapes, experiment: Experiment, part: Part) -> Tensor:
+def _head(experiment: Experiment, part: Part, shapes: Shapes) -> Tensor:
     """Its predictions, once it has learnt from made-up features that say something of the label."""
     head, options = experiment.config.head, experiment.config.train
     data = training_set(part, (), experiment.dataset.groups, 0)

@@ -175,9 +175,9 @@ def test_an_imported_row_keeps_its_mark_and_an_ensemble_names_its_runs(runs):
 
 def test_one_split_gives_a_mark_and_says_what_the_test_leaves_out():
     options = {
-        "protocol": "8:2",
+        "protocol": "official",
         "seeds": 2,
-        "set": {"dataset.n_samples": 1200, "backbone.size": 8},
+        "set": {"dataset.n_samples": 600, "backbone.size": 8},
     }
     ridge, constant = tiny(**options), tiny(head="constant", **options)
     text = table(ridge.folder, "--baseline", constant.folder, "--metrics=mae").stdout

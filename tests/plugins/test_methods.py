@@ -95,7 +95,8 @@ def test_the_papers_recipe_for_resnet_18():
 def test_a_papers_regularisation_is_built_or_listed(name, preset, bias_decay, dropouts):
     config = resolve(Request(method=name, dataset="scut-fbp5500", preset=preset))
     backbone, head = nn.BatchNorm1d(4), config.head.plugin.module(4, "regression", Scale())
-    network = SimpleNamespace(backbone=backbone, head=head, layers=SimpleNamespace(shares={}))
+    network = nn.ModuleDict({"backbone": backbone, "head": head})
+    network.layers = SimpleNamespace(shares={})
     groups = optimiser_for(network, config.train).param_groups
     decays = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
     assert [decays[p] for p in (backbone.weight, backbone.bias, head[-1].bias)] == [bias_decay] * 3

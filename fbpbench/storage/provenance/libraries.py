@@ -56,9 +56,8 @@ def library_of(module: str) -> Library | None:
 
 def _library(package: str, spec: ModuleSpec | None) -> Library | None:
     place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
-    if place and (versions := _versions(package, Path(place).parent)):
-        return Library(package, Path(place).parent, versions)
-    return None
+    versions = place and _versions(package, Path(place).parent)
+    return Library(package, Path(place).parent, versions) if place and versions else None
 
 
 def _versions(package: str, folder: Path) -> tuple[str, ...]:
@@ -78,7 +77,9 @@ def _versions_at(package: str, folder: Path, last_install: int) -> tuple[str, ..
             continue
         versions[name] = f"{name} {found.version}"
         if found.read_text("direct_url.json"):  # from a folder or git, where versions rarely rise
-            versions[name] += digest(_listed_files(found, package))
+            lines = sorted((found.read_text("RECORD") or "").splitlines())
+            own = [line for line in lines if line.startswith(package) and ".dist-info" not in line]
+            versions[name] += digest(own)
         # Following torch's or timm's requirements would let a new certifi outdate every result.
         if name not in _our_requirements():
             for required in _requirements(found):
@@ -94,11 +95,6 @@ def _owns(found: metadata.Distribution, package: str) -> bool:
     installed = Path(str(found.locate_file(""))).name in ("site-packages", "dist-packages")
     names = [_plain(found.name), *(found.read_text("top_level.txt") or "").split()]
     return installed and package in names
-
-
-def _listed_files(found: metadata.Distribution, package: str) -> list[str]:
-    lines = (found.read_text("RECORD") or "").splitlines()
-    return sorted(line for line in lines if line.startswith(package) and ".dist-info" not in line)
 
 
 @cache

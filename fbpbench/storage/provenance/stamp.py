@@ -19,12 +19,11 @@ def alike(first: Sequence[float], second: Sequence[float]) -> bool:
 
 def changes(stored: Stamp, current: Stamp) -> list[str]:
     """The names of the parts of `current` that `stored` does not match."""
-    hashes = [
-        key for key, now in current.items() if isinstance(now, str) and stored.get(key) != now
-    ]
-    sketches = []
+    hashes, sketches = [], []
     for key, now in current.items():
         before = stored.get(key)
-        if isinstance(now, list) and not (isinstance(before, list) and alike(before, now)):
+        if isinstance(now, str) and before != now:
+            hashes.append(key.removeprefix("own "))
+        elif isinstance(now, list) and not (isinstance(before, list) and alike(before, now)):
             sketches.append("the backbone's output" if key == "probe" else key)
-    return list(dict.fromkeys(key.removeprefix("own ") for key in hashes)) or sketches
+    return list(dict.fromkeys(hashes)) or sketches
