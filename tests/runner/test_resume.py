@@ -67,6 +67,7 @@ def test_two_runs_at_once_share_one_cache_and_one_training(cold):
     settings = TINY_DIT | TINY_GAN | {"dataset.n_samples": 60, "train.epochs": 2}
     flags = [
         "--augmenter=omega",
+        "--no-twin",
         "--protocol=8:2",
         "--seeds=1",
         "--device=cpu",
