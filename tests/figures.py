@@ -89,6 +89,10 @@ def pretrained_dit():
     return plain("dit", "mlp", {"tune": "frozen"})
 
 
+def long_dit():
+    return named("diff-fbp-long")
+
+
 def gan_run(backbone, augmenter, options, dataset=SCUT):
     plugins = {"backbone.name": backbone, "augmenter.name": augmenter}
     return find(plugins | CLASSES | options, dataset)
@@ -106,7 +110,7 @@ def headline():
         row("`--method clip-siglip`, our best recipe", best, reported(best, "LMOL"), " (LMOL)"),
         row("`--method clip-fast`, for a first look", named("clip-fast")),
         row("`--method scut-resnet18`, the dataset's baseline", resnet, own_paper(resnet)),
-        row("Diff-FBP, at laptop scale", pretrained_dit(), reported(best, "Diff-FBP")),
+        row("`--method diff-fbp-long`, at laptop scale", long_dit(), reported(best, "Diff-FBP")),
         row("`--method scut-geometric`", geometric, own_paper(geometric), " (ten folds)"),
         ["FBP-GAN, at laptop scale: accuracy on an 80/20 split", score(omega), "", theirs, ""],
     ]
@@ -216,7 +220,9 @@ def dit():
     }
     both = plain("dit", "mlp", {"augmenter.name": "omega"})
     last = ["The `small` DiT with `omega` and `mlp`", score(both), ""]
-    rows = [*against_last(ablation), *against_last(controls), last]
+    vit = "ViT-B/16 from ImageNet, frozen"
+    longer = {vit: ablation[vit], "`diff-fbp-long`": long_dit()}
+    rows = [*against_last(ablation), *against_last(longer), *against_last(controls), last]
     return table(["Row", "PCC", "p against the next bold row"], rows)
 
 

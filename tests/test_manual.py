@@ -197,6 +197,7 @@ def test_the_results_bear_out_what_the_manual_says_of_them():
     assert all(paired(*runs, "accuracy").p_corrected >= 0.05 for runs in figures.augmented())
     vit = figures.plain("vit", "mlp", figures.ALIGNED)
     assert figures.mean(figures.pretrained_dit()) < figures.mean(vit)
+    assert paired(figures.long_dit(), vit, "pcc").p_corrected >= 0.05
     for dataset, method in (("scut-fbp5500", "clip-siglip"), ("mebeauty", "clip-large")):
         recipe, cells = figures.named(method, dataset), figures.find({"origin": "tuned"}, dataset)
         chosen = max(cells.sources, key=lambda cell: sum(cell["validation"]))["config"]
