@@ -31,7 +31,7 @@ CHECKED_IN_TEST_VISION = {
     "open-clip",
 }
 SETTINGS = {"dit": TINY_DIT, "gan": TINY_GAN, "omega": TINY_GAN}
-SETTINGS["diff-fbp"] = {"backbone.corpus": "train"}
+SETTINGS["diff-fbp"] = SETTINGS["diff-fbp-long"] = {"backbone.corpus": "train"}
 SETTINGS["adaptive"] = {"backbone.model": "test_resnet", "backbone.pretrained": False}
 FOLDERS = {
     "scut-fbp5500": layouts.scut,
