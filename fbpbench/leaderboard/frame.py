@@ -20,8 +20,9 @@ from fbpbench.leaderboard.boards import (
 )
 from fbpbench.leaderboard.formats import csv
 from fbpbench.leaderboard.formats.table import NEEDS
+from fbpbench.leaderboard.lines import Line, lines_of
 from fbpbench.leaderboard.published import BIBTEX_OPENING, more_bibtex
-from fbpbench.leaderboard.sections.paper import CSV_OPENING, Comparison, Layout, Line, lines_of
+from fbpbench.leaderboard.sections.paper import CSV_OPENING, Comparison, Layout
 from fbpbench.results import read
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result

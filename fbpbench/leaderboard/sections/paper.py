@@ -5,7 +5,7 @@ Only the comparisons that were asked for are made.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from decimal import ROUND_HALF_UP, Decimal
 from itertools import product, zip_longest
 from string import ascii_lowercase
@@ -16,13 +16,13 @@ from fbpbench.errors import unknown
 from fbpbench.leaderboard import names, published
 from fbpbench.leaderboard.boards import Board, Planned, Row, adjusted
 from fbpbench.leaderboard.formats.table import Cell, Styled, Table
+from fbpbench.leaderboard.lines import Line
 from fbpbench.leaderboard.published import PublishedRow
 from fbpbench.leaderboard.sections import pages
 from fbpbench.results import wording
 from fbpbench.results.result import Result
 from fbpbench.results.schema import LOWER_IS_BETTER
 from fbpbench.results.statistics.significance import paired
-from fbpbench.storage.files import digest
 
 CSV_OPENING = "method,run,preset,departures,"
 _MOST_DIGITS = 7  # results store no more
@@ -76,37 +76,6 @@ class _Group:
     """By method."""
 
 
-@dataclass(eq=False)
-class Line:
-    method: Result
-    """The run whose name and options stand for those of the whole line."""
-    rows: dict[tuple[str, str, str], Row]
-    """By the `table` of each row's result."""
-
-    def on(self, board: Board) -> Row | None:
-        return self.rows.get(board.best.table)
-
-    @property
-    def marks(self) -> str:
-        return next(iter(self.rows.values())).marks
-
-
-def lines_of(rows: Sequence[Row]) -> list[Line]:
-    """Runs of one method on different boards share a line."""
-    if len({row.result.table for row in rows}) == 1:
-        return [Line(row.result, {row.result.table: row}) for row in rows]
-    found: dict[str, Line] = {}
-    for row in rows:
-        key, table = _identity(row.result) + row.marks, row.result.table
-        if key in found and table in found[key].rows:
-            key = row.result.id
-        line = found.setdefault(key, Line(_apart_from_data(row.result), {}))
-        line.rows[table] = row
-        if line.method.record["name"] != row.result.record["name"]:
-            line.method.record["name"] = None
-    return list(found.values())
-
-
 class Comparison:
     """The first line of each pair is tested against the second, on each board's first metric."""
 
@@ -147,8 +116,8 @@ class Comparison:
         for line, name, *settings in zip(
             self.lines, self._names(), *self.columns.values(), strict=True
         ):
-            outdated = any(row.result.outdated for row in line.rows.values())
-            rows.append([Styled(name, superscript=pages.OUTDATED if outdated else ""), *settings])
+            mark = pages.OUTDATED if line.outdated else ""
+            rows.append([Styled(name, superscript=mark), *settings])
         quoted: dict[str, list[Cell]] = {}
         for other in self.published:
             cited = Styled(other.method, citations=other.citations if cite else ())
@@ -210,7 +179,7 @@ class Comparison:
             ):
                 row += list(map(str, astuple(cost))) if cost else [""] * len(_COST_NUMBERS)
         for row, line in zip(rows, self.lines, strict=True):
-            row += ["", str(any(each.result.outdated for each in line.rows.values()))]
+            row += ["", str(line.outdated)]
         rows += [[*row, sources[method], ""] for method, row in quoted.items()]
         return Table("", [*headers, "published", "outdated"], rows, groups=spans)
 
@@ -447,20 +416,6 @@ def _columns(methods: Sequence[Result], ablation: bool | None) -> dict[str, list
     if ablation is None:
         ablation = not found.keys() & set(names.PLUGINS)
     return {key: values for key, values in found.items() if ablation or key == "preset"}
-
-
-def _apart_from_data(result: Result) -> Result:
-    record = result.record.copy()
-    record["config"] = {**result.config, "dataset": {"name": ""}, "seeds": 1}
-    record["departures"] = [key for key in record["departures"] if not key.startswith("dataset.")]
-    return replace(result, record=record)
-
-
-def _identity(result: Result) -> str:
-    """What a method keeps from one dataset to the next. Outside predictions have only a name."""
-    sources = sorted(_identity(result.described_as(source)) for source in result.sources)
-    name = (result.record["name"] or result.id) if result.origin == "imported" else None
-    return digest(names.settings(_apart_from_data(result)), wording.marks(result), name, sources)
 
 
 def _rounded(value: float | Decimal | None, digits: int) -> str:
