@@ -43,6 +43,8 @@ class Hardware:
     @classmethod
     def choose(cls, device: str, precision: str) -> Hardware:
         chosen = find_device(device)
+        if chosen.type == "cuda":  # by default, torch lets convolutions round float32 to 10 bits
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         return cls(chosen, native_precision(chosen) if precision == "auto" else precision)
 
     def __str__(self) -> str:

@@ -136,6 +136,10 @@ class Head(Plugin, ABC):
 class FittedHead(Head):
     """A head that fits itself to frozen features."""
 
+    uses_device: ClassVar[bool] = False
+    """If True, `fit` gets its tensors on the run's NVIDIA card, and new tensors are made there.
+    `predict` always runs on the CPU. A subclass does not inherit it."""
+
     @abstractmethod
     def fit(self, features: Tensor, labels: Labels, inner: InnerSplit, seed: int) -> Fit: ...
 

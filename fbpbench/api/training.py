@@ -24,7 +24,7 @@ ImageFile = Path | zipfile.Path
 class Trainer(ABC):
     """One training step at a time. The harness seeds, times, checkpoints and resumes the steps."""
 
-    parts: Mapping[str, nn.Module | torch.optim.Optimizer]
+    parts: Mapping[str, nn.Module | torch.optim.Optimizer | torch.GradScaler]
     """All that changes in training. Keep running values as buffers of a module."""
     product: nn.Module
     """What is kept at the end."""

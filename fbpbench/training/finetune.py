@@ -64,6 +64,7 @@ class _Arranged:
     starts: Sequence[FrozenBackbone]
     """If only a part is trained, the backbones as they were before."""
     shapes: Shapes
+    prefix: Prefix | None = None
 
 
 @dataclass(eq=False)
@@ -104,7 +105,8 @@ class Finetuned(Pipeline):
 
     @torch.no_grad()
     def apply(self, model: Model, images: Sequence[Path], samples: Sequence[Sample]) -> Predicted:
-        encoder, hardware = self.arranged(model.frozen).encoder, self.context.hardware
+        arranged, hardware = self.arranged(model.frozen), self.context.hardware
+        encoder, prefix = arranged.encoder, arranged.prefix
         require_samples(encoder.inputs, samples)
         # Every batch is full, so that an image's prediction does not depend on its company.
         size, pinned = self.options.batch_size, list(map(self.context.pin, images))
@@ -116,7 +118,11 @@ class Finetuned(Pipeline):
             for group, pixels in zip(groups, decoded, strict=True):
                 own = [samples[n] for n in group] if samples else []
                 given = crops.plain(pixels), annotations_of(encoder.inputs, own, hardware.device)
-                outputs.append(network.head(network.features(*given, hardware)))
+                keys, known = [pinned[n].digest for n in group], {}
+                if prefix:  # these images are other folds' training images
+                    prefix.fill(keys, given[0].__getitem__)
+                    known = prefix.known(keys)
+                outputs.append(network.head(network.features(*given, hardware, known)))
             return self._predicted(torch.cat(outputs)[: len(images)].cpu(), model.scale)
 
     def require_unchanged(self, model: Model) -> None:
@@ -159,8 +165,9 @@ class Finetuned(Pipeline):
         ]
         arranged = self._arrange(encoders, starts, seed)
         with blaming(self._both, "train.batch_size"):
-            prefix = self._prefix(encoders, identities, arranged, data)
-            learner = self._learner(arranged, data, rows, seed, prefix)
+            prefix = self._prefix(encoders, identities, arranged)
+            arranged = self._latest = replace(arranged, prefix=prefix)
+            learner = self._learner(arranged, data, rows, seed)
             count, stage = epochs or self.options.epochs, "refit" if epochs else "training"
             suffix = f".refit{checkpoint.suffix}" if epochs else checkpoint.suffix
             with watching(learner, count, checkpoint, stage) as watch:
@@ -209,11 +216,7 @@ class Finetuned(Pipeline):
         return Crops(encoder, self.options, self.context.device, self.augmenters)
 
     def _prefix(
-        self,
-        members: Sequence[Encoder],
-        starts: Sequence[Identity],
-        arranged: _Arranged,
-        data: TrainingSet,
+        self, members: Sequence[Encoder], starts: Sequence[Identity], arranged: _Arranged
     ) -> Prefix | None:
         """The frozen blocks' outputs, if they are the same in every epoch."""
         encoder, crops = arranged.encoder, self.crops(arranged.encoder)
@@ -228,16 +231,11 @@ class Finetuned(Pipeline):
         weights, sketch = digest([s.weights for s in starts]), [x for s in starts for x in s.sketch]
         home = self.context.cache.path("features", key)
         store = Shards(subfolder(home, encoder, Identity(weights, sketch, ())))
-        keys = [self.context.pin(sample.image).digest for sample in data.samples]
-        return Prefix(self._cut, store, keys, encoder, self.context.hardware)
+        self._cut.spare(encoder.module)
+        return Prefix(self._cut, store, encoder, self.context.hardware)
 
     def _learner(
-        self,
-        arranged: _Arranged,
-        data: TrainingSet,
-        rows: InnerSplit,
-        seed: int,
-        prefix: Prefix | None,
+        self, arranged: _Arranged, data: TrainingSet, rows: InnerSplit, seed: int
     ) -> Learner:
         head, hardware = self._trainable, self.context.hardware
         labels = replace(data.labels, shapes=arranged.shapes)
@@ -247,13 +245,14 @@ class Finetuned(Pipeline):
         crops, paths = self.crops(arranged.encoder), [sample.image for sample in data.samples]
         interpolation = arranged.encoder.preprocess.interpolation
         pixels = self.context.pixels(paths, crops.loaded_size, interpolation)
-        if prefix:
-            prefix.fill(lambda batch: crops.plain(pixels[batch]))
+        keys = [self.context.pin(path).digest for path in paths]
+        if prefix := arranged.prefix:
+            prefix.fill(keys, lambda batch: crops.plain(pixels[batch]))
 
         def inputs(batch: Tensor, own: Labels, training: bool) -> BatchInput:
             samples = [data.samples[row] for row in batch.tolist()]
             more = annotations_of(arranged.encoder.inputs, samples, hardware.device)
-            known = prefix.known(batch) if prefix else {}
+            known = prefix.known([keys[row] for row in batch.tolist()]) if prefix else {}
             if training:
                 return BatchInput(*crops.varied(pixels[batch], own), more, known)
             return BatchInput(crops.plain(pixels[batch]), own, more, known)

@@ -37,7 +37,12 @@ from fbpbench.training.encoders.build import (
     restored_encoder,
     weights_file,
 )
-from fbpbench.training.encoders.features import Extractor, StoredFeatures, feature_folder
+from fbpbench.training.encoders.features import (
+    Extractor,
+    StoredFeatures,
+    extract_together,
+    feature_folder,
+)
 from fbpbench.training.encoders.parts import Parts, named_shapes
 from fbpbench.training.encoders.probe import Identity, close, identify
 from fbpbench.training.loop.learner import BatchInput, Learner
@@ -79,7 +84,7 @@ class HeadFitter:
             if isinstance(self.head.plugin, FittedHead):
                 assert isinstance(features, Tensor)
                 with self.hardware.seeded("head", seed):
-                    return self.head.plugin.fit(features, labels, inner, seed), {}
+                    return self._fitted(self.head.plugin, features, labels, inner, seed), {}
             assert isinstance(self.options, LoopOptions)
             train = partial(self._train, features, labels, seed)
             everything = InnerSplit(torch.arange(len(features)), torch.arange(0))
@@ -144,6 +149,17 @@ class HeadFitter:
         network = Network(nn.Identity(), scaler, module)
         return Learner(network, head, inputs, labels, rows, options, hardware)
 
+    def _fitted(
+        self, head: FittedHead, features: Tensor, labels: Labels, inner: InnerSplit, seed: int
+    ) -> Fit:
+        device = self.hardware.device
+        if device.type in ("cpu", "mps") or not vars(type(head)).get("uses_device"):
+            return head.fit(features, labels, inner, seed)  # MPS has no float64
+        given = features.to(device), labels.map(lambda tensor: tensor.to(device))
+        with device:
+            fit = head.fit(*given, inner, seed)
+        return Fit({name: array.cpu() for name, array in fit.arrays.items()}, fit.chosen)
+
     def _train(
         self,
         features: Features,
@@ -201,13 +217,14 @@ class Frozen(Pipeline):
         ]
 
     def warm_up(self, images: Sequence[Path], jobs: Pretraining) -> None:
+        work = []
         for backbone in self.backbones.members:
             if backbone.name in jobs or backbone.name in self._latest:
                 extractor = self._extractor(backbone, jobs.get(backbone.name))
                 if not extractor.encoder.inputs.names:
-                    extractor.extract(
-                        self.context.framing.every_view(images, backbone.plugin.framing)
-                    )
+                    views = self.context.framing.every_view(images, backbone.plugin.framing)
+                    work.append((extractor, views))
+        extract_together(work)
 
     def fit(self, data: Augmented, jobs: Pretraining, seed: int, checkpoint: Path) -> Trained:
         """The head is fitted twice in the same way: without the validation images, so as to

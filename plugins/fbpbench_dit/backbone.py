@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-import torch
-
 from fbpbench.api import (
     Backbone,
     Context,
@@ -49,9 +47,13 @@ _PAPER = {
     **{"size": 256, "patch": 16, "corpus": None, "block": "last", "grid": 1},
     **{"steps": 200_000, "batch_size": 256, "lr": 1e-4, "warmup": 0},
 }
-_SMALL = {
+_FIRST_SMALL = {
     **{"size": 64, "window": 8, "steps": 1000, "lr": 3e-3, "timesteps": 300},
     **{"block": "last", "layer": "mlp", "centre": 0.75, "grid": 6, "mirror": True},
+}
+_SMALL = {
+    **_FIRST_SMALL,
+    **{"components": 24, "timesteps": 120, "steps": 2000, "optimiser": "muon", "cooldown": 0.33},
 }
 # A checkpoint's settings leave these values out, since earlier checkpoints lack the options.
 _UNSAID: dict[str, Any] = {
@@ -68,7 +70,10 @@ class Dit(Backbone):
     spelling = "DiT"
     usual_faces = "aligned"
     presets: ClassVar[Presets] = {"demo": _DEMO, "small": _SMALL, "paper": _PAPER}
-    former_presets: ClassVar[Sequence[Presets]] = ({"demo": _DEMO, "paper": _PAPER},)
+    former_presets: ClassVar[Sequence[Presets]] = (
+        {"demo": _DEMO, "paper": _PAPER},
+        {**presets, "small": _FIRST_SMALL},
+    )
 
     variant: Variant = option("mini", "A standard depth, width and number of heads.")
     depth: int = option(4, "The number of blocks.", least=1)
@@ -130,6 +135,8 @@ class Dit(Backbone):
             return {**saved, "corpus": None, "datasets": None}
         if given.get("pretrained") is False:
             values["datasets"] = None
+        if "patch" in given:  # a preset's number of components suits only its own patches
+            values["components"] = None
         return values
 
     def __post_init__(self) -> None:
@@ -143,8 +150,6 @@ class Dit(Backbone):
             raise UserError("backbone.scales needs at least one scale, such as 1.")
         if not 0 < max(self._blocks, default=0) <= self.depth:
             raise UserError(f"backbone.block must name some of the {self.depth} blocks.")
-        if self.optimiser == "muon" and not hasattr(torch.optim, "Muon"):
-            raise UserError("backbone.optimiser=muon needs torch 2.9 or later.")
         if self.accumulate > self.batch_size:
             raise UserError("backbone.accumulate is over backbone.batch_size.")
         if self.checkpoint and self.corpus:

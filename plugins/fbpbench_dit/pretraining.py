@@ -14,6 +14,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from fbpbench.api import Context, ImageFile, Trainer, UserError
 from fbpbench_dit.diffusion import Noise, add_noise, alpha_bars
 from fbpbench_dit.model import DiT, Shape, patchify, unpatchify
+from fbpbench_dit.muon import Muon
 
 _HELD_OUT, _CHECKS = 128, 20  # at most this many images, scored this many times
 _FOR_COMPONENTS = 2**22  # the principal components come from about this many pixels
@@ -71,13 +72,13 @@ def all_patches(images: Tensor, shape: Shape) -> Tensor:
     return torch.cat([patchify(shape.resized(images, g), shape.patch) for g in shape.grids], 1)
 
 
-def _optimisers(model: DiT, name: Optimiser) -> dict[str, torch.optim.Optimizer]:
+def _optimisers(model: DiT, name: Optimiser, context: Context) -> dict[str, torch.optim.Optimizer]:
     """Muon takes the matrices of the blocks' attention and MLP, and leaves the rest to AdamW."""
     rest, found = dict(model.named_parameters()), dict[str, torch.optim.Optimizer]()
     if name == "muon":
         inner = [key for key in rest if key.startswith("blocks.") and "modulation" not in key]
         matrices = [rest.pop(key) for key in inner if key.endswith("weight")]
-        found["muon"] = torch.optim.Muon(matrices, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+        found["muon"] = Muon(matrices, context.autocast)
     return found | {"optimiser": torch.optim.AdamW(rest.values(), weight_decay=0, fused=True)}
 
 
@@ -109,10 +110,11 @@ class Denoising(Trainer):
         model.to(context.device)
         self.average = deepcopy(model).requires_grad_(False)
         self.model = team.prepare_model(model) if team else model
-        self.optimisers = _optimisers(model, schedule.optimiser)
+        self.optimisers = _optimisers(model, schedule.optimiser, context)
         self.scaler = context.gradient_scaler()
         self.levels = schedule.levels.to(context.device)
-        self.parts = {"model": model, "average": self.average, **self.optimisers}
+        models = {"model": model, "average": self.average}
+        self.parts = {**models, **self.optimisers, "gradient_scaler": self.scaler}
         self.product = nn.ModuleDict({"dit": self.average})  # the keys that `Features` has
 
     def step(self, index: int) -> Mapping[str, float]:

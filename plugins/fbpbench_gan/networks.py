@@ -42,6 +42,40 @@ class _Filter(torch.autograd.Function):
         return _Filter.apply(gradient, ctx.kernel, 3 - ctx.padding), None, None
 
 
+class _InputGradient(torch.autograd.Function):
+    """Gives the output y of a convolution its gradient towards the input x, as an ordinary
+    convolution. torch's own has a derivative whose kernel is as large as the image, which R1 and
+    the path length would need at every layer."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, x: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
+        ctx.mark_dirty(y)
+        ctx.save_for_backward(weight)
+        ctx.side, ctx.geometry = x.shape[3], geometry
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        weight, (stride, padding, transposed) = ctx.saved_tensors[0].to(gradient), ctx.geometry
+        if transposed:
+            towards_x = conv2d(gradient, weight, None, stride, padding)
+        else:
+            left_over = (ctx.side + 2 * padding - weight.shape[3]) % stride
+            towards_x = conv_transpose2d(gradient, weight, None, stride, padding, left_over)
+        return gradient, towards_x, None, None, None, None
+
+
+def convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, transposed: bool = False
+) -> Tensor:
+    """Of square images. With a stride of 1, they are padded so that they keep their size."""
+    padding = weight.shape[3] // 2 if stride == 1 else 0
+    y: Tensor = (conv_transpose2d if transposed else conv2d)(
+        x.detach(), weight, bias, stride, padding
+    )
+    return _InputGradient.apply(y, x, weight, stride, padding, transposed) if x.requires_grad else y
+
+
 class Blur(nn.Module):
     """The [1, 3, 3, 1] filter. The kernel moves with the network, but is not saved with it."""
 
@@ -107,14 +141,14 @@ class Conv(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(outputs, inputs, k, k))
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.scale, self.gain, self.k = gain / math.sqrt(inputs * k * k), gain, k
+        self.scale, self.gain = gain / math.sqrt(inputs * k * k), gain
         self.blur = Blur(1 + k // 2) if down else None
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.weight * self.scale, self.bias * self.gain
         if self.blur:
-            return conv2d(self.blur(x), weight, bias, stride=2)
-        return conv2d(x, weight, bias, padding=self.k // 2)
+            return convolve(self.blur(x), weight, bias, stride=2)
+        return convolve(x, weight, bias)
 
 
 def modulated_conv(
@@ -127,9 +161,9 @@ def modulated_conv(
     """
     x = _scale_channels(x, styles)
     if up:  # the 4 makes up for the zeros that the stride puts between pixels
-        x = up(conv_transpose2d(x, 4 * weight.transpose(0, 1), stride=2))
+        x = up(convolve(x, 4 * weight.transpose(0, 1), None, stride=2, transposed=True))
     else:
-        x = conv2d(x, weight, padding=weight.shape[-1] // 2)
+        x = convolve(x, weight, None)
     with torch.autocast(x.device.type, enabled=False):
         energy = styles.square() @ weight.square().sum((2, 3)).T  # (B, O)
     return _scale_channels(x, gain * (energy + 1e-8).rsqrt())

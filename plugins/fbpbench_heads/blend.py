@@ -30,6 +30,7 @@ _RATE, _DECAY, _BATCH, _LEAST_BATCHES = 1e-3, 0.1, 64, 32
 
 @dataclass(frozen=True)
 class Blend(Kernel):
+    uses_device = True
     presets: ClassVar[Presets] = {"demo": {"epochs": 4}}
 
     networks: int = option(1, "How many networks to average.", least=0, most=100)

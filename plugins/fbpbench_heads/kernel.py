@@ -1,7 +1,7 @@
 """Kernel ridge regression with the kernel exp(−γ · d² / features). Shapes: N samples, M centres."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 
 import torch
@@ -13,10 +13,10 @@ from fbpbench_heads.least_squares import (
     BLOCK,
     LeastSquares,
     centred,
-    factor,
     kernel_leave_out,
     spectrum,
     target_columns,
+    total,
 )
 
 Errors = Callable[[float], Tensor]
@@ -24,6 +24,7 @@ Errors = Callable[[float], Tensor]
 
 _GAMMAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _PENALTIES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+_STRIPE = 4096  # features, or samples, at a time
 _PRIOR = 1e-3  # keeps the lines finite where classes are absent or perfectly apart
 
 
@@ -32,6 +33,7 @@ class Exact:
     """Every sample is a centre."""
 
     distances: Tensor  # (N, N)
+    _latest: dict[tuple[float, float], Tensor] = field(default_factory=dict)
 
     @property
     def to_centres(self) -> Tensor:
@@ -43,14 +45,24 @@ class Exact:
         return self if kept.all() else Exact(self.distances[kept][:, kept])
 
     def leaving_out(self, gamma: float, _: Sequence[float], y: Tensor, groups: Tensor) -> Errors:
-        kernel = (-gamma * self.distances).exp()
-        return lambda penalty: kernel_leave_out(kernel, y, penalty, groups)
+        return lambda penalty: kernel_leave_out(self._factor(gamma, penalty), y, groups)
 
     def solve(self, y: Tensor, gamma: float, penalty: float) -> tuple[Tensor, Tensor]:
-        """The weights (M, C) of the centres, and the intercept (C,)."""
-        kernel = (-gamma * self.distances).exp()
-        weights = torch.cholesky_solve(centred(y), factor(centred(centred(kernel).T), penalty))
-        return weights, y.mean(0) - kernel.mean(0) @ weights
+        """The weights (M, C) of the centres, which add up to zero, and the intercept (C,)."""
+        columns = torch.column_stack([torch.ones_like(self.distances[0]), y])
+        solved = torch.cholesky_solve(columns, self._factor(gamma, penalty))
+        ones, weights = solved[:, :1], solved[:, 1:]
+        intercept = weights.sum(0) / ones.sum()
+        return weights - ones * intercept, intercept
+
+    def _factor(self, gamma: float, penalty: float) -> Tensor:
+        """Cholesky's, of the penalised kernel. The latest is kept."""
+        if (gamma, penalty) not in self._latest:
+            self._latest.clear()
+            kernel = (-gamma * self.distances).exp_()
+            kernel.diagonal().add_(penalty)
+            self._latest[gamma, penalty] = torch.linalg.cholesky(kernel)
+        return self._latest[gamma, penalty]
 
 
 @dataclass(frozen=True)
@@ -99,6 +111,8 @@ class _Trial:
 
 @dataclass(frozen=True)
 class Kernel(FittedHead):
+    uses_device = True
+
     gamma: float | None = option(
         None, "The kernel's γ; none chooses it by leave-one-out.", least=1e-6
     )
@@ -137,9 +151,9 @@ class Kernel(FittedHead):
         """The scaling and the centres, and the training samples' distances from those."""
         arrays = feature_scaling(features, torch.float64, labels.widths)
         if len(features) <= self.exact_limit:
-            return arrays | {"centres": features}, Exact(_among(standardise(features, arrays)))
+            return arrays | {"centres": features}, Exact(_among(features, arrays))
         centres = arrays["centres"] = features[torch.randperm(len(features))[: self.centres]]
-        among = _among(standardise(centres, arrays))
+        among = _among(centres, arrays)
         return arrays, Nystroem(distances(features, arrays), among, torch.arange(len(features)))
 
     def search(self, problem: Solver, y: Tensor, groups: Tensor) -> _Trial:
@@ -169,29 +183,41 @@ class Kernel(FittedHead):
         return attempt(row, column)
 
 
-def _among(x: Tensor) -> Tensor:
-    """The mean squared difference between each two rows."""
-    gram = torch.from_numpy(x.numpy() @ x.numpy().T)  # NumPy sees the symmetry, and torch does not
+def _stripes(features: Tensor, arrays: Mapping[str, Tensor]) -> Iterator[Tensor]:
+    """The standardised features, some columns at a time. If there are many, the stripes are
+    float32, which multiplies twice as fast, and whose rounding then averages out."""
+    dtype = torch.float32 if features.shape[1] > _STRIPE else torch.float64
+    for start in range(0, features.shape[1], _STRIPE):
+        own = slice(start, start + _STRIPE)
+        scaling = {key: arrays[key][own] for key in ("mean", "std", "weight") if key in arrays}
+        scaling["reach"] = arrays["reach"]
+        yield standardise(features[:, own], {k: v.to(dtype) for k, v in scaling.items()})
+
+
+def _among(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
+    """The mean squared difference between each two rows of standardised features."""
+    gram = features.new_zeros(len(features), len(features), dtype=torch.float64)
+    for x in _stripes(features, arrays):  # NumPy sees the symmetry, and torch does not
+        gram += torch.from_numpy(x.numpy() @ x.numpy().T) if x.device.type == "cpu" else x @ x.T
     squares = gram.diagonal().clone()
-    return gram.mul_(-2).add_(squares).add_(squares[:, None]).clamp_(min=0).div_(x.shape[1])
+    return gram.mul_(-2).add_(squares).add_(squares[:, None]).clamp_(min=0).div_(features.shape[1])
 
 
 def distances(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     """The mean squared difference (N, M) of standardised features from each centre."""
-    centres = standardise(arrays["centres"], arrays)
-    squares = centres.norm(dim=1).square()
+    centres = arrays["centres"]
+    if features.shape[0] > _STRIPE:
+        found = centres.new_empty(len(features), len(centres), dtype=torch.float64)
+        for start in range(0, len(features), _STRIPE):
+            found[start : start + _STRIPE] = distances(features[start : start + _STRIPE], arrays)
+        return found
 
-    def of(block: Tensor) -> Tensor:
-        x = standardise(block, arrays)
-        summed = torch.addmm(squares + x.square().sum(1, keepdim=True), x, centres.T, alpha=-2)
-        return summed.clamp_(min=0).div_(features.shape[1])
+    def summed(x: Tensor, c: Tensor) -> Tensor:
+        squares = x.square().sum(1, keepdim=True) + c.square().sum(1)
+        return torch.addmm(squares, x, c.T, alpha=-2).double()
 
-    if features.shape[0] <= BLOCK:
-        return of(features)
-    found = centres.new_empty(len(features), len(centres))
-    for start in range(0, len(features), BLOCK):
-        found[start : start + BLOCK] = of(features[start : start + BLOCK])
-    return found
+    stripes = map(summed, _stripes(features, arrays), _stripes(centres, arrays))
+    return total(stripes).clamp_(min=0).div_(features.shape[1])
 
 
 @torch.enable_grad()

@@ -113,24 +113,19 @@ class LeastSquares:
             yield rows.flatten(), torch.linalg.solve(free, self.y[rows] - fitted).flatten(1, 2)
 
 
-def kernel_leave_out(kernel: Tensor, y: Tensor, penalty: float, groups: Tensor) -> Tensor:
-    """The same errors (N, C) for one penalty. An inverse costs a tenth of a decomposition.
+def kernel_leave_out(lower: Tensor, y: Tensor, groups: Tensor) -> Tensor:
+    """The same errors (N, C) for one penalty, from Cholesky's factor of the penalised kernel. An
+    inverse costs a tenth of a decomposition.
 
     With the intercept solved for, the inverse G of the penalised kernel is (I − H) / penalty.
     """
-    inverse = torch.cholesky_inverse(factor(kernel, penalty))
+    inverse = torch.cholesky_inverse(lower)
     sums = inverse.sum(1)
     inverse.addr_(sums, sums / sums.sum(), alpha=-1)
     errors = inverse @ y
     for rows in _by_size(groups):
         errors[rows] = torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], errors[rows])
     return errors
-
-
-def factor(gram: Tensor, penalty: float) -> Tensor:
-    """Cholesky's, of the penalised matrix."""
-    lower: Tensor = torch.linalg.cholesky(gram.diagonal_scatter(gram.diagonal() + penalty))
-    return lower
 
 
 def _by_size(groups: Tensor) -> Iterator[Tensor]:

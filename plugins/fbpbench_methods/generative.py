@@ -17,34 +17,38 @@ _DIT_GAPS = (
     _DIT_HEAD,
 )
 _SMALL_DIT = "A small DiT is pre-trained on each split's own training faces, not on FFHQ."
+_DENOISING = (
+    "It denoises the principal components of patches, in small windows, with Muon and only the "
+    "least noisy timesteps."
+)
 
 DIFF_FBP = Method(
     "Generative Pre-training for Subjective Tasks: A Diffusion Transformer-Based Framework for "
     "Facial Beauty Prediction",
     {
         "paper": Recipe("dit", "mlp", departures=_DIT_GAPS),
-        "small": Recipe("dit", "mlp", faces="aligned", departures=[_SMALL_DIT, _DIT_HEAD]),
+        "small": Recipe(
+            "dit", "mlp", faces="aligned", departures=[_SMALL_DIT, _DENOISING, _DIT_HEAD]
+        ),
         "demo": Recipe("dit", "mlp", departures=[_SMALL_DIT]),
     },
     [Published("scut-fbp5500", {"pcc": 0.922, "mae": 0.211}, "five folds")],
 )
 
 _LONG_DIT = {
-    **{"variant": "XXS", "size": 96, "scales": (0.667, 1), "components": 24, "block": (4, 5, 6)},
-    **{"corpus": None, "datasets": ("mebeauty", "omi"), "timesteps": 120},
-    **{"steps": 9000, "optimiser": "muon", "lr": 2e-3, "cooldown": 0.33},
+    **{"variant": "XXS", "size": 96, "scales": (0.667, 1), "block": (4, 5, 6)},
+    **{"corpus": None, "datasets": ("mebeauty", "omi"), "steps": 9000, "lr": 2e-3},
 }
 _LONG = Recipe(
     "dit",
-    "kernel",
+    "blend",
     faces="aligned",
     set={f"backbone.{name}": value for name, value in _LONG_DIT.items()},
     departures=(
         "A small DiT is pre-trained on the faces of MEBeauty and OMI, not on FFHQ.",
-        "It denoises the principal components of patches, in windows at two scales, with Muon and "
-        "only the least noisy timesteps.",
+        _DENOISING,
         "The features are a grid of values from inside the last blocks, at both scales.",
-        "The head is kernel ridge, not an MLP.",
+        "The head is blend, which learns from the spread of the votes, not an MLP.",
     ),
 )
 DIFF_FBP_LONG = replace(DIFF_FBP, recipes={**DIFF_FBP.recipes, "small": _LONG})
@@ -56,8 +60,14 @@ _GAN_GAPS = (
 _SMALL_GAN = (
     "The GAN is small, and is not trained by the paper's recipe.",
     "Its samples stand in for reconstructions of LSAFBD's faces.",
-    "The backbone is frozen under an MLP, and reads 112 px.",
+    "The classifier reads aligned faces of 112 px, and trains for 5 epochs of AdamW.",
 )
+_SMALL_CLASSIFIER = {
+    # Images are cropped from 128 px. The GAN draws as many, so that its faces are not enlarged.
+    **{"backbone.size": 112, "augmenter.size": 128},
+    **{"train.epochs": 5, "train.lr": 7e-4, "train.backbone_lr": 7e-4, "train.warmup": 0.3},
+    **{"train.patience": None, "train.scale_inputs": False},
+}
 _LSAFBD_TRAINING_COUNTS = (758, 918, 3077, 2174, 1066)  # 80% of its published classes
 
 
@@ -65,15 +75,15 @@ def _fbp_gan(
     backbone: str, augmenter: str, paper: Settings, small: Settings, *published: Published
 ) -> Method:
     common = Recipe(backbone, "mlp", augmenter, task="classification", protocol="8:2")
-    settings = {"augmenter.auxiliary": "lsafbd", **paper}
+    whole = replace(common, head="linear", tune="full")
     return Method(
         "Facial Beauty Prediction Using a Generative Adversarial Network for Dataset Augmentation",
         {
             "paper": replace(
-                common, head="linear", tune="full", set=settings, departures=_GAN_GAPS
+                whole, set={"augmenter.auxiliary": "lsafbd", **paper}, departures=_GAN_GAPS
             ),
             "small": replace(
-                common, faces="aligned", set={"backbone.size": 112, **small}, departures=_SMALL_GAN
+                whole, faces="aligned", set={**_SMALL_CLASSIFIER, **small}, departures=_SMALL_GAN
             ),
             "demo": replace(common, set=small, departures=["It only shows that the method runs."]),
         },

@@ -6,7 +6,7 @@ import timm
 from torch import Tensor, nn
 from torchvision import models
 
-from fbpbench.api import Encoder, Preprocess, grid_means, option
+from fbpbench.api import Encoder, grid_means, option
 from fbpbench_vision.pretrained import MAX_SIZE, Pretrained, require
 from fbpbench_vision.readout import timm_tokens
 
@@ -34,7 +34,5 @@ class AlexNet(Pretrained):
                 state = timm.models.load_state_dict(str(self.weights), weights_only=True)
                 model.load_state_dict(state)
         model.avgpool, model.classifier[-1] = _Pool(), nn.Identity()
-        data = published.transforms()
-        preprocess = Preprocess(self.size, tuple(data.mean), tuple(data.std), "bilinear")
-        module = self.read_timm(model, None, timm_tokens)
-        return Encoder(module, preprocess, self.trained_on("ImageNet-1k"), self.downloads)
+        data = vars(published.transforms()) | {"interpolation": "bilinear"}
+        return self.encoder(self.read_timm(model, None, timm_tokens), data, "ImageNet-1k")

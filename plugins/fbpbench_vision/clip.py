@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fbpbench.api import Encoder, Preprocess, UserError, option
+from fbpbench.api import Encoder, UserError, option
 from fbpbench_vision.pretrained import (
     HUB,
     Pretrained,
@@ -25,7 +25,11 @@ from fbpbench_vision.pretrained import (
 from fbpbench_vision.readout import Read, timm_tokens
 
 _TAG = "open_clip's name for the weights, which also sets the activation and normalisation."
-_OPENAI = ("ViT-B-32-quickgelu", "ViT-B-16-quickgelu", "ViT-L-14-quickgelu")  # all of 224 px
+# Known to exist and to read 224 px, so that a run whose features are cached imports nothing.
+_KNOWN = {
+    **dict.fromkeys(("ViT-B-32-quickgelu", "ViT-B-16-quickgelu", "ViT-L-14-quickgelu"), "openai"),
+    "ViT-B-16-SigLIP2": "webli",
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class OpenClip(Pretrained):
             if self.tag or self.weights:
                 raise UserError(f"{self.model} brings its weights: leave out the tag and the file.")
             return
-        if self.model in _OPENAI and self.tag == "openai":
+        if _KNOWN.get(self.model) == self.tag:
             return
         import open_clip
 
@@ -92,7 +96,6 @@ class OpenClip(Pretrained):
                 weights_only=True,
             )
         data = {**model.visual.preprocess_cfg, **published}
-        preprocess = Preprocess(self.size, data["mean"], data["std"], data["interpolation"])
         corpus = f"open_clip's {self.tag or self.model} weights"
         if self.tag == "openai":
             corpus = "OpenAI's web images"
@@ -100,10 +103,12 @@ class OpenClip(Pretrained):
         self.require_fit(tower, usual_size)
         if isinstance(tower, open_clip.transformer.VisionTransformer):
             tower.output_tokens = False  # CoCa's would also return its tokens
+            if self.patches:
+                tower.patch_dropout = self.face_patches(tower.grid_size[0], 1)
             module = self.read_out(tower, len(tower.transformer.resblocks), _tokens)
         else:
             module = self.read_timm(tower, getattr(tower, "trunk", None), _trunk_tokens)
-        return Encoder(module, preprocess, self.trained_on(corpus), self.downloads)
+        return self.encoder(module, data, corpus)
 
 
 def _treatment(model: str, tag: str) -> tuple[object, ...]:
@@ -114,7 +119,7 @@ def _treatment(model: str, tag: str) -> tuple[object, ...]:
 
 
 def _usual_size(model: str) -> int:
-    if model in _OPENAI:
+    if model in _KNOWN:
         return 224
     import open_clip
 

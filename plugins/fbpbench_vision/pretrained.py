@@ -13,8 +13,16 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from fbpbench.api import Backbone, Encoder, Presets, UserError, option
-from fbpbench_vision.readout import Blocks, FlipAverage, Pooling, Tokens, Unpooled
+from fbpbench.api import Backbone, Encoder, Preprocess, Presets, UserError, option
+from fbpbench_vision.readout import (
+    Blocks,
+    Centre,
+    FacePatches,
+    FlipAverage,
+    Pooling,
+    Tokens,
+    Unpooled,
+)
 
 MAX_SIZE = 2048  # twice the largest input of any published model
 _OF_A_VIT = "blocks", "cls_token", "num_prefix_tokens", "forward_intermediates"
@@ -51,6 +59,13 @@ class Pretrained(Backbone, ABC):
         False, "Give the tokens or the feature map, unpooled, as for attention.", added=True
     )
 
+    centre: float = option(
+        1.0, "Read this share of the image's side.", least=0.25, most=1, added=True
+    )
+    patches: int | None = option(
+        None, "Read only this many patches, in an oval around an aligned face.", least=1, added=True
+    )
+
     def __post_init__(self) -> None:
         if self.weights and not self.pretrained:
             raise UserError("backbone.weights and backbone.pretrained=false contradict each other.")
@@ -58,6 +73,8 @@ class Pretrained(Backbone, ABC):
             raise UserError("backbone.pooling needs a value, and backbone.blocks of 1 or more.")
         if self.tokens and (self.flip or self.pooling != _POOLING):
             raise UserError("backbone.tokens pools nothing, so leave out flip and pooling.")
+        if self.patches and "grid" in self.pooling:
+            raise UserError("backbone.patches keeps an oval, so backbone.pooling cannot be grid.")
 
     def display_name(self) -> str:
         if not type(self).__module__.startswith(__package__):
@@ -66,6 +83,19 @@ class Pretrained(Backbone, ABC):
 
     def blank(self) -> Encoder:
         return replace(self, pretrained=False, weights=None).build()
+
+    def encoder(self, module: nn.Module, data: Mapping[str, Any], corpus: str) -> Encoder:
+        """`data` has the model's normalisation, and `corpus` is what its published weights saw."""
+        size, mean, std = round(self.size / self.centre), tuple(data["mean"]), tuple(data["std"])
+        preprocess = Preprocess(size, mean, std, data["interpolation"])
+        module = module if size == self.size else Centre(module, self.size)
+        return Encoder(module, preprocess, self.trained_on(corpus), self.downloads)
+
+    def face_patches(self, grid: int, prefix: int) -> nn.Module:
+        """What takes the place of a transformer's dropout of patches."""
+        if self.patches and self.patches > grid**2:
+            raise UserError(f"backbone.patches is {self.patches}, but {self.model} has {grid**2}.")
+        return FacePatches(self.patches, grid, prefix) if self.patches else nn.Identity()
 
     def read_out(self, model: nn.Module, depth: int, tokens: Tokens) -> nn.Module:
         """`depth` is the model's number of blocks, or 0 if it is not a vision transformer."""
@@ -84,6 +114,14 @@ class Pretrained(Backbone, ABC):
         pools_cls = self.blocks and "cls" in self.pooling and not self.tokens
         if is_vit and pools_cls and trunk.cls_token is None:
             raise UserError(f"{self.model} has no class token: set backbone.pooling=mean.")
+        if self.patches:
+            if type(trunk).__name__ != "VisionTransformer":
+                raise UserError(
+                    f"backbone.patches needs a plain vision transformer, not {self.model}."
+                )
+            trunk.patch_drop = self.face_patches(
+                trunk.patch_embed.grid_size[0], trunk.num_prefix_tokens
+            )
         return self.read_out(model, len(trunk.blocks) if is_vit else 0, tokens)
 
     def require_fit(self, model: nn.Module, usual_size: int) -> None:

@@ -15,6 +15,8 @@ Read = tuple[Sequence[tuple[Tensor, Tensor]], Tensor]
 Tokens = Callable[[nn.Module, Tensor, int], Read]
 """It takes a model, images and a count of last blocks."""
 
+_FACE_MIDDLE, _FACE_HEIGHT = 0.52, 1.25  # down an aligned square; in widths of the oval
+
 
 class Blocks(nn.Module):
     """The last blocks of a vision transformer, each pooled in one or more ways."""
@@ -66,6 +68,36 @@ class FlipAverage(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         features: Tensor = self.model(images).float()
         return features if self.training else (features + self.model(images.flip(3))) / 2
+
+
+class Centre(nn.Module):
+    """Gives a model the central `size` pixels of larger images."""
+
+    def __init__(self, model: nn.Module, size: int) -> None:
+        super().__init__()
+        self.model, self.size = model, size
+
+    def forward(self, images: Tensor) -> Any:
+        corner = (images.shape[3] - self.size) // 2
+        return self.model(images[:, :, corner : corner + self.size, corner : corner + self.size])
+
+
+class FacePatches(nn.Module):
+    """Keeps a transformer's prefix tokens, and the `count` patches that an upright oval around the
+    middle of an aligned face reaches first. The blocks never see the others."""
+
+    kept: Tensor
+
+    def __init__(self, count: int, grid: int, prefix: int) -> None:
+        super().__init__()
+        places = (torch.arange(grid) + 0.5) / grid
+        reach = ((places[:, None] - _FACE_MIDDLE) / _FACE_HEIGHT) ** 2 + (places - 0.5) ** 2
+        patches = reach.flatten().round(decimals=6).argsort(stable=True)[:count].sort().values
+        kept = torch.cat([torch.arange(prefix), prefix + patches])
+        self.register_buffer("kept", kept, persistent=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens.index_select(1, self.kept)
 
 
 def timm_tokens(model: Any, images: Tensor, count: int) -> Read:

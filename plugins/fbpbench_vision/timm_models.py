@@ -6,7 +6,7 @@ from typing import Any
 
 import timm
 
-from fbpbench.api import Encoder, Preprocess, UserError, option
+from fbpbench.api import Encoder, UserError, option
 from fbpbench_vision.pretrained import (
     HUB,
     Pretrained,
@@ -76,11 +76,9 @@ class Timm(Pretrained):
                 raise ValueError(f"it lacks {len(lacking)} of the weights, such as {lacking[0]}.")
         self.require_fit(module, usual_size)
         data = timm.data.resolve_model_data_config(module)
-        preprocess = Preprocess(self.size, data["mean"], data["std"], data["interpolation"])
         tag = config.get("tag") or "default"
-        trained_on = self.trained_on(_CORPORA.get(tag, f"timm's {tag} weights"))
-        module = self.read_timm(module, module, timm_tokens)
-        return Encoder(module, preprocess, trained_on, self.downloads)
+        corpus = _CORPORA.get(tag, f"timm's {tag} weights")
+        return self.encoder(self.read_timm(module, module, timm_tokens), data, corpus)
 
 
 def _config(model: str) -> dict[str, Any]:

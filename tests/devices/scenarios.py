@@ -30,7 +30,7 @@ RESNET = RANDOM | {"backbone.model": "test_resnet"}
 ONCE = {"train.epochs": 1}
 STILL = {"train.epochs": 2, "train.unfreeze": 1, "train.crop": "none", "train.flip": False}
 SMALL_DIT = {"backbone.window": 2, "backbone.layer": "mlp", "backbone.mirror": True}
-SMALL_DIT |= {"backbone.components": 6, "backbone.scales": "0.75,1"}
+SMALL_DIT |= {"backbone.components": 6, "backbone.scales": "0.75,1", "backbone.optimiser": "muon"}
 GUIDED = {"augmenter.guided": True, "augmenter.patch": 2, "augmenter.size": 16}
 PROJECTED = {"augmenter.auxiliary": "folder", "augmenter.auxiliary_dir": "faces"}
 PROJECTED |= {"augmenter.project_steps": 2}
@@ -65,6 +65,8 @@ RUNS = [
         "set": VIT | {"backbone.size": 48, "backbone.blocks": 1, "backbone.pooling": "grid"},
     },
     {"backbone": "open-clip", "set": RANDOM | {"backbone.model": "ViT-S-32-alt"}},
+    {"backbone": "timm", "set": VIT | {"backbone.patches": 2, "backbone.centre": 0.8}},
+    {"head": "blend", "task": "classification", "set": {"head.exact_limit": 10, "head.centres": 9}},
     {"backbone": "alexnet", "set": {"backbone.pretrained": False}},
     {
         "backbone": "timm",
@@ -100,14 +102,15 @@ RUNS = [
 
 
 @pytest.fixture(autouse=True)
-def on_the_device():
+def on_the_device(request):
+    """Only heads that use the device may put float64 there, since MPS never runs them."""
     with pretending() if PRETENDING else nullcontext():
         yield
     if PRETENDING:
         operations, doubles = log.operations, dict(log.float64)
         log.__init__()
         assert operations
-        assert not doubles
+        assert bool(doubles) == ("'kernel'" in request.node.name or "'blend'" in request.node.name)
 
 
 def run(**options):

@@ -54,6 +54,13 @@ def test_a_card_gets_its_own_precision(capability, precision, card):
     assert Hardware.choose("auto", "auto") == Hardware(torch.device("cuda:0"), precision)
 
 
+def test_float32_on_a_card_is_not_rounded_to_tf32(card, monkeypatch):
+    card((9, 0))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    Hardware.choose("auto", "fp32")
+    assert not torch.backends.cudnn.allow_tf32
+
+
 def test_a_card_that_torch_has_no_code_for_is_named(card, capsys):
     card((6, 0))
     assert Hardware.choose("auto", "auto").device.type == "cpu"

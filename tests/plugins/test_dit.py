@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,11 @@ from fbpbench.config.plugins import choose_one
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
 from fbpbench.runner.command_context import CommandContext
+from fbpbench.training.loop.steps import take_steps
 from fbpbench.training.model_files import load_checkpoint
 from fbpbench_dit.diffusion import add_noise, alpha_bars
 from fbpbench_dit.model import Block, Components, DiT, Shape, patchify, unpatchify
+from fbpbench_dit.muon import Muon
 from fbpbench_dit.pretraining import Denoising, all_patches, random_windows, windows_of_every_scale
 from fbpbench_dit.samples import denoise
 from support import (
@@ -106,7 +109,7 @@ def test_the_paper_model_takes_a_step(corpus):
 def test_a_variant_sets_the_shape_unless_overridden():
     settings = {"backbone.variant": "XL", "backbone.depth": 3}
     assert choose_one("backbone", "dit", "small", settings).plugin.shape == Shape(
-        64, 4, 3, 1152, 16
+        64, 4, 3, 1152, 16, 24
     )
 
 
@@ -202,8 +205,6 @@ def test_options_that_cannot_work_are_refused(settings, message):
 
 @pytest.mark.parametrize("settings", [{}, STRONGER | {"backbone.optimiser": "muon"}])
 def test_a_resumed_command_ends_with_the_same_weights(settings, corpus, monkeypatch):
-    if settings and not hasattr(torch.optim, "Muon"):
-        pytest.skip("this torch has no Muon")
     command = *PRETRAIN, *as_flags(settings), "--corpus", corpus
     cli(*command, "--out=unbroken")
     taken = interrupt_third_step(Denoising, monkeypatch)
@@ -344,7 +345,6 @@ def test_a_checkpoint_brings_its_shape_and_a_bad_one_is_refused(corpus):
             assert "damaged" in cli(*command, fails=True).stderr
 
 
-@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
 def test_the_long_recipe_has_an_untrained_control_of_the_same_shape():
     def backbone(**settings):
         given = {f"backbone.{key}": value for key, value in settings.items()}
@@ -354,3 +354,35 @@ def test_the_long_recipe_has_an_untrained_control_of_the_same_shape():
     trained, untrained = backbone(), backbone(pretrained=False)
     assert (trained.corpus, trained.datasets) == (None, ("mebeauty", "omi"))
     assert (untrained.shape, untrained.datasets) == (trained.shape, None)
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
+@pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0), ("fp32", 2e-3)])
+def test_muon_takes_the_steps_of_torchs_own(precision, tolerance):
+    ours = [torch.zeros(shape, requires_grad=True) for shape in ((24, 8), (8, 32))]
+    theirs = deepcopy(ours)
+    muon = Muon(ours, CommandContext("cpu", precision).autocast)
+    muon.param_groups[0]["lr"] = 0.01
+    model = torch.optim.Muon(theirs, 0.01, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for first, second in zip(ours, theirs, strict=True):
+            first.grad = second.grad = torch.randn_like(first)
+        muon.step()
+        model.step()
+    torch.testing.assert_close(ours, theirs, atol=tolerance, rtol=0)
+
+
+def test_other_patches_do_without_the_presets_components():
+    assert choose_one("backbone", "dit", "small", {"backbone.patch": 2}).plugin.components is None
+
+
+def test_a_checkpoint_keeps_the_gradient_scale(corpus, tmp_path):
+    workshop = CommandContext("cpu", "fp16")
+    job = choose_one("backbone", "dit", "demo", TINY_DIT).plugin.job(workshop.corpus(corpus))
+    first, second = job.start(workshop), job.start(workshop)
+    first.scaler.load_state_dict(first.scaler.state_dict() | {"scale": 128.0})
+    given = {"label": "", "stage": 0, "hardware": workshop.hardware, "save_last": True}
+    for trainer in (first, second):
+        take_steps(trainer, 2, checkpoint=tmp_path / "checkpoint", **given)
+    state = second.scaler.state_dict()
+    assert (state["scale"], state["_growth_tracker"]) == (128, 2)

@@ -2,14 +2,15 @@
 
 import pytest
 import torch
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, conv_transpose2d
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from fbpbench.api import Sample
 from fbpbench.config.plugins import choose_one
 from fbpbench.runner.command_context import CommandContext
 from fbpbench_gan.ada import Ada, warp
 from fbpbench_gan.groups import Group
-from fbpbench_gan.networks import Blur, Generator, Shape, modulated_conv
+from fbpbench_gan.networks import Blur, Generator, Shape, convolve, modulated_conv
 from fbpbench_gan.perception import Vgg
 from fbpbench_gan.projector import Projector, Target, autocorrelation
 from fbpbench_gan.samples import as_pixels, samples
@@ -152,3 +153,36 @@ def test_only_white_noise_escapes_the_noise_penalty():
     white, flat = autocorrelation(torch.stack([torch.randn(1, 32, 32), torch.ones(1, 32, 32)]))
     assert white < 0.01
     assert flat == 6  # two directions at 32, 16 and 8 pixels
+
+
+@pytest.mark.parametrize(
+    ("k", "stride", "transposed", "side"),
+    [(3, 1, False, 4), (1, 1, False, 4), (3, 2, False, 6), (1, 2, False, 5), (3, 2, True, 3)],
+)
+def test_a_gradient_penalty_has_torchs_own_gradients(k, stride, transposed, side):
+    x, weight = (torch.randn(2, 2, n, n, requires_grad=True) for n in (side, k))
+
+    def gradients(y):
+        (slope,) = torch.autograd.grad(y.tanh().sum(), x, create_graph=True)
+        return slope, *torch.autograd.grad(slope.square().sum(), [x, weight])
+
+    plain = conv_transpose2d if transposed else conv2d
+    expected = gradients(plain(x, weight, None, stride, k // 2 if stride == 1 else 0))
+    torch.testing.assert_close(
+        gradients(convolve(x, weight, None, stride, transposed)), expected, atol=1e-3, rtol=1e-4
+    )
+
+
+def test_the_regularisers_need_no_large_kernel(tmp_path):
+    kernels = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func.overloadpacket is torch.ops.aten.convolution:
+                kernels.add(args[1].shape[-1])
+            return func(*args, **(kwargs or {}))
+
+    gan = trainer(tmp_path, settings=TINY_GAN | {"augmenter.size": 32, "augmenter.guided": False})
+    with Watching():
+        assert {"r1", "path_length"} <= gan.step(0).keys()
+    assert max(kernels) == 4

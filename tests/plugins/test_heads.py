@@ -45,7 +45,8 @@ def test_leaving_a_group_out_equals_fitting_without_it():
     errors = torch.full_like(y, torch.nan)
     for rows, found in LeastSquares.of(lambda n: x[n], y).leave_out(torch.tensor([2.0]), groups):
         errors[rows] = found[0]
-    assert kernel_leave_out(x @ x.T, y, 2.0, groups).allclose(errors)
+    lower = torch.linalg.cholesky(x @ x.T + 2 * torch.eye(len(x)))
+    assert kernel_leave_out(lower, y, groups).allclose(errors)
     for out in (groups == group for group in groups.unique()):
         guess = linear_model.Ridge(2.0).fit(x[~out], y[~out, 0]).predict(x[out])
         assert errors[out, 0].numpy() == pytest.approx(y[out, 0].numpy() - guess)
@@ -149,3 +150,18 @@ def test_blend_predicts_the_mean_if_there_is_nothing_to_learn(constant):
     x, y = problem(40)
     x, y = (0 * x, y) if constant == "features" else (x, 0 * y + 3)
     assert Blend().predict(fit(Blend(), x, y), x).numpy() == pytest.approx(float(y.mean()), abs=0.2)
+
+
+def test_many_features_and_samples_go_in_stripes_with_the_same_outcome(monkeypatch):
+    x, y = problem(width=50)
+    whole = Kernel().predict(fit(Kernel(), x, y), x + 0.1)
+    monkeypatch.setattr("fbpbench_heads.kernel._STRIPE", 16)
+    assert Kernel().predict(fit(Kernel(), x, y), x + 0.1).allclose(whole, atol=1e-4)
+
+
+def test_blend_factors_its_kernel_once(monkeypatch):
+    sizes, cholesky = [], torch.linalg.cholesky
+    monkeypatch.setattr("fbpbench_heads.blend._SEARCHED", 40)
+    monkeypatch.setattr(torch.linalg, "cholesky", lambda m: sizes.append(len(m)) or cholesky(m))
+    fit(Blend(networks=0), *problem())
+    assert sizes.count(120) == 2  # the other is the second kernel, on the predicted votes

@@ -85,9 +85,9 @@ print("open_clip" in sys.modules, result.record["backbone"], result.record["metr
 
 
 def test_the_models_that_need_no_import_are_as_open_clip_has_them():
-    for model in clip._OPENAI:
+    for model, tag in clip._KNOWN.items():
         assert open_clip.get_model_config(model)["vision_cfg"]["image_size"] == 224
-        assert "openai" in open_clip.list_pretrained_tags_by_model(model)
+        assert tag in open_clip.list_pretrained_tags_by_model(model)
 
 
 @pytest.mark.weights
@@ -230,6 +230,9 @@ def test_other_families_of_transformer(name, model, options, width):
         ("resnet18", RANDOM | {"backbone.blocks": 1}, "not a plain vision transformer"),
         ("timm", SMALL_VIT | RANDOM | {"backbone.blocks": 99}, "has 6"),
         ("clip", {"backbone.pooling": "mean"}, r"backbone\.blocks"),
+        ("resnet18", RANDOM | {"backbone.patches": 1}, "needs a plain vision transformer"),
+        ("timm", SMALL_VIT | RANDOM | {"backbone.patches": 5}, "has 4"),
+        ("clip", {"backbone.patches": 2, "backbone.blocks": 1, "backbone.pooling": "grid"}, "oval"),
     ],
 )
 def test_mistakes(name, settings, message):
@@ -296,3 +299,27 @@ def test_a_size_that_the_model_cannot_take_is_one_message(name, settings, messag
     with pytest.raises(UserError, match=message) as raised:
         built(name, settings)
     assert "Traceback" not in str(raised.value)
+
+
+VITS = [("timm", SMALL_VIT | RANDOM, 16), ("open-clip", OPEN_CLIP, 32)]
+
+
+@pytest.mark.parametrize(("name", "settings", "patch"), VITS)
+def test_an_oval_of_patches_is_all_that_the_blocks_see(name, settings, patch):
+    settings = settings | {"backbone.size": 4 * patch, "backbone.blocks": 1}
+    plain, every, oval = (
+        built(name, settings | {"backbone.patches": count}).module.eval() for count in (None, 16, 8)
+    )
+    image = torch.randn(1, 3, 4 * patch, 4 * patch, requires_grad=True)
+    assert every(image).equal(plain(image))
+    (slopes,) = torch.autograd.grad(oval(image).square().sum(), image)
+    seen = slopes[0].abs().sum(0).view(4, patch, 4, patch).sum((1, 3)) > 0
+    assert seen.tolist() == [[False, True, True, False]] * 4
+
+
+@pytest.mark.parametrize(("name", "settings", "_"), VITS)
+def test_the_centre_is_read_at_the_models_own_size(name, settings, _):
+    plain, inner = (built(name, settings | {"backbone.centre": share}) for share in (1, 0.5))
+    image = torch.randn(2, 3, 64, 64)
+    assert (plain.preprocess.size, inner.preprocess.size) == (32, 64)
+    assert inner.module.eval()(image).equal(plain.module.eval()(image[..., 16:48, 16:48]))

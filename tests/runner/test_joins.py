@@ -1,11 +1,15 @@
 """Several backbones side by side: their labels, their views and their weights."""
 
+import shutil
+from collections import Counter
+
 import pytest
 import torch
 
 import fbpbench
 from fbpbench import api
 from fbpbench.api import UserError
+from fbpbench.data.images import decoding
 from fbpbench.leaderboard.names import short_name
 from fbpbench.training.model_files import load_model, model_file
 from fbpbench_vision.pixels import Pixels
@@ -77,3 +81,20 @@ def test_a_member_can_read_one_view(tmp_path):
 def test_mistakes(backbone, message):
     with pytest.raises(UserError, match=message):
         tiny(backbone=backbone)
+
+
+def test_an_image_is_decoded_once_for_all_members(cold, monkeypatch):
+    cache = cold()
+    for size in (2, 8):
+        tiny(set={"backbone.size": size})
+    apart = tiny(out="apart", **TWICE)
+    shutil.rmtree(next(cache.glob("*/features")))
+    decoded, opened = Counter(), decoding._opened
+
+    def counting(content):
+        decoded[content] += 1
+        return opened(content)
+
+    monkeypatch.setattr(decoding, "_opened", counting)
+    assert predictions(tiny(**TWICE)) == predictions(apart)
+    assert list(decoded.values()) == [1] * 60

@@ -236,8 +236,6 @@ def test_cells_are_spread_over_gpus(two_gpus):
     "path", sorted(ROOT.glob("leaderboards/sweeps/*.toml")), ids=lambda p: p.name
 )
 def test_the_projects_sweeps_pass_a_dry_run(path, tmp_path, monkeypatch):
-    if "muon" in path.read_text("utf-8") and not hasattr(torch.optim, "Muon"):
-        pytest.skip("this torch has no Muon")
     layouts.with_landmarks(layouts.scut(tmp_path)), layouts.lsafbd(tmp_path), layouts.omi(tmp_path)
     layouts.mebeauty_workbook(layouts.mebeauty(tmp_path))
     pictures(tmp_path / "FFHQ", ["0.png"], 900)

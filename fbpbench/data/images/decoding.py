@@ -5,11 +5,11 @@ import io
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -146,14 +146,41 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     return transform if abs(moved).max() > _ROUNDING else None
 
 
+Format = tuple[int, Interpolation]
+"""The side of a square, and how an image is resized to it."""
+Resize = Callable[[ImageFile | Pinned, Format], Image.Image]
+
+
+def resized(file: ImageFile | Pinned, format: Format) -> Image.Image:
+    return _to(decode(file), format)
+
+
+def resizing_once(wanted: Mapping[Pinned, Iterable[Format]]) -> Resize:
+    """Like `resized`, but it decodes an image once for all the formats that are wanted of it, and
+    holds those in memory."""
+
+    @cache
+    def formats(file: Pinned) -> dict[Format, Image.Image]:
+        image = decode(file)
+        return {format: _to(image, format) for format in set(wanted[file])}
+
+    return lambda file, format: formats(file)[format]
+
+
+def _to(image: Image.Image, format: Format) -> Image.Image:
+    return image.resize((format[0], format[0]), Image.Resampling[format[1].upper()])
+
+
 def batches(
-    groups: Iterable[Sequence[ImageFile | Pinned]], size: int, interpolation: Interpolation
+    groups: Iterable[Sequence[ImageFile | Pinned]],
+    size: int,
+    interpolation: Interpolation,
+    resize: Resize = resized,
 ) -> Iterator[Tensor]:
     """uint8 (N, 3, size, size) for each group of files, decoded ahead of the consumer."""
-    resampling = Image.Resampling[interpolation.upper()]
 
     def load(files: Sequence[ImageFile | Pinned]) -> Tensor:
-        arrays = [np.asarray(decode(file).resize((size, size), resampling)) for file in files]
+        arrays = [np.asarray(resize(file, (size, interpolation))) for file in files]
         return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2)
 
     return ahead(load, groups)

@@ -1,14 +1,17 @@
 """A frozen backbone's features, cached for each image."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from fbpbench import progress
 from fbpbench.api import Backbone, Encoder, Preprocess, Sample, UserError
 from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.data.images import decoding
@@ -19,7 +22,7 @@ from fbpbench.storage.cache import locked
 from fbpbench.storage.files import digest, read_json, write_json
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.provenance.stamp import alike
-from fbpbench.storage.shards import Rows, Shards
+from fbpbench.storage.shards import SHARD_ROWS, Rows, Shards
 from fbpbench.training.encoders.probe import Identity, identify
 from fbpbench.training.outputs import checked
 from fbpbench.training.samples import inputs
@@ -56,7 +59,16 @@ class Extractor:
     def __call__(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> Tensor:
         return self.store.rows(self.extract(paths, samples))
 
-    def extract(self, paths: Sequence[Path], samples: Sequence[Sample] = ()) -> list[str]:
+    @property
+    def format(self) -> decoding.Format:
+        return self.encoder.preprocess.size, self.encoder.preprocess.interpolation
+
+    def extract(
+        self,
+        paths: Sequence[Path],
+        samples: Sequence[Sample] = (),
+        resize: decoding.Resize = decoding.resized,
+    ) -> list[str]:
         """Compute the features that the cache lacks. Returns each image's key. A backbone that
         reads more than pixels needs the `samples` whose images these are."""
         pinned = list(map(self.context.pin, paths))
@@ -70,8 +82,8 @@ class Extractor:
 
         def compute(missing: Sequence[str]) -> Iterator[Rows]:
             groups = decoding.chunks(missing, self.batch)
-            batches = self._decoded([[pinned[places[key]] for key in group] for group in groups])
-            for group, pixels in zip(groups, batches, strict=True):
+            files = [[pinned[places[key]] for key in group] for group in groups]
+            for group, pixels in zip(groups, self._decoded(files, resize), strict=True):
                 own = [samples[places[key]] for key in group] if wanted.names else []
                 yield group, self._forward(pixels, own)
 
@@ -81,15 +93,17 @@ class Extractor:
             self.store.fill(places, compute, "Extracting features")
         return keys
 
-    def _decoded(self, groups: Sequence[Sequence[decoding.Pinned]]) -> Iterator[Tensor]:
+    def _decoded(
+        self, groups: Sequence[Sequence[decoding.Pinned]], resize: decoding.Resize
+    ) -> Iterator[Tensor]:
         """For a GPU, images are decoded while the backbone works. On a CPU the two take turns,
         since all of torch's threads would wait for the one that shares its core with a decoder."""
-        size, method = self.encoder.preprocess.size, self.encoder.preprocess.interpolation
+        size, method = self.format
         if self.context.device.type != "cpu":
-            yield from decoding.batches(groups, size, method)
+            yield from decoding.batches(groups, size, method, resize)
             return
         for turn in decoding.chunks(groups, max(1, _TURN_PIXELS // (self.batch * size**2))):
-            yield from list(decoding.batches(turn, size, method))
+            yield from list(decoding.batches(turn, size, method, resize))
 
     def _start(self) -> tuple[Encoder, Identity]:
         encoder = self._build()
@@ -122,6 +136,25 @@ class Extractor:
             beside = inputs.annotations_of(self.encoder.inputs, repeated, self.context.device)
             output = self.encoder.module(batch, **beside)
         return checked(output, (self.batch, None), who)[: len(pixels)]
+
+
+def extract_together(work: Sequence[tuple[Extractor, Sequence[Path]]]) -> None:
+    """The backbones take turns at a shard's worth of images, so that each is decoded only once."""
+    lacking: dict[decoding.Pinned, list[Extractor]] = defaultdict(list)
+    for extractor, paths in work:
+        pinned = {image.digest: image for image in map(extractor.context.pin, paths)}
+        for key in extractor.store.missing(pinned):
+            lacking[pinned[key]].append(extractor)
+    shared = [image for image, extractors in lacking.items() if len(extractors) > 1]
+    with progress.bar("Extracting the backbones' features", len(shared)) as advance:
+        for images in decoding.chunks(shared, SHARD_ROWS):
+            resize = decoding.resizing_once({i: [e.format for e in lacking[i]] for i in images})
+            for extractor, _ in work:
+                own = [cast(Path, image.file) for image in images if extractor in lacking[image]]
+                extractor.extract(own, resize=resize)
+            advance(len(images))
+    for extractor, paths in work:
+        extractor.extract(paths)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,9 @@
 A backbone need not say where it can be cut. Its last frozen block is made to return the stored
 output, and the blocks before that return NaN without any work. If the features stay the same,
 nothing else reads those blocks, and the cut is sound. If not, an earlier block is tried.
+
+The same test shows whether only the class token of a transformer's last block is read. Most of that
+block's layers are then spared the other tokens.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +16,7 @@ from math import nan, prod
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from fbpbench.api import Encoder, Shapes, split_features
 from fbpbench.data.images.decoding import chunks
@@ -33,20 +37,25 @@ class Cut:
     stored: Shapes
     """The last frozen block of each backbone that can be cut."""
     skipped: Shapes
+    spared: Sequence[str] = ()
+    """The linear layers of whose output only the first token is read."""
+
+    def spare(self, backbone: nn.Module) -> list[RemovableHandle]:
+        layers = map(backbone.get_submodule, self.spared)
+        return [layer.register_forward_pre_hook(_first_token) for layer in layers]
 
 
 @dataclass(frozen=True)
 class Prefix:
     cut: Cut
     store: Shards
-    keys: Sequence[str]
-    """The hash of each row's image."""
     encoder: Encoder
     hardware: Hardware
 
-    def fill(self, inputs: Callable[[Tensor], Tensor]) -> None:
-        """Compute what the cache lacks. `inputs` gives the backbone's input for any rows."""
-        module, rows = self.encoder.module.eval(), {key: row for row, key in enumerate(self.keys)}
+    def fill(self, keys: Sequence[str], inputs: Callable[[Tensor], Tensor]) -> None:
+        """Compute what the cache lacks for the images with these hashes. `inputs` gives the
+        backbone's input for any of their numbers."""
+        module, rows = self.encoder.module.eval(), {key: row for row, key in enumerate(keys)}
 
         def compute(missing: Sequence[str]) -> Iterator[Rows]:
             for group in chunks(missing, _BATCH):
@@ -60,27 +69,28 @@ class Prefix:
         with torch.no_grad(), self.hardware.autocast():
             self.store.fill(rows, compute, "Computing the frozen blocks")
 
-    def known(self, rows: Tensor) -> dict[str, Tensor]:
-        """What each frozen block is to return for these rows."""
+    def known(self, keys: Sequence[str]) -> dict[str, Tensor]:
+        """What each frozen block is to return for these images."""
         device = self.hardware.device
-        stored = self.store.rows([self.keys[row] for row in rows.tolist()]).to(device)
+        stored = self.store.rows(keys).to(device)
         found = split_features(stored, self.cut.stored)
         for name in (name for name, output in found.items() if output.dim() == 4):
             layout = layout_on(device, self.encoder.layout)
             found[name] = found[name].contiguous(memory_format=layout)
-        return _unknown(self.cut.skipped, len(rows), device) | found
+        return _unknown(self.cut.skipped, len(keys), device) | found
 
 
 def find_cut(members: Sequence[Encoder], network: Network) -> Cut:
     """`network` is on the CPU, and its backbone holds the `members`."""
-    stored: dict[str, tuple[int, ...]] = {}
-    skipped: dict[str, tuple[int, ...]] = {}
-    names = {module: name for name, module in network.backbone.named_modules()}
+    whole, names = Cut({}, {}), {part: name for name, part in network.backbone.named_modules()}
     with torch.random.fork_rng([]), torch.enable_grad():
         for member in members:
-            cut = _cut(member, [names[block] for block in blocks_of(member.module)], network)
-            stored, skipped = {**stored, **cut.stored}, {**skipped, **cut.skipped}
-    return Cut(stored, skipped)
+            blocks = [names[block] for block in blocks_of(member.module)]
+            cut = _cut(member, blocks, network)
+            spared = _spared(member, blocks[-1], network.backbone) if cut.stored else []
+            stored, skipped = {**whole.stored, **cut.stored}, {**whole.skipped, **cut.skipped}
+            whole = Cut(stored, skipped, [*whole.spared, *spared])
+    return whole
 
 
 def _cut(member: Encoder, blocks: Sequence[str], network: Network) -> Cut:
@@ -112,6 +122,34 @@ def _cut(member: Encoder, blocks: Sequence[str], network: Network) -> Cut:
             if (cut_short := run()).isfinite().all() and close(features[0], cut_short):
                 return Cut({name: tuple(output.shape[1:])}, before)
     return Cut({}, {})
+
+
+@torch.no_grad()
+def _spared(member: Encoder, block: str, backbone: nn.Module) -> list[str]:
+    features = on_noise(member)
+
+    def harmless(hooks: Sequence[RemovableHandle]) -> bool:
+        with ExitStack() as stack, suppress(Exception):
+            for hook in hooks:
+                stack.enter_context(hook)
+            return close(features, on_noise(member))
+        return False
+
+    layers = backbone.get_submodule(block).named_modules(prefix=block)
+    found = [
+        name
+        for name, layer in layers
+        if type(layer) is nn.Linear and harmless([layer.register_forward_hook(_spoil_patches)])
+    ]
+    return found if harmless(Cut({}, {}, found).spare(backbone)) else []
+
+
+def _first_token(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][:, :1]
+
+
+def _spoil_patches(layer: nn.Module, inputs: object, output: Tensor) -> None:
+    output[:, 1:, :] = nan
 
 
 def _unknown(

@@ -75,6 +75,7 @@ class Learner(LongSteps):
         self.parts = {
             "network": network,
             "optimiser": self.optimiser,
+            "gradient_scaler": self.scaler,
             "average": self.candidate if options.average else nn.Identity(),
             "product": self.product,
             "best": self.best,

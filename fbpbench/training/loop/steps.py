@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from fbpbench import progress
@@ -111,6 +112,9 @@ def _capture(trainer: Trainer) -> tensors.State:
     for name, part in trainer.parts.items():
         if isinstance(part, nn.Module):
             state |= tensors.prefixed(name, part.state_dict())
+        elif isinstance(part, torch.GradScaler):
+            for key, value in part.state_dict().items():
+                state[f"{name}/{key}"] = torch.tensor(value)
         else:
             for index, slots in part.state_dict()["state"].items():
                 state |= tensors.prefixed(f"{name}/{index}", slots)
@@ -122,6 +126,9 @@ def _restore(trainer: Trainer, state: tensors.State) -> None:
         own = tensors.under(name, state)
         if isinstance(part, nn.Module):
             part.load_state_dict(own)
+            continue
+        if isinstance(part, torch.GradScaler):  # earlier checkpoints hold none of its state
+            part.load_state_dict(part.state_dict() | {k: v.item() for k, v in own.items()})
             continue
         parameters = [parameter for group in part.param_groups for parameter in group["params"]]
         slots: dict[int, dict[str, Any]] = {}
