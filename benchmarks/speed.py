@@ -5,20 +5,19 @@ python benchmarks/speed.py [SECTION]...
 
 import json
 import os
-import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 import bare
+import measuring
 from fbpbench.data.faces.copies import copied_faces
 from fbpbench.data.images.decoding import Pinned
 from fbpbench.results.statistics.means import summarise
@@ -27,46 +26,19 @@ from fbpbench.storage.files import content_digest
 
 Line = tuple[str, str]
 
-CLONE, FIRST_RELEASE = Path(__file__).absolute().parents[1], "130026b"
+CLONE = Path(__file__).absolute().parents[1]
 ON_SCUT = "run", "--dataset=scut-fbp5500", "--head=ridge"
 
 
-def command(
-    scratch: Path, cache: str, *arguments: object, source: Path = CLONE
-) -> tuple[float, float]:
-    """The seconds and the peak gigabytes of a command, in a process and a folder of its own."""
-    packages = os.pathsep.join(map(str, (source, source / "plugins")))
-    # A child's peak starts at its parent's size, so a small process stands between the two.
-    measure = "import resource, subprocess, sys, time; began = time.perf_counter()\n"
-    measure += "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
-    measure += "peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss\n"
-    measure += "print(time.perf_counter() - began, peak)"
-    output = subprocess.check_output(
-        [sys.executable, "-c", measure, sys.executable, "-m", "fbpbench", *map(str, arguments)],
-        cwd=tempfile.mkdtemp(dir=scratch),
-        env=os.environ | {"FBPBENCH_CACHE": str(scratch / cache), "PYTHONPATH": packages},
-    )
-    seconds, peak = map(float, output.split())
-    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+def command(scratch: Path, cache: str, *arguments: object) -> tuple[float, float]:
+    """In a folder of its own, and with the cache of this name."""
+    os.environ["FBPBENCH_CACHE"] = str(scratch / cache)
+    with chdir(tempfile.mkdtemp(dir=scratch)):
+        return measuring.command(*arguments)
 
 
 def scut_images() -> list[Path]:
     return sorted(Path(os.environ["FBPBENCH_DATA"], "SCUT-FBP5500_v2", "Images").glob("*.jpg"))
-
-
-def generated(folder: Path, count: int) -> Path:
-    """Distinct 64 px images, with a label table. Every size of test links to the same files."""
-    pool, lines = folder.with_name("pool"), ["image,score"]
-    pool.mkdir(exist_ok=True)
-    folder.mkdir()
-    for name in (f"{number}.jpg" for number in range(count)):
-        if not (pool / name).exists():
-            pixels = np.random.default_rng(len(lines)).integers(256, size=(16, 16, 3), dtype="u1")
-            Image.fromarray(pixels).resize((64, 64)).save(pool / name)
-        (folder / name).hardlink_to(pool / name)
-        lines.append(f"{name},{1 + len(lines) % 41 / 10}")
-    (folder / "labels.csv").write_text("\n".join(lines))
-    return folder
 
 
 def find_faces(scratch: Path, cache: str, files: Sequence[Path]) -> str:
@@ -75,12 +47,6 @@ def find_faces(scratch: Path, cache: str, files: Sequence[Path]) -> str:
     copied_faces(pinned, Cache(scratch / cache))
     seconds = time.perf_counter() - began
     return f"{seconds:.0f} s, or {len(files) / seconds:.0f} images a second"
-
-
-def start(scratch: Path) -> Iterator[Line]:
-    for argument in ("--help", "plugins"):
-        seconds = statistics.median(command(scratch, "none", argument)[0] for _ in range(5))
-        yield f"fbpbench {argument}", f"{seconds:.2f} s"
 
 
 def leaderboard(scratch: Path) -> Iterator[Line]:
@@ -112,32 +78,8 @@ def frozen(scratch: Path) -> Iterator[Line]:
         "cold run over a bare forward pass",
         f"{cold:.0f} s / {forward:.0f} s = {cold / forward:.2f}",
     )
-    yield "warm run", f"{warm:.1f} s, 1/{cold / warm:.1f} of the cold run"
+    yield "warm run", f"{warm:.1f} s, 1/{forward / warm:.1f} of the bare pass"
     yield "peak memory of the cold run", f"{peak:.2f} GB"
-
-
-def release(scratch: Path) -> Iterator[Line]:
-    """Today's code and the first release's take three turns each."""
-    first = scratch / FIRST_RELEASE
-    subprocess.run(["git", "archive", "-o", f"{first}.zip", FIRST_RELEASE], cwd=CLONE, check=True)
-    shutil.unpack_archive(f"{first}.zip", first)
-    sources = {"clip": CLONE, "first-clip": first}  # by the name of each one's warm cache
-
-    def seconds(cache: str, backbone: str, source: Path) -> float:
-        return command(scratch, cache, *ON_SCUT, f"--backbone={backbone}", source=source)[0]
-
-    for cache, source in sources.items():
-        seconds(cache, "clip", source)
-    for backbone, state in (("pixels", "cold"), ("clip", "warm")):
-        turns = [
-            [seconds(c if state == "warm" else f"{c}{n}", backbone, s) for c, s in sources.items()]
-            for n in range(3)
-        ]
-        now, before = map(statistics.median, zip(*turns, strict=True))
-        yield (
-            f"{state} {backbone} run, over {FIRST_RELEASE}'s",
-            f"{now:.1f} s / {before:.1f} s = {now / before:.2f}",
-        )
 
 
 def script(scratch: Path) -> Iterator[Line]:
@@ -182,50 +124,18 @@ def rate(work: Callable[[], int]) -> float:
     return work() / (time.perf_counter() - began)
 
 
-def scaling(scratch: Path) -> Iterator[Line]:
-    """`pixels` costs nothing, so the harness is what is measured. It has 768 features."""
-    flags = "--dataset=folder", "--backbone=pixels", "--head=ridge"
-    folders = {f"cache{n}": generated(scratch / str(n), n) for n in (5_500, 55_000)}
-    for cache, folder in folders.items():
-        files = list(folder.glob("*.jpg"))
-        yield f"looking for faces in {len(files):,} images", find_faces(scratch, cache, files)
-    (short, low), (long, high) = (
-        command(scratch, cache, "run", *flags, "--data-dir", folder)
-        for cache, folder in folders.items()
-    )
-    yield "55,000 images over 5,500", f"{long:.0f} s / {short:.0f} s = {long / short:.1f}"
-    yield "peak memory, 5,500 and 55,000 images", f"{low:.2f} and {high:.2f} GB"
-    yield "growth, and the features' own", f"{high - low:.2f} and {49_500 * 768 * 4 / 1e9:.2f} GB"
-
-
 def corpus(scratch: Path) -> Iterator[Line]:
-    flags = (
-        "--out=dit",
-        "--set=backbone.size=64",
-        "--set=backbone.patch=8",
-        "--set=backbone.steps=50",
-    )
-    low, high = (
-        command(
-            scratch,
-            f"cache{n}",
-            "dit",
-            "pretrain",
-            *flags,
-            "--sheets=0",
-            "--corpus",
-            generated(scratch / str(n), n),
-        )[1]
-        for n in (7_000, 70_000)
-    )
-    yield "peak memory of pre-training, 7,000 and 70,000 files", f"{low:.2f} and {high:.2f} GB"
+    peaks = []
+    for count in (7_000, 70_000):
+        flags = "--out=dit", "--sheets=0", "--set=backbone.patch=8", "--set=backbone.steps=50"
+        folder = measuring.generated(scratch / str(count), count)
+        _, peak = command(scratch, f"cache{count}", "dit", "pretrain", *flags, "--corpus", folder)
+        peaks.append(f"{peak:.2f} GB")
+    yield "peak memory of pre-training, 7,000 and 70,000 files", " and ".join(peaks)
 
 
 if __name__ == "__main__":
-    sections = {
-        f.__name__: f
-        for f in (start, leaderboard, frozen, release, script, training, scaling, corpus)
-    }
+    sections = {f.__name__: f for f in (leaderboard, frozen, script, training, corpus)}
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or sections:
             for measure, value in sections[name](Path(scratch)):

@@ -97,7 +97,9 @@ def verify(
     else:
         try:
             listed, derived = sorted(result.record["departures"]), list(_departures(result))
-            if listed not in derived:
+            if not derived:
+                unchecked.append("the departures from the method's recipe, which has since changed")
+            elif listed not in derived:
                 faults += _differences("the list of departures", listed, derived[0])
         except UserError:
             unchecked.append("the departures from the preset, since a plugin is not installed here")
@@ -163,10 +165,14 @@ def _wrong_choices(result: Result) -> Iterator[str]:
 
 
 def _departures(result: Result) -> Iterator[list[str]]:
-    """The departures from today's presets, then from those of the plugins' earlier versions."""
+    """The departures from today's presets, then from those of the plugins' earlier versions.
+    There are none if the run's method now describes its recipe in other words."""
     config, head = result.config, restored_plugin(result, "head", {})
     preset, tune = config["preset"], config["tune"]
     method = choose_method(config.get("method"), preset, discover())
+    described = result.record.get("method")
+    if method and described and list(method.recipe.departures) != described["departures"]:
+        return
     dataset = restored_plugin(result, "dataset", {})
     owners = [("dataset.", dataset), ("head.", head)]
     for joined in (restored_backbones(result, {}), restored_augmenters(result, {})):

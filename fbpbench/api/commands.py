@@ -91,5 +91,5 @@ def require_fit(saved: Mapping[str, Any], kind: str, given: Mapping[str, Any]) -
         if saved.get(name, value) != value:
             raise UserError(
                 f"{kind}.{name}={value} does not fit the checkpoint, which was trained "
-                f"with {saved[name]}. Leave the option out."
+                f"with {saved[name]}. Leave the option out, or give it that value."
             )

@@ -40,12 +40,18 @@ def read_corpus(path: Path, guard: Guard, cache: Cache) -> Corpus:
     """Leaves out each guarded image, and its copies."""
     found, faults = image_files(path), []
     files: dict[str, ImageFile] = {}
+
+    def hashed(file: ImageFile) -> str | None:
+        try:
+            return content_digest(file)
+        except decoding.READ_ERRORS as error:
+            faults.append(f"{file}: {error}")
+            return None
+
     with progress.bar(f"Reading {path.name}", len(found)) as advance:
-        for file in found:
-            try:
-                files.setdefault(content_digest(file), file)
-            except decoding.READ_ERRORS as error:
-                faults.append(f"{file}: {error}")
+        for file, key in zip(found, decoding.ahead(hashed, found), strict=True):
+            if key:
+                files.setdefault(key, file)
             advance(1)
     signed, unreadable = duplicates.sign(files, cache)
     faults += [f"{files[key]}: {reason}" for key, reason in unreadable.items()]

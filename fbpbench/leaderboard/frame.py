@@ -23,6 +23,7 @@ from fbpbench.leaderboard.formats.table import NEEDS
 from fbpbench.leaderboard.lines import Line, lines_of
 from fbpbench.leaderboard.published import BIBTEX_OPENING, more_bibtex
 from fbpbench.leaderboard.sections.paper import CSV_OPENING, Comparison, Layout
+from fbpbench.leaderboard.sections.paper_notes import notes
 from fbpbench.results import read
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
@@ -253,10 +254,12 @@ def _written(
         raise UserError("--label may hold only letters, digits and : . _ / + -")
     if out and bibtex and out.resolve() == bibtex.resolve():
         raise UserError("--out and --bibtex must be two files.")
+    cite = form == "latex" and bool(bibtex)
+    table = made.table(cite, notes(made, cite))
     if form == "latex":
-        text = f"{_OPENINGS[form]}\n{NEEDS}\n{made.table(cite=bool(bibtex)).latex(label)}\n"
+        text = f"{_OPENINGS[form]}\n{NEEDS}\n{table.latex(label)}\n"
     elif form == "markdown":
-        text = f"{_OPENINGS[form]}\n\n{made.table(cite=False).markdown('{}')}\n"
+        text = f"{_OPENINGS[form]}\n\n{table.markdown('{}')}\n"
     else:
         text = made.numbers().csv()
     what = "file from `fbpbench table`"

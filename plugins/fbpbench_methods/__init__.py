@@ -7,7 +7,7 @@ _METHODS = {
     "clip-large": ("The best on MEBeauty: it adds CLIP ViT-L/14, with kernel", "frozen:CLIP_LARGE"),
     "clip-fast": ("For a first look: frozen CLIP ViT-B/32, with blend", "frozen:CLIP_FAST"),
     "diff-fbp": ("A frozen DiT, pre-trained on faces, and an MLP", "generative:DIFF_FBP"),
-    "diff-fbp-long": ("A DiT pre-trained for longer, with kernel", "generative:DIFF_FBP_LONG"),
+    "diff-fbp-long": ("A DiT pre-trained for longer, with blend", "generative:DIFF_FBP_LONG"),
     "fbp-gan-ma": ("MobileViT, with GAN images in the auxiliary set's shares", "generative:GAN_MA"),
     "fbp-gan-mb": ("MobileViT, with GAN images in the dataset's own shares", "generative:GAN_MB"),
     "fbp-gan-mo": ("MobileViT, with GAN images of the two outer classes", "generative:GAN_MO"),

@@ -8,6 +8,7 @@ import pytest
 import fbpbench
 from fbpbench.api import Method, Recipe
 from fbpbench.results.statistics.means import summarise, summarise_validation
+from fbpbench_methods.generative import DIFF_FBP
 from records import edited
 from runs import EDGES, on
 from support import cli, picture, predictions, tiny
@@ -132,3 +133,11 @@ def test_a_recipe_may_gain_an_option_after_a_run(monkeypatch):
     assert fbpbench.verify(run.folder).n_predictions == 50
     recipe({"backbone.size": 8})
     assert "the list of departures" in cli("verify", run.folder, fails=True).stderr
+
+
+def test_a_run_of_a_recipe_that_has_since_changed_still_verifies(monkeypatch):
+    run = tiny(method="diff-fbp", backbone="dit", head="mlp", protocol="8:2")
+    assert "since changed" not in str(fbpbench.verify(run))
+    later = Recipe("dit", "kernel", set={"backbone.steps": 9}, departures=["It is stronger now."])
+    monkeypatch.setitem(DIFF_FBP.recipes, "demo", later)
+    assert "recipe, which has since changed" in str(fbpbench.verify(run))

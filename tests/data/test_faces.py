@@ -1,12 +1,13 @@
 """Finding, aligning and comparing faces."""
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from fbpbench.api import FacePlace
+from fbpbench.api import FacePlace, UserError
 from fbpbench.data.faces.aligned import SIDE, aligned
 from fbpbench.data.faces.copies import copied_faces
 from fbpbench.data.faces.detection import detect
@@ -104,3 +105,20 @@ def test_copies_are_found_and_other_faces_stay_apart():
     others = [*copies, *list(faces)[len(EDITS) :], "static"]
     found = guard.finds([files[name] for name in others], Cache.default())
     assert found == [name in copies for name in others]
+
+
+def test_processes_find_the_same_faces_even_in_a_zip(tmp_path, monkeypatch):
+    files = list(saved(**{f"face{seed}": portrait(seed) for seed in range(3)}).values())
+    with zipfile.ZipFile("faces.zip", "w") as archive:
+        archive.write(files[0].file)
+    files[0] = Pinned(zipfile.Path("faces.zip", "face0.png"), files[0].digest)
+    in_threads = detect(files, Cache(tmp_path / "threads"))
+    monkeypatch.setattr("fbpbench.data.images.pixel_cache._FILES_A_PROCESS", 1)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    monkeypatch.delattr("fbpbench.data.faces.detection.mtcnn")  # only other processes have it
+    for ours, theirs in zip(in_threads, detect(files, Cache(tmp_path / "processes")), strict=True):
+        assert theirs.count == 1
+        assert theirs.row() == pytest.approx(ours.row(), abs=1e-3)
+    files[1].file.unlink()
+    with pytest.raises(UserError, match=r"^Cannot read .*face1\.png: No such"):
+        detect(files, Cache(tmp_path / "lost"))

@@ -5,7 +5,6 @@ agree in their fine detail.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -77,14 +76,9 @@ def copied_faces_of_edition_2(files: Mapping[str, Pinned], cache: Cache) -> list
     """The pairs that version 0.2.0 found. The splits of its results rest on them."""
     names = sorted(files)
     listed = [files[name] for name in names]
-    faces = dict(zip(listed, detect(listed, cache), strict=True))
-
-    def start() -> Any:
-        return lambda file: _aligned_detail(file, faces[file])
-
     folder = cache.path("faces", code_digest(_aligned_detail, detect, Square, decoding.decode))
-    details = _with_mirrors(cached_rows(listed, start, folder, "Comparing faces"))
-    return _named(names, close_pairs(details, 0.95 * DETAIL_LENGTH**2))
+    details = cached_rows(_aligned_detail, folder, "Comparing faces", listed, detect(listed, cache))
+    return _named(names, close_pairs(_with_mirrors(details), 0.95 * DETAIL_LENGTH**2))
 
 
 def _aligned_detail(file: Pinned, face: Detection) -> Tensor:

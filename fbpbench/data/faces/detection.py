@@ -3,9 +3,10 @@
 Its weights come inside the package facenet-pytorch, so nothing is downloaded.
 """
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ _SMALLEST = 24  # pixels, in the scaled image
 # An image is scaled to each longer side in turn, until a face has this probability. A large image
 # has many more places that may look like a face by chance, so it must be surer.
 _PASSES = ((160, 0.9), (640, 0.98), (1600, 0.995))
+_ONE_THREAD = threading.Lock()
 MIRRORED = [1, 0, 2, 4, 3]
 BOX = 0.12 + 0.15j, 0.76
 """The corner and the side of MTCNN's own box, in an aligned square of side 1."""
@@ -55,7 +57,7 @@ class Detection:
 
 def detect(files: Sequence[Pinned], cache: Cache) -> list[Detection]:
     """Each image is searched once, and the outcome is cached."""
-    rows = cached_rows(files, lambda: partial(_row, mtcnn()), _folder(cache), "Finding faces")
+    rows = cached_rows(_row, _folder(cache), "Finding faces", files)
     return list(map(Detection.from_row, rows.numpy()))
 
 
@@ -68,6 +70,12 @@ def _folder(cache: Cache) -> Path:
 
 
 def mtcnn() -> Any:
+    with _ONE_THREAD:
+        return _built()
+
+
+@lru_cache
+def _built() -> Any:
     from facenet_pytorch import MTCNN  # slow to import
 
     with torch.random.fork_rng([]):  # new layers draw random numbers
@@ -75,8 +83,8 @@ def mtcnn() -> Any:
     return networks.eval().to(memory_format=torch.channels_last)  # its pooling is faster so
 
 
-def _row(networks: Any, file: Pinned) -> Tensor:
-    image = decoding.decode(file)
+def _row(file: Pinned) -> Tensor:
+    networks, image = mtcnn(), decoding.decode(file)
     count, landmarks = search(networks, image)
     if count and abs(_box(landmarks).edge) > min(image.size):
         landmarks = _with_margin(networks, image, landmarks)

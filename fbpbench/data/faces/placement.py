@@ -65,7 +65,7 @@ def usual_aspect(files: Sequence[Pinned], cache: Cache) -> tuple[float, ...]:
     """Percentiles of the width over the height, measured on some of the images."""
     some = files[:: len(files) // _SHAPES_MEASURED + 1]
     folder = cache.path("signatures", code_digest(usual_aspect, decode))
-    sizes = cached_rows(some, lambda: _size, folder, "Measuring images").numpy()
+    sizes = cached_rows(_size, folder, "Measuring images", some).numpy()
     return tuple(np.percentile(sizes[:, 0] / sizes[:, 1], _PERCENTILES).round(3).tolist())
 
 

@@ -54,17 +54,12 @@ def face_details(files: Sequence[Pinned], cache: Cache) -> Tensor:
 
 
 def _rows(files: Sequence[Pinned], cache: Cache) -> Tensor:
-    detected = dict(zip(files, detect(files, cache), strict=True))
-
-    def start() -> Any:
-        networks = mtcnn()
-        return lambda file: _row(networks, decoding.decode(file), detected[file])
-
     folder = cache.path("faces", code_digest(_row, detect, Square, decoding.decode))
-    return cached_rows(files, start, folder, "Comparing faces")
+    return cached_rows(_row, folder, "Comparing faces", files, detect(files, cache))
 
 
-def _row(networks: Any, image: Image.Image, detected: Detection) -> Tensor:
+def _row(file: Pinned, detected: Detection) -> Tensor:
+    networks, image = mtcnn(), decoding.decode(file)
     best = Look(-np.inf, detected, fine_detail(np.zeros((48, 48))))
     for face in _candidates(networks, image, detected):
         look = _settled(networks, image, face)

@@ -10,7 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -57,6 +58,9 @@ class UnreadableImage(UserError):
         super().__init__(f"Cannot read {path}: {reason}.")
         self.reason = reason
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserError, self.args
+
 
 @dataclass(frozen=True, slots=True)
 class Pinned:
@@ -65,6 +69,21 @@ class Pinned:
 
     file: ImageFile
     digest: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process may have another current folder, and opens a zip for itself."""
+        if isinstance(self.file, Path):
+            return Pinned, (self.file.absolute(), self.digest)
+        return _in_zip, (Path(str(self.file.root.filename)).absolute(), self.file.at, self.digest)
+
+
+def _in_zip(archive: Path, member: str, digest: str) -> Pinned:
+    return Pinned(_opened_zip(archive, archive.stat().st_mtime_ns) / member, digest)
+
+
+@lru_cache(1)
+def _opened_zip(archive: Path, version: int) -> zipfile.Path:
+    return zipfile.Path(archive)
 
 
 class _Jpeg(JpegImagePlugin.JpegImageFile):

@@ -4,6 +4,7 @@ decoded once, and memory stays flat."""
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.shards import Rows, Shards
 
+_FILES_A_PROCESS = 500
 _AHEAD = 2  # the present batch and the next
 
 
@@ -69,18 +71,30 @@ def cached_pixels(
 
 
 def cached_rows(
-    files: Sequence[Pinned],
-    start: Callable[[], Callable[[Pinned], Tensor]],
+    row: Callable[..., Tensor],
     folder: Path,
     label: str,
+    files: Sequence[Pinned],
+    *more: Sequence[Any],
 ) -> Tensor:
-    """A row for each file. `start` gives the function that computes one, and is called only if a
-    row is missing."""
-    store, by_key = Shards(folder), {file.digest: file for file in files}
+    """`row` is called for each file that has none yet, with the file and its items of `more`.
+
+    Much of that work is Python's own, for which threads wait their turn. So many files are shared
+    among processes, which take some seconds to start.
+    """
+    store = Shards(folder)
+    calls = {call[0].digest: call for call in zip(files, *more, strict=True)}
+    workers = min(torch.get_num_threads(), 16, len(store.missing(calls)) // _FILES_A_PROCESS)
 
     def compute(keys: Sequence[str]) -> Iterator[Rows]:
-        rows = decoding.ahead(start(), (by_key[key] for key in keys))
-        return (([key], row[None]) for key, row in zip(keys, rows, strict=True))
+        rows = decoding.ahead(lambda key: row(*calls[key]), keys)
+        if workers > 1:
+            from joblib import Parallel, delayed, parallel_config
 
-    store.fill(by_key, compute, label)
+            with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=10):
+                processes = Parallel(workers, return_as="generator")
+            rows = processes(delayed(row)(*calls[key]) for key in keys)
+        return (([key], found[None]) for key, found in zip(keys, rows, strict=True))
+
+    store.fill(calls, compute, label)
     return store.rows([file.digest for file in files])

@@ -3,7 +3,6 @@
 Only the comparisons that were asked for are made.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from decimal import ROUND_HALF_UP, Decimal
@@ -29,9 +28,7 @@ _MOST_DIGITS = 7  # results store no more
 _TEST_NUMBERS = ("difference", "low", "high", "p_corrected", "p_holm")
 _COSTS = ("Parameters", "Trained", "MACs", "Latency", "Memory")
 _COST_NUMBERS = ("parameters", "trained", "macs", "latency_seconds", "memory_bytes", "hardware")
-_SIGNS = {"better": "+", "worse": "−"}
-_FOLDS = "paired t-test over the folds, with Nadeau and Bengio's correction"
-_ONE_SPLIT = "paired jackknife test over blocks of test images, with the seeds' variance added"
+SIGNS = {"better": "+", "worse": "−"}
 
 
 @dataclass(frozen=True)
@@ -107,9 +104,9 @@ class Comparison:
 
     @property
     def citations(self) -> list[str]:
-        return [*self._data_citations(), *(key for row in self.published for key in row.citations)]
+        return [*self.data_citations(), *(key for row in self.published for key in row.citations)]
 
-    def table(self, cite: bool) -> Table:
+    def table(self, cite: bool, notes: Sequence[Cell]) -> Table:
         """With `cite`, the sources are BibTeX keys. Without, a note gives them."""
         headers = ["Method", *names.short_keys(list(self.columns))]
         spans, rows = [""] * len(headers), []
@@ -142,14 +139,10 @@ class Comparison:
                 [*rows, *quoted.values()], map(self.costs.get, self.lines)
             ):
                 row += cost.cells() if cost else ["–"] * len(_COSTS)
-        measuring: Cell = self._measuring()
-        if cite and (keys := self._data_citations()):
-            measuring = Styled(f"{measuring} Data", suffix=".", citations=keys)
-        notes = [measuring, self._recipes(), self._explained(), self._costed(), self._sources(cite)]
         titles = dict.fromkeys(pages.title(group.board) for group in self.groups)
         caption = self.layout.caption or f"{'; '.join(titles)}."
         apart = {"Published": list(quoted.values())} if quoted else {}
-        return Table(caption, headers, rows, list(filter(None, notes)), apart=apart, groups=spans)
+        return Table(caption, headers, rows, notes, apart=apart, groups=spans)
 
     def numbers(self) -> Table:
         """The table for CSV, in which bold type and marks are the columns `best` and `tests`."""
@@ -191,7 +184,7 @@ class Comparison:
             )
         cells["best"] = "; ".join(m for m in group.metrics if self._score(line, group, m).bold)
         cells["tests"] = "; ".join(
-            f"against {self.labels[self._rival(entry)]}: {entry.verdict}"
+            f"against {self.labels[self.rival(entry)]}: {entry.verdict}"
             + ("" if entry.p_holm is None else f" (Holm's p = {entry.p_holm:.3g})")
             for entry in tests
         )
@@ -212,7 +205,7 @@ class Comparison:
             return ("−" if value < 0 else "+") + _rounded(abs(value), self.layout.digits)
 
         def difference(entry: Planned) -> str:
-            letter = f" ({self.letters[self._rival(entry)]})" if len(self.letters) > 1 else ""
+            letter = f" ({self.letters[self.rival(entry)]})" if len(self.letters) > 1 else ""
             return (signed(entry.test.difference) or "undefined") + letter
 
         columns: dict[str, Callable[[Planned], str]] = {
@@ -230,10 +223,10 @@ class Comparison:
     def _tests(self, line: Line, group: _Group) -> list[Planned]:
         return [entry for entry in self.tests if entry.row is line.on(group.board)]
 
-    def _rival(self, entry: Planned) -> Line:
+    def rival(self, entry: Planned) -> Line:
         return self.line_of[entry.against.result.id]
 
-    def _data_citations(self) -> list[str]:
+    def data_citations(self) -> list[str]:
         return published.citations(*(group.board.best.table[0] for group in self.groups))
 
     def _names(self) -> list[str]:
@@ -259,9 +252,7 @@ class Comparison:
         means = filter(None, (self._spread(other, metric)[0] for other in rows))
         best = (min if metric in LOWER_IS_BETTER else max)(means, key=Decimal, default=None)
         own = (e for e in self._tests(line, group) if e.test.metric == metric)
-        marks = (
-            self.letters[self._rival(e)] + _SIGNS[e.verdict] for e in own if e.verdict in _SIGNS
-        )
+        marks = (self.letters[self.rival(e)] + SIGNS[e.verdict] for e in own if e.verdict in SIGNS)
         text, bold = mean.replace("-", "−") or "undefined", mean == best and len(rows) > 1
         return Styled(text, bold, std and f" ± {std}", ",".join(marks))
 
@@ -269,96 +260,6 @@ class Comparison:
         """A published figure is never given more digits than its authors printed."""
         value = group.published[method].metrics.get(metric) if method in group.published else None
         return _rounded(value, min(self.layout.digits, len(str(value).partition(".")[2])))
-
-    def _measuring(self) -> str:
-        parts = []
-        for group in self.groups:
-            board = group.board
-            if self.layout.caption or group.heading:
-                parts.append(f"{pages.title(board)}.")
-            parts.append(f"{pages.extent(board)}. {pages.averaging(board, self.layout.std)}")
-            chosen = (text for row in board.rows for text in wording.departures(row.result))
-            options = dict.fromkeys(text for text in chosen if text.startswith("dataset."))
-            if group.heading and options:
-                parts.append(f"Read with {', '.join(options)}.")
-            if board.ceiling is not None and "pcc" in group.metrics:
-                parts.append(f"Rater noise caps PCC at about {board.ceiling:.3f}.")
-            if board.best.record["data"]["synthetic"]:
-                parts.append(board.best.record["data"]["credit"])
-        if any(len(group.board.rows) > 1 for group in self.groups):
-            parts.append(
-                "The best measured mean is in bold, whether or not its lead is significant."
-            )
-        return " ".join(parts) + pages.warnings([r for g in self.groups for r in g.board.rows])
-
-    def _recipes(self) -> str:
-        """The preset and the departures from it, less those that have a column."""
-        departures = []
-        for method in (line.method for line in self.lines):
-            pairs = zip(method.departures, wording.departures(method), strict=True)
-            departures.append([text for key, text in pairs if key not in self.columns])
-        shared = [text for text in departures[0] if all(text in own for own in departures)]
-        preset = wording.preset(self.lines[0].method)
-        if "preset" not in self.columns and preset != "none":
-            shared.insert(0, f"preset {preset}")
-        parts = [f"Every measured row: {', '.join(shared)}."] if shared else []
-        for line, own in zip(self.lines, departures, strict=True):
-            if line.method.origin == "ensemble":
-                parts.append(f"{self.labels[line]}: {pages.recipe(line.method)}.")
-            if rest := [text for text in own if text not in shared]:
-                parts.append(f"{self.labels[line]}: {', '.join(rest)}.")
-        return " ".join(parts)
-
-    def _explained(self) -> str:
-        """Accounts for every comparison, so that a row without a mark is not taken for untested."""
-        parts, groups = [], {group.board.best.table: group for group in self.groups}
-        made = [entry for entry in self.tests if entry.p_holm is not None]
-        holm = f", after Holm's adjustment over {len(made)} comparisons" if made[1:] else ""
-        for entry in made:
-            group, runs = groups[entry.row.result.table], (entry.row.result, entry.against.result)
-            test = _FOLDS if group.board.over_folds else _ONE_SPLIT
-            heading = group.metrics[entry.test.metric]
-            parts.append(f"{heading} is tested at the 5% level by a two-sided {test}{holm}.")
-            if not group.board.over_folds and any(run.config["seeds"] == 1 for run in runs):
-                parts.append("For a run with one seed, the luck of its training is not covered.")
-            if any(run.has_generator for run in runs):
-                parts.append("The test does not cover the variance of the generator's training.")
-        for rival, letter in self.letters.items():
-            against, unmarked = self.labels[rival], defaultdict(list)
-            if self.layout.differences:
-                which = f"Δ ({letter})" if len(self.letters) > 1 else "Δ"
-                parts.append(f"{which} is the row minus {against}.")
-            for entry in (entry for entry in self.tests if self._rival(entry) is rival):
-                name = self.labels[self.line_of[entry.row.result.id]]
-                place = groups[entry.row.result.table].heading
-                if entry.verdict in _SIGNS:
-                    parts.append(f"{letter}+ is better and {letter}− is worse than {against}.")
-                else:
-                    unmarked[entry.verdict].append(f"{name} on {place}" if place else name)
-            parts += [f"{'; '.join(its)} against {against}: {v}." for v, its in unmarked.items()]
-        return " ".join(dict.fromkeys(parts))
-
-    def _costed(self) -> str:
-        if not self.costs:
-            return ""
-        return (
-            "Costs are those of one fold's model on one image, without reading it or finding its "
-            f"face. Latency is a median on {next(iter(self.costs.values())).hardware}. Memory is "
-            "the peak of weights and activations. Trained parameters are those fitted to the "
-            "labels; for a head that is not a network, every number that it stores counts."
-        )
-
-    def _sources(self, cite: bool) -> str:
-        if not self.published:
-            return ""
-        parts = ["Published figures are their authors' own, not reproduced or tested."]
-        for group in self.groups:
-            caveats = dict.fromkeys(row.caveat for row in group.published.values() if row.caveat)
-            parts += [f"{group.heading}: {text}" if group.heading else text for text in caveats]
-        methods: dict[str, dict[str, None]] = defaultdict(dict)
-        for row in () if cite else self.published:
-            methods[row.source][row.method] = None
-        return " ".join([*parts, *(f"{', '.join(its)}: {key}." for key, its in methods.items())])
 
 
 def _groups(boards: Sequence[Board], layout: Layout) -> list[_Group]:
