@@ -85,17 +85,21 @@ def own_paper(result):
     return result.record["method"]["published"]["metrics"]
 
 
-def pretrained_dit():
-    return plain("dit", "mlp", {"tune": "frozen"})
+def long_dit(pretrained=True):
+    return named("diff-fbp-long", **{"backbone.pretrained": pretrained})
 
 
-def long_dit():
-    return named("diff-fbp-long")
+def vit_under_blend(blocks):
+    return plain("vit", "blend", {"backbone.blocks": blocks})
 
 
-def gan_run(backbone, augmenter, options, dataset=SCUT):
-    plugins = {"backbone.name": backbone, "augmenter.name": augmenter}
-    return find(plugins | CLASSES | options, dataset)
+def ro(augmenter):
+    return named("fbp-gan-ro", **CLASSES, **{"augmenter.name": augmenter, "seeds": 5})
+
+
+def grid_cell(backbone, augmenter, options):
+    usual = {"tune": "frozen", "backbone.pretrained": True, "augmenter.name": augmenter}
+    return plain(backbone, "mlp", ALIGNED | usual | options)
 
 
 def headline():
@@ -104,7 +108,7 @@ def headline():
         return [label, score(result), f"{mean(result, 'mae'):.3f}", *theirs]
 
     best, resnet, geometric = map(named, ("clip-siglip", "scut-resnet18", "scut-geometric"))
-    omega = gan_run("resnet18", "omega", {"augmenter.source": "project"})
+    omega = ro("omega")
     theirs = f"{reported(omega, 'FBP-GAN-RO')['accuracy']:.2%} (Evaluate ACC, its own split)"
     rows = [
         row("`--method clip-siglip`, our best recipe", best, reported(best, "LMOL"), " (LMOL)"),
@@ -112,7 +116,13 @@ def headline():
         row("`--method scut-resnet18`, the dataset's baseline", resnet, own_paper(resnet)),
         row("`--method diff-fbp-long`, at laptop scale", long_dit(), reported(best, "Diff-FBP")),
         row("`--method scut-geometric`", geometric, own_paper(geometric), " (ten folds)"),
-        ["FBP-GAN, at laptop scale: accuracy on an 80/20 split", score(omega), "", theirs, ""],
+        [
+            "`--method fbp-gan-ro`, at laptop scale: accuracy on an 80/20 split",
+            score(omega),
+            "",
+            theirs,
+            "",
+        ],
     ]
     return table(["Method", "Our PCC", "Our MAE", "Published PCC", "Published MAE"], rows)
 
@@ -203,49 +213,63 @@ def dit():
         rows = [[name, score(run), p_between(run, last)] for name, run in others]
         return [*rows, [f"**{label}**", score(last), ""]]
 
-    def ridge(backbone, options):
-        return plain(backbone, "ridge", ALIGNED | options)
-
+    longer = {
+        "The same DiT, untrained": long_dit(pretrained=False),
+        "ViT-B/16 from ImageNet: its output": vit_under_blend(0),
+        "ViT-B/16 from ImageNet: its last six blocks": vit_under_blend(6),
+        "`diff-fbp-long`": long_dit(),
+    }
     ablation = {
         "A tiny ViT, trained from scratch": plain("timm", "mlp", {"tune": "full"}),
-        "ViT-B/16 from ImageNet, frozen": plain("vit", "mlp", ALIGNED),
+        "ViT-B/16 from ImageNet, frozen": grid_cell("vit", "none", {}),
         "The DiT, trained from scratch": plain("dit", "mlp", {"tune": "full"}),
-        "The DiT, pre-trained on MEBeauty": pretrained_dit(),
+        "32×32 pixels": plain("pixels", "mlp", ALIGNED),
+        "The DiT, untrained": grid_cell("dit", "none", {"backbone.pretrained": False}),
+        "The `small` DiT": grid_cell("dit", "none", {}),
     }
-    controls = {
-        "`ridge` on 16×16 pixels": ridge("pixels", {"backbone.size": 16}),
-        "`ridge` on 32×32 pixels": ridge("pixels", {"backbone.size": 32}),
-        "`ridge` on the untrained DiT": ridge("dit", {"backbone.pretrained": False}),
-        "`ridge` on the `small` DiT": ridge("dit", {"backbone.pretrained": True}),
-    }
-    both = plain("dit", "mlp", {"augmenter.name": "omega"})
-    last = ["The `small` DiT with `omega` and `mlp`", score(both), ""]
-    vit = "ViT-B/16 from ImageNet, frozen"
-    longer = {vit: ablation[vit], "`diff-fbp-long`": long_dit()}
-    rows = [*against_last(ablation), *against_last(longer), *against_last(controls), last]
+    rows = [*against_last(longer), *against_last(ablation)]
     return table(["Row", "PCC", "p against the next bold row"], rows)
 
 
-def augmented():
-    """Each run with a GAN's augmenter on an 8:2 split, and the run without it."""
-    for run in results():
-        config = run.config
-        if config["protocol"] == "8:2" and config["augmenter"]["name"] in ("gan", "omega"):
-            yield run, gan_run(config["backbone"]["name"], "none", {}, config["dataset"]["name"])
+def against_twins():
+    """The test of each row with an augmenter."""
+    planned = (pair for board in boards(results()) for pair in board.planned)
+    return [pair for pair in planned if pair.role == "no augmenter"]
 
 
 def gan():
-    rows = []
-    for run, twin in augmented():
-        added = run.config["augmenter"]
-        label = f"`{added['name']}`, `{added['source']}`"
-        if added["name"] == "gan":
-            label = (
-                f"{'MB' if added['distribution'] == 'primary' else 'MA'}, `ratio={added['ratio']}`"
-            )
-        where = f"{DATASETS[run.config['dataset']['name']]}, `{run.config['backbone']['name']}`"
-        rows.append([where, label, score(run), score(twin), p_between(run, twin)])
-    return table(["Data, backbone", "Augmenter", "Accuracy", "Without", "p"], sorted(rows))
+    runs = {"`fbp-gan-ro`": (ro("omega"), ro("none"))}
+    for pair in against_twins():
+        run, config = pair.row.result, pair.row.result.config
+        if config["backbone"].get("size") == 64 and config["backbone"]["name"] != "dit":
+            where = f"{DATASETS[config['dataset']['name']]}, `{config['backbone']['name']}`"
+            runs[f"{where}, `{config['augmenter']['source']}`"] = run, pair.against.result
+    metrics = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
+    metrics["balanced_accuracy"] = "Balanced accuracy"
+
+    def cell(run, twin, metric):
+        p = paired(run, twin, metric).p_corrected
+        tested = "" if p is None else f", p {p_value(p)}"
+        return f"{mean(run, metric):.1%} ({mean(twin, metric):.1%}){tested}"
+
+    rows = [[label, *(cell(*pair, metric) for metric in metrics)] for label, pair in runs.items()]
+    return table(["Row", *metrics.values()], rows)
+
+
+def grid():
+    def cell(backbone, augmenter, options):
+        if not any(result.config["backbone"]["name"] == backbone for result in results()):
+            return "no row"
+        run, twin = (grid_cell(backbone, name, options) for name in (augmenter, "none"))
+        return score(run) if run is twin else f"{score(run)}, p {p_between(run, twin)}"
+
+    augmenters = "none", "gan", "omega"
+    rows = [
+        [title, f"`{backbone}`", *(cell(backbone, name, options) for name in augmenters)]
+        for title, options in {"PCC, `5fold`": {}, "Accuracy, `8:2`": CLASSES}.items()
+        for backbone in ("dit", "vit", "resnext", "mobilevit")
+    ]
+    return table(["Score", "Backbone", *(f"`{name}`" for name in augmenters)], rows)
 
 
 def transfer():

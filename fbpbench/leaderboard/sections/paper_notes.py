@@ -61,9 +61,9 @@ def _recipes(made: Comparison) -> str:
 def _explained(made: Comparison) -> str:
     """Accounts for every comparison, so that a row without a mark is not taken for untested."""
     parts, groups = [], {group.board.best.table: group for group in made.groups}
-    made = [entry for entry in made.tests if entry.p_holm is not None]
-    holm = f", after Holm's adjustment over {len(made)} comparisons" if made[1:] else ""
-    for entry in made:
+    tested = [entry for entry in made.tests if entry.p_holm is not None]
+    holm = f", after Holm's adjustment over {len(tested)} comparisons" if tested[1:] else ""
+    for entry in tested:
         group, runs = groups[entry.row.result.table], (entry.row.result, entry.against.result)
         test = _FOLDS if group.board.over_folds else _ONE_SPLIT
         heading = group.metrics[entry.test.metric]
