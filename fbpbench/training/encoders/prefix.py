@@ -126,6 +126,8 @@ def _cut(member: Encoder, blocks: Sequence[str], network: Network) -> Cut:
 
 @torch.no_grad()
 def _spared(member: Encoder, block: str, backbone: nn.Module) -> list[str]:
+    if any(hasattr(part, "running_mean") for part in member.module.modules()):
+        return []  # in training, its statistics would come from every token
     features = on_noise(member)
 
     def harmless(hooks: Sequence[RemovableHandle]) -> bool:
