@@ -194,10 +194,12 @@ def test_the_figures_are_those_of_the_results(page):
 
 def test_the_results_bear_out_what_the_manual_says_of_them():
     assert {pair.verdict for pair in figures.against_controls()} <= {"worse", "not distinguished"}
-    assert all(paired(*runs, "accuracy").p_corrected >= 0.05 for runs in figures.augmented())
-    vit = figures.plain("vit", "mlp", figures.ALIGNED)
-    assert figures.mean(figures.pretrained_dit()) < figures.mean(vit)
-    assert paired(figures.long_dit(), vit, "pcc").p_corrected >= 0.05
+    assert "better" not in {pair.verdict for pair in figures.against_twins()}
+    paper = figures.own_paper(figures.ro("omega"))["accuracy"]
+    assert min(figures.mean(figures.ro(name)) for name in ("omega", "none")) > paper
+    for blocks, wins in ((0, True), (6, False)):
+        test = paired(figures.long_dit(), figures.vit_under_blend(blocks), "pcc")
+        assert (test.favours_a, test.p_corrected < 0.05) == (wins, True)
     for dataset, method in (("scut-fbp5500", "clip-siglip"), ("mebeauty", "clip-large")):
         recipe, cells = figures.named(method, dataset), figures.find({"origin": "tuned"}, dataset)
         chosen = max(cells.sources, key=lambda cell: sum(cell["validation"]))["config"]
