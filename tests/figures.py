@@ -224,7 +224,6 @@ def dit():
         "ViT-B/16 from ImageNet, frozen": grid_cell("vit", "none", {}),
         "The DiT, trained from scratch": plain("dit", "mlp", {"tune": "full"}),
         "32×32 pixels": plain("pixels", "mlp", ALIGNED),
-        "The DiT, untrained": grid_cell("dit", "none", {"backbone.pretrained": False}),
         "The `small` DiT": grid_cell("dit", "none", {}),
     }
     rows = [*against_last(longer), *against_last(ablation)]

@@ -197,9 +197,9 @@ def test_the_results_bear_out_what_the_manual_says_of_them():
     assert "better" not in {pair.verdict for pair in figures.against_twins()}
     paper = figures.own_paper(figures.ro("omega"))["accuracy"]
     assert min(figures.mean(figures.ro(name)) for name in ("omega", "none")) > paper
-    for blocks, wins in ((0, True), (6, False)):
+    for blocks, ahead in ((0, True), (6, False)):
         test = paired(figures.long_dit(), figures.vit_under_blend(blocks), "pcc")
-        assert (test.favours_a, test.p_corrected < 0.05) == (wins, True)
+        assert (test.difference > 0, test.p_corrected < 0.05) == (ahead, False)
     for dataset, method in (("scut-fbp5500", "clip-siglip"), ("mebeauty", "clip-large")):
         recipe, cells = figures.named(method, dataset), figures.find({"origin": "tuned"}, dataset)
         chosen = max(cells.sources, key=lambda cell: sum(cell["validation"]))["config"]
