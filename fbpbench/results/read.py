@@ -162,7 +162,8 @@ def reference_folder() -> Path:
 
 def located(path: Path, table: object = None) -> Path:
     """`reference:RUN` is the project's run that has this name, method, or end of an id. Of several,
-    it is the one in `table`, which is a `Result.table`. Any other path is itself."""
+    it is the one in `table`, which is a `Result.table`, and then the one that departs from nothing.
+    Any other path is itself."""
     if not str(path).startswith(PREFIX):
         return path.expanduser()
     wanted, runs = str(path).removeprefix(PREFIX), sorted(reference_folder().glob("*/"))
@@ -173,7 +174,8 @@ def located(path: Path, table: object = None) -> Path:
             for r in map(read_result, runs)
             if wanted in (r.record["name"], r.config.get("method"))
         )
-        found = [run.folder for run in named if table in (None, run.table)]
+        fitting = [run for run in named if table in (None, run.table)]
+        found = [run.folder for run in [run for run in fitting if not run.departures] or fitting]
     if len(found) > 1:
         listed = indented_list(run.name for run in found)
         raise UserError(f"{path} could be any of these. Put one's id after the colon:{listed}")

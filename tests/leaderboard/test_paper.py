@@ -215,7 +215,7 @@ def test_a_figure_that_a_built_in_method_reports_is_read_from_the_method(runs):
 
 
 def test_figures_published_in_per_cent_are_put_on_our_scale():
-    rows = {row["method"]: row for row in sheet("reference:Omega, sampled", "--published")}
+    rows = {row["method"]: row for row in sheet("reference:fbp-gan-ro", "--published")}
     assert rows["FBP-GAN-MB (ER 50)"]["accuracy_mean"] == "0.7732"
 
 

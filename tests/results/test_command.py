@@ -112,3 +112,4 @@ def test_a_reference_is_found_by_its_method_or_its_name():
         fbpbench.load("reference:clip-siglip")
     fast = fbpbench.load("reference:clip-fast")
     assert fbpbench.compare(fast, "reference:clip-siglip").b.table == fast.table
+    assert fbpbench.load("reference:fbp-gan-ro").config["augmenter"]["name"] == "omega"

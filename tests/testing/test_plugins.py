@@ -181,7 +181,7 @@ def test_listing_and_show(site):
     (steps,) = (
         line for line in cli("plugins", "show", "dit").stdout.splitlines() if ".steps" in line
     )
-    assert steps.split()[:5] == ["backbone.steps", "1000", "150", "1000", "200000"]
+    assert steps.split()[:5] == ["backbone.steps", "1000", "150", "2000", "200000"]
     assert "Did you mean 'ridge'" in cli("plugins", "show", "rigde", fails=True).stderr
 
 
