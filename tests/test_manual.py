@@ -195,6 +195,8 @@ def test_the_figures_are_those_of_the_results(page):
 def test_the_results_bear_out_what_the_manual_says_of_them():
     assert {pair.verdict for pair in figures.against_controls()} <= {"worse", "not distinguished"}
     assert "better" not in {pair.verdict for pair in figures.against_twins()}
+    classified = [p.test for p in figures.against_twins() if p.test.metric == "accuracy"]
+    assert min(test.p_corrected for test in classified) >= 0.05
     paper = figures.own_paper(figures.ro("omega"))["accuracy"]
     assert min(figures.mean(figures.ro(name)) for name in ("omega", "none")) > paper
     for blocks, ahead in ((0, True), (6, False)):

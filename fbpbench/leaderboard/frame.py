@@ -254,11 +254,11 @@ def _written(
         raise UserError("--label may hold only letters, digits and : . _ / + -")
     if out and bibtex and out.resolve() == bibtex.resolve():
         raise UserError("--out and --bibtex must be two files.")
-    cite = form == "latex" and bool(bibtex)
-    table = made.table(cite, notes(made, cite))
     if form == "latex":
+        table = made.table(bool(bibtex), notes(made, bool(bibtex)))
         text = f"{_OPENINGS[form]}\n{NEEDS}\n{table.latex(label)}\n"
     elif form == "markdown":
+        table = made.table(False, notes(made, False))
         text = f"{_OPENINGS[form]}\n\n{table.markdown('{}')}\n"
     else:
         text = made.numbers().csv()

@@ -245,8 +245,8 @@ class Finetuned(Pipeline):
         crops, paths = self.crops(arranged.encoder), [sample.image for sample in data.samples]
         interpolation = arranged.encoder.preprocess.interpolation
         pixels = self.context.pixels(paths, crops.loaded_size, interpolation)
-        keys = [self.context.pin(path).digest for path in paths]
         if prefix := arranged.prefix:
+            keys = [self.context.pin(path).digest for path in paths]
             prefix.fill(keys, lambda batch: crops.plain(pixels[batch]))
 
         def inputs(batch: Tensor, own: Labels, training: bool) -> BatchInput:

@@ -93,9 +93,10 @@ class Pretrained(Backbone, ABC):
 
     def face_patches(self, grid: int, prefix: int) -> nn.Module:
         """What takes the place of a transformer's dropout of patches."""
-        if self.patches and self.patches > grid**2:
+        assert self.patches
+        if self.patches > grid**2:
             raise UserError(f"backbone.patches is {self.patches}, but {self.model} has {grid**2}.")
-        return FacePatches(self.patches, grid, prefix) if self.patches else nn.Identity()
+        return FacePatches(self.patches, grid, prefix)
 
     def read_out(self, model: nn.Module, depth: int, tokens: Tokens) -> nn.Module:
         """`depth` is the model's number of blocks, or 0 if it is not a vision transformer."""
