@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from fbpbench.api import Extra, Fit, InnerSplit, Labels, Part, Presets, UserError, option
 from fbpbench_heads.kernel import Exact, Kernel, Solver, class_lines, class_shares, distances
-from fbpbench_heads.least_squares import centred
+from fbpbench_heads.least_squares import centred, products
 
 _SEARCHED = 2000  # samples that choose γ and the penalty; the time grows with the cube
 _MENDING_GAMMA, _MENDING_PENALTY = 1.0, 0.5
@@ -118,12 +118,17 @@ def _mended(predicted: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
 def _principal_axes(distances: Tensor) -> dict[str, Tensor]:
     """From the centres' squared distances (M, M), by classical scaling."""
     gram = centred(centred(distances).T).float() / -2
-    vectors, values, _ = torch.svd_lowrank(gram, min(_COMPONENTS, len(gram)), niter=1)
-    kept = values >= 1e-6 * values[0]
-    axes = centred(vectors[:, kept].double()) / values[kept].clamp(min=1e-12).sqrt()
-    # Adam scales each input apart. Turned at random, the strong components keep their lead.
-    count = axes.shape[1]
-    turn = torch.linalg.qr(torch.randn(count, count, dtype=axes.dtype))[0]
+    span = torch.randn(len(gram), min(_COMPONENTS, len(gram)))
+    for _ in range(3):  # the power method
+        span = torch.linalg.qr(products(gram, span.T.contiguous()))[0]
+    values, vectors = torch.linalg.eigh(products(span.T.contiguous(), gram) @ span)
+    kept = values >= 1e-6 * values[-1]
+    vectors, count = span @ vectors[:, kept], int(kept.sum())
+    axes = centred(vectors.double()) / values[kept].clamp(min=1e-12).sqrt()
+    # Adam scales each input apart. Turned at random, the strong components keep their lead. The
+    # turn follows the vectors, whose signs and order change with the slightest rounding.
+    turn, sizes = torch.linalg.qr(vectors.T @ torch.randn(len(gram), count))
+    turn = (turn * sizes.diagonal().sign()).double()
     return {"axes": axes @ turn * math.sqrt(count) / -2, "origin": distances.mean(0)}
 
 

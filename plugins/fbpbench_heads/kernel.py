@@ -14,6 +14,7 @@ from fbpbench_heads.least_squares import (
     LeastSquares,
     centred,
     kernel_leave_out,
+    products,
     spectrum,
     target_columns,
     total,
@@ -25,6 +26,7 @@ Errors = Callable[[float], Tensor]
 _GAMMAS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 _PENALTIES = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 _STRIPE = 4096  # features, or samples, at a time
+_BAND = 256  # rows of a symmetric matrix at a time
 _PRIOR = 1e-3  # keeps the lines finite where classes are absent or perfectly apart
 
 
@@ -197,8 +199,10 @@ def _stripes(features: Tensor, arrays: Mapping[str, Tensor]) -> Iterator[Tensor]
 def _among(features: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
     """The mean squared difference between each two rows of standardised features."""
     gram = features.new_zeros(len(features), len(features), dtype=torch.float64)
-    for x in _stripes(features, arrays):  # NumPy sees the symmetry, and torch does not
-        gram += torch.from_numpy(x.numpy() @ x.numpy().T) if x.device.type == "cpu" else x @ x.T
+    for x in _stripes(features, arrays):
+        for top in range(0, len(x), _BAND):  # the upper triangle
+            gram[top : top + _BAND, top:] += products(x[top : top + _BAND], x[top:])
+    gram.triu_().add_(gram.triu(1).T)
     squares = gram.diagonal().clone()
     return gram.mul_(-2).add_(squares).add_(squares[:, None]).clamp_(min=0).div_(features.shape[1])
 

@@ -9,7 +9,7 @@ from functools import reduce
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import linear, one_hot
 
 from fbpbench.api import Labels
 
@@ -36,6 +36,13 @@ def total(parts: Iterable[Tensor]) -> Tensor:
 def centred(columns: Tensor) -> Tensor:
     """(N,) or (N, C) to (N, C) with a mean of zero."""
     return (columns - columns.mean(0)).reshape(len(columns), -1)
+
+
+def products(a: Tensor, b: Tensor) -> Tensor:
+    """a bᵀ. On AMD's processors, oneDNN multiplies float32 twice as fast as torch's usual MKL."""
+    if a.device.type == "cpu" and a.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return linear(a.to_mkldnn(), b).to_dense()
+    return a @ b.T
 
 
 def spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:

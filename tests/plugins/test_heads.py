@@ -165,3 +165,17 @@ def test_blend_factors_its_kernel_once(monkeypatch):
     monkeypatch.setattr(torch.linalg, "cholesky", lambda m: sizes.append(len(m)) or cholesky(m))
     fit(Blend(networks=0), *problem())
     assert sizes.count(120) == 2  # the other is the second kernel, on the predicted votes
+
+
+def test_rounding_does_not_give_blends_networks_other_inputs():
+    x = problem(200, width=50)[0].double()
+    apart = torch.cdist(x, x).square()
+
+    def placed(distances):
+        torch.manual_seed(0)
+        return _components(apart, _principal_axes(distances))
+
+    first = placed(apart)
+    for seed in range(5):
+        nudged = x + 1e-6 * torch.randn(x.shape, generator=torch.Generator().manual_seed(seed))
+        assert placed(torch.cdist(nudged, nudged).square()).allclose(first, atol=0.01 * first.std())
