@@ -272,14 +272,14 @@ def test_tables_say_how_much_was_tuned(train, words):
 
 
 @pytest.mark.parametrize(
-    ("options", "spared"), [({}, ["attn.proj", "mlp.fc1", "mlp.fc2"]), ({"blocks": 1}, [])]
+    ("options", "spared"), [({}, [".attn.proj", ".mlp.fc1", ".mlp.fc2", ""]), ({"blocks": 1}, [])]
 )
 def test_the_last_block_is_spared_the_patches_unless_they_are_read(options, spared, faces):
     backbone = Timm(model="test_vit", pretrained=False, size=32, **options)
     encoder = backbone.build()
     layers = arrange([("vit", encoder)], encoder.module, FinetuneOptions(unfreeze=2))
     cut = find_cut([encoder], Network(encoder.module, nn.Identity(), nn.Identity(), layers))
-    assert [name.partition("blocks.5.")[2] for name in cut.spared] == spared
+    assert [name.split("blocks.5")[1] for name in cut.spared] == spared
     plain, cached = (
         scores(run(faces, backbone, unfreeze=2, cache_prefix=on, precision="fp32", **STILL))
         for on in (False, True)

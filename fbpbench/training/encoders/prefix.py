@@ -5,7 +5,7 @@ output, and the blocks before that return NaN without any work. If the features 
 nothing else reads those blocks, and the cut is sound. If not, an earlier block is tried.
 
 The same test shows whether only the class token of a transformer's last block is read. Most of that
-block's layers are then spared the other tokens.
+block's work is then spared the other tokens.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,9 +13,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from math import nan, prod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
 from fbpbench.api import Encoder, Shapes, split_features
@@ -38,11 +41,17 @@ class Cut:
     """The last frozen block of each backbone that can be cut."""
     skipped: Shapes
     spared: Sequence[str] = ()
-    """The linear layers of whose output only the first token is read."""
+    """The linear layers of whose output only the first token is read, and the blocks of whose
+    attention that holds."""
 
     def spare(self, backbone: nn.Module) -> list[RemovableHandle]:
-        layers = map(backbone.get_submodule, self.spared)
-        return [layer.register_forward_pre_hook(_first_token) for layer in layers]
+        hooks = []
+        for part in map(backbone.get_submodule, self.spared):
+            if type(part) is nn.Linear:
+                hooks.append(part.register_forward_pre_hook(_first_token))
+            else:
+                hooks += _FirstQuery(0).within(part)
+        return hooks
 
 
 @dataclass(frozen=True)
@@ -143,11 +152,42 @@ def _spared(member: Encoder, block: str, backbone: nn.Module) -> list[str]:
         for name, layer in layers
         if type(layer) is nn.Linear and harmless([layer.register_forward_hook(_spoil_patches)])
     ]
+    if found and harmless(_FirstQuery(nan).within(backbone.get_submodule(block))):
+        found.append(block)
     return found if harmless(Cut({}, {}, found).spare(backbone)) else []
 
 
 def _first_token(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0][:, :1]
+
+
+class _FirstQuery(TorchFunctionMode):
+    """Computes attention for the first token alone, and gives the others `filler`."""
+
+    def __init__(self, filler: float) -> None:
+        super().__init__()
+        self.filler = filler
+
+    def within(self, block: nn.Module) -> list[RemovableHandle]:
+        def enter(*_: object) -> None:
+            self.__enter__()  # type: ignore[no-untyped-call]
+
+        def leave(*_: object) -> None:
+            self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+
+        return [
+            block.register_forward_pre_hook(enter),
+            block.register_forward_hook(leave, always_call=True),
+        ]
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is not scaled_dot_product_attention:
+            return func(*args, **(kwargs or {}))
+        queries, *others = args
+        first = func(queries[..., :1, :], *others, **(kwargs or {}))
+        return pad(first, (0, 0, 0, queries.shape[-2] - 1), value=self.filler)
 
 
 def _spoil_patches(layer: nn.Module, inputs: object, output: Tensor) -> None:
