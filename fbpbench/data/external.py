@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from fbpbench import progress
 from fbpbench.api import Data, Dataset, ImageFile, UserError
+from fbpbench.data.faces.survey import survey
 from fbpbench.data.images import decoding, duplicates
 from fbpbench.data.images.decoding import Pinned
 from fbpbench.data.images.duplicates import signatures_of
@@ -53,6 +54,7 @@ def read_corpus(path: Path, guard: Guard, cache: Cache) -> Corpus:
             if key:
                 files.setdefault(key, file)
             advance(1)
+    survey(files, cache)
     signed, unreadable = duplicates.sign(files, cache)
     faults += [f"{files[key]}: {reason}" for key, reason in unreadable.items()]
     if faults:

@@ -23,6 +23,7 @@ from fbpbench.api import (
 )
 from fbpbench.data.faces.copies import copied_faces, copied_faces_of_edition_2
 from fbpbench.data.faces.placement import usual_aspect, usual_place
+from fbpbench.data.faces.survey import survey
 from fbpbench.data.images import duplicates
 from fbpbench.data.images.decoding import Pinned
 from fbpbench.data.images.guard import Guard
@@ -123,7 +124,10 @@ def load_dataset(
         except OSError as error:
             problems.append(Problem("unreadable", sample.id, sample.row, str(error.strerror)))
 
-    signed, unreadable = duplicates.sign({digests[s.id]: s.image for s in usable}, cache)
+    images = {digests[sample.id]: sample.image for sample in usable}
+    if edition == duplicates.EDITION and dataset.has_faces and data.copies is None:
+        survey(images, cache)
+    signed, unreadable = duplicates.sign(images, cache)
     for sample in usable:
         if reason := unreadable.get(digests[sample.id]):
             problems.append(Problem("unreadable", sample.id, sample.row, reason))

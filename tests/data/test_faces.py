@@ -8,13 +8,16 @@ import pytest
 from PIL import Image
 
 from fbpbench.api import FacePlace, UserError
+from fbpbench.data.external import read_corpus
 from fbpbench.data.faces.aligned import SIDE, aligned
 from fbpbench.data.faces.copies import copied_faces
 from fbpbench.data.faces.detection import detect
 from fbpbench.data.faces.geometry import TEMPLATE, Square
 from fbpbench.data.faces.placement import Crop, crop_to_match
 from fbpbench.data.faces.upright import upright_faces
+from fbpbench.data.images import decoding
 from fbpbench.data.images.decoding import Pinned, decode
+from fbpbench.data.images.duplicates import signatures_of
 from fbpbench.data.images.guard import Guard
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
@@ -105,6 +108,21 @@ def test_copies_are_found_and_other_faces_stay_apart():
     others = [*copies, *list(faces)[len(EDITS) :], "static"]
     found = guard.finds([files[name] for name in others], Cache.default())
     assert found == [name in copies for name in others]
+
+
+def test_a_corpus_is_decoded_once_for_all_its_checks(tmp_path, monkeypatch):
+    Path("corpus").mkdir()
+    images = {"corpus/plain": portrait(0), "corpus/turned": portrait(1).rotate(90, expand=True)}
+    files = sorted(saved(**images, **{"corpus/noise": picture(0)}).values(), key=lambda f: f.digest)
+    apart, together = Cache(tmp_path / "apart"), Cache(tmp_path / "together")
+    expected, faces = signatures_of(files, apart, faces=True), detect(files, apart)
+    decoded, opened = [], decoding._opened
+    monkeypatch.setattr(decoding, "_opened", lambda data: decoded.append(data) or opened(data))
+    Path("corpus/broken.png").write_text("not an image")
+    corpus = read_corpus(Path("corpus"), Guard(), together)
+    assert (corpus.signatures, corpus.n_unreadable) == (expected, 1)
+    assert [face.row() for face in detect(files, together)] == [face.row() for face in faces]
+    assert [decoded.count(file.file.read_bytes()) for file in files] == [1, 1, 1]
 
 
 def test_processes_find_the_same_faces_even_in_a_zip(tmp_path, monkeypatch):

@@ -36,19 +36,16 @@ class Photo:
 
 
 @dataclass(frozen=True)
-class _Learnt:
+class Learnt:
     place: FacePlace
     aspect: Sequence[float]
     views: set[str]
     """The values of `--faces` among the run's models."""
 
 
-def photos_to_score(result: Result, files: Sequence[Pinned], scratch: Path) -> list[Photo]:
+def photos_to_score(learnt: Learnt, files: Sequence[Pinned], scratch: Path) -> list[Photo]:
     """Turned and cropped photos are written into `scratch`."""
-    learnt, cache = _learnt(result), Cache.default()
-    if learnt is None:
-        return [Photo(file, AS_IT_IS) for file in files]
-    distinct = list({file.digest: file for file in files}.values())
+    distinct, cache = list({file.digest: file for file in files}.values()), Cache.default()
     faces, photos = dict(zip(distinct, upright_faces(distinct, cache), strict=True)), {}
     with progress.bar("Framing photos", len(faces)) as advance:
         framed = decoding.ahead(lambda file: _framed(file, faces[file], learnt, scratch), faces)
@@ -63,7 +60,7 @@ def photos_to_score(result: Result, files: Sequence[Pinned], scratch: Path) -> l
     return [photos[file.digest] for file in files]
 
 
-def _framed(file: Pinned, found: Detection, learnt: _Learnt, scratch: Path) -> Photo:
+def _framed(file: Pinned, found: Detection, learnt: Learnt, scratch: Path) -> Photo:
     if not found.count:
         return Photo(None, "no score: no face was found")
     image, face, done = decoding.decode(file), found.square, []
@@ -100,7 +97,7 @@ def _tilt(face: Square) -> float:
     return math.degrees(cmath.phase(face.edge))
 
 
-def _learnt(result: Result) -> _Learnt | None:
+def learnt_framing(result: Result) -> Learnt | None:
     """None if the run's images did not show faces."""
     data, place = result.record["data"], None
     recorded = {key: tuple(values) for key, values in (data.get("face_place") or {}).items()}
@@ -110,4 +107,4 @@ def _learnt(result: Result) -> _Learnt | None:
         with suppress(UserError):
             place = restored_plugin(result, "dataset", {}).plugin.face_place
     views: set[str] = {result.maker_of(split).faces for split in result.splits}
-    return _Learnt(place, recorded.get("aspect", _ANY_ASPECT), views) if place else None
+    return Learnt(place, recorded.get("aspect", _ANY_ASPECT), views) if place else None

@@ -13,11 +13,12 @@ from PIL import Image
 from torch import Tensor
 
 from fbpbench import progress
-from fbpbench.analysis.apply.photos import AS_IT_IS, Photo, photos_to_score
+from fbpbench.analysis.apply.photos import AS_IT_IS, Photo, learnt_framing, photos_to_score
 from fbpbench.analysis.restore import restored_pipeline
 from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument
 from fbpbench.data.external import image_files
+from fbpbench.data.faces.survey import survey
 from fbpbench.data.images import duplicates
 from fbpbench.data.images.decoding import READ_ERRORS, Pinned
 from fbpbench.errors import indented_list
@@ -93,10 +94,11 @@ def framed_photos(
     result: Result, images: Images, as_is: bool, scratch: Path
 ) -> tuple[list[str], list[Photo]]:
     """Each image's name, and what the models are given of it. New files go into `scratch`."""
-    names, files = _readable_images(images, scratch)
-    if as_is:
+    learnt = None if as_is else learnt_framing(result)
+    names, files = _readable_images(images, scratch, faces=learnt is not None)
+    if learnt is None:
         return names, [Photo(file, AS_IT_IS) for file in files]
-    return names, photos_to_score(result, files, scratch)
+    return names, photos_to_score(learnt, files, scratch)
 
 
 def tell_refused(names: Sequence[str], photos: Sequence[Photo]) -> None:
@@ -185,7 +187,7 @@ def restored_models(models: Models, hardware: Hardware) -> Iterator[tuple[Pipeli
             advance(1)
 
 
-def _readable_images(given: object, scratch: Path) -> tuple[list[str], list[Pinned]]:
+def _readable_images(given: object, scratch: Path, faces: bool) -> tuple[list[str], list[Pinned]]:
     """The name and the file of each image. One that cannot be read stops it all."""
     items = given if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
     named = [pair for n, item in enumerate(items, 1) for pair in _files(item, n, scratch)]
@@ -195,7 +197,10 @@ def _readable_images(given: object, scratch: Path) -> tuple[list[str], list[Pinn
         files = [Pinned(path, content_digest(path)) for _, path in named]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    _, unreadable = duplicates.sign({file.digest: file.file for file in files}, Cache.default())
+    by_hash = {file.digest: file.file for file in files}
+    if faces:
+        survey(by_hash, Cache.default())
+    _, unreadable = duplicates.sign(by_hash, Cache.default())
     names = [name for name, _ in named]
     reasons = zip(names, (unreadable.get(file.digest) for file in files), strict=True)
     if faults := [f"{name}: {reason}" for name, reason in reasons if reason]:

@@ -57,16 +57,16 @@ class Detection:
 
 def detect(files: Sequence[Pinned], cache: Cache) -> list[Detection]:
     """Each image is searched once, and the outcome is cached."""
-    rows = cached_rows(_row, _folder(cache), "Finding faces", files)
+    rows = cached_rows(row, folder(cache), "Finding faces", files)
     return list(map(Detection.from_row, rows.numpy()))
 
 
 def count_unsearched(files: Sequence[Pinned], cache: Cache) -> int:
-    return len(Shards(_folder(cache)).missing(file.digest for file in files))
+    return len(Shards(folder(cache)).missing(file.digest for file in files))
 
 
-def _folder(cache: Cache) -> Path:
-    return cache.path("faces", code_digest(_row, Square, decoding.decode))
+def folder(cache: Cache) -> Path:
+    return cache.path("faces", code_digest(row, Square, decoding.decode))
 
 
 def mtcnn() -> Any:
@@ -83,7 +83,7 @@ def _built() -> Any:
     return networks.eval().to(memory_format=torch.channels_last)  # its pooling is faster so
 
 
-def _row(file: Pinned) -> Tensor:
+def row(file: Pinned) -> Tensor:
     networks, image = mtcnn(), decoding.decode(file)
     count, landmarks = search(networks, image)
     if count and abs(_box(landmarks).edge) > min(image.size):

@@ -10,6 +10,7 @@ bottom left. Unlike a `Square`, it follows a face that was stretched.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Look:
 
 def upright_faces(files: Sequence[Pinned], cache: Cache) -> list[Detection]:
     """The landmarks follow the face, so its square says how it is turned."""
-    return [Detection.from_row(row) for row in _rows(files, cache).double().numpy()]
+    return list(map(Detection.from_row, _rows(files, cache).double().numpy()))
 
 
 def face_details(files: Sequence[Pinned], cache: Cache) -> Tensor:
@@ -54,11 +55,14 @@ def face_details(files: Sequence[Pinned], cache: Cache) -> Tensor:
 
 
 def _rows(files: Sequence[Pinned], cache: Cache) -> Tensor:
-    folder = cache.path("faces", code_digest(_row, detect, Square, decoding.decode))
-    return cached_rows(_row, folder, "Comparing faces", files, detect(files, cache))
+    return cached_rows(row, folder(cache), "Comparing faces", files, detect(files, cache))
 
 
-def _row(file: Pinned, detected: Detection) -> Tensor:
+def folder(cache: Cache) -> Path:
+    return cache.path("faces", code_digest(row, detect, Square, decoding.decode))
+
+
+def row(file: Pinned, detected: Detection) -> Tensor:
     networks, image = mtcnn(), decoding.decode(file)
     best = Look(-np.inf, detected, fine_detail(np.zeros((48, 48))))
     for face in _candidates(networks, image, detected):

@@ -77,6 +77,13 @@ class Pinned:
         return _in_zip, (Path(str(self.file.root.filename)).absolute(), self.file.at, self.digest)
 
 
+@dataclass(frozen=True, slots=True)
+class Decoded(Pinned):
+    """`decode` gives its image as it is."""
+
+    image: Image.Image
+
+
 def _in_zip(archive: Path, member: str, digest: str) -> Pinned:
     return Pinned(_opened_zip(archive, archive.stat().st_mtime_ns) / member, digest)
 
@@ -92,6 +99,8 @@ class _Jpeg(JpegImagePlugin.JpegImageFile):
 
 
 def decode(source: ImageFile | Pinned) -> Image.Image:
+    if isinstance(source, Decoded):
+        return source.image
     path = source.file if isinstance(source, Pinned) else source
     try:
         content = read_bytes(path)

@@ -8,6 +8,7 @@ perceptual hash, and, if its face was looked for, the face's detail.
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import imagehash
 import numpy as np
@@ -39,12 +40,12 @@ _LEAST_PRODUCT = 256 - 2 * NEAR_BITS  # of two hashes as ±1
 def sign(files: Mapping[str, ImageFile], cache: Cache) -> tuple[dict[str, bytes], dict[str, str]]:
     """Signatures without faces, by content hash, and the reason for each file that does not
     decode."""
-    store = Shards(cache.path("signatures", code_digest(_signatures, decoding.decode)))
+    store = Shards(folder(cache))
     unreadable: dict[str, str] = {}
 
     def compute(keys: Sequence[str]) -> Iterator[Rows]:
         pinned = [decoding.Pinned(files[key], key) for key in keys]
-        for signed, reasons in decoding.ahead(_signatures, decoding.chunks(pinned, 16)):
+        for signed, reasons in decoding.ahead(signed_together, decoding.chunks(pinned, 16)):
             unreadable.update(reasons)
             if signed:
                 yield list(signed), as_rows(list(signed.values()))
@@ -62,7 +63,11 @@ def signatures_of(files: Sequence[decoding.Pinned], cache: Cache, faces: bool) -
     return [signed[file.digest] + detail for file, detail in zip(files, details, strict=True)]
 
 
-def _signatures(files: Sequence[decoding.Pinned]) -> tuple[dict[str, bytes], dict[str, str]]:
+def folder(cache: Cache) -> Path:
+    return cache.path("signatures", code_digest(signed_together, decoding.decode))
+
+
+def signed_together(files: Sequence[decoding.Pinned]) -> tuple[dict[str, bytes], dict[str, str]]:
     """The hashes are finished for all the files at once. Short steps between the long ones would
     keep the threads waiting for Python's lock."""
     read, unreadable = {}, {}

@@ -1,10 +1,10 @@
 """Resized images, and whatever else is computed from each image, on disk. Each image is then
 decoded once, and memory stays flat."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.shards import Rows, Shards
 
+T = TypeVar("T")
 _FILES_A_PROCESS = 500
 _AHEAD = 2  # the present batch and the next
 
@@ -77,24 +78,31 @@ def cached_rows(
     files: Sequence[Pinned],
     *more: Sequence[Any],
 ) -> Tensor:
-    """`row` is called for each file that has none yet, with the file and its items of `more`.
-
-    Much of that work is Python's own, for which threads wait their turn. So many files are shared
-    among processes, which take some seconds to start.
-    """
+    """`row` is called for each file that has none yet, with the file and its items of `more`."""
     store = Shards(folder)
     calls = {call[0].digest: call for call in zip(files, *more, strict=True)}
-    workers = min(torch.get_num_threads(), 16, len(store.missing(calls)) // _FILES_A_PROCESS)
+    count = len(store.missing(calls))
 
     def compute(keys: Sequence[str]) -> Iterator[Rows]:
-        rows = decoding.ahead(lambda key: row(*calls[key]), keys)
-        if workers > 1:
-            from joblib import Parallel, delayed, parallel_config
-
-            with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=10):
-                processes = Parallel(workers, return_as="generator")
-            rows = processes(delayed(row)(*calls[key]) for key in keys)
+        rows = spread(row, [calls[key] for key in keys], count)
         return (([key], found[None]) for key, found in zip(keys, rows, strict=True))
 
     store.fill(calls, compute, label)
     return store.rows([file.digest for file in files])
+
+
+def spread(function: Callable[..., T], calls: Sequence[Sequence[Any]], total: int) -> Iterable[T]:
+    """The result of each call, of which there are `total` to come.
+
+    Much of the work on an image is Python's own, for which threads wait their turn. So many calls
+    are shared among processes, which take some seconds to start.
+    """
+    workers = min(torch.get_num_threads(), 16, total // _FILES_A_PROCESS)
+    if workers < 2:
+        return decoding.ahead(lambda call: function(*call), calls)
+    from joblib import Parallel, delayed, parallel_config
+
+    with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=10):
+        processes = Parallel(workers, return_as="generator")
+    results: Iterable[T] = processes(delayed(function)(*call) for call in calls)
+    return results
