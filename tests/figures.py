@@ -21,6 +21,13 @@ DATASETS = {SCUT: "SCUT-FBP5500", "mebeauty": "MEBeauty", "omi": "OMI"}
 CLASSES = {"task": "classification", "protocol": "8:2"}
 B32, B16 = ({"backbone.model": f"ViT-B-{patch}-quickgelu"} for patch in (32, 16))
 ALIGNED = {"faces": "aligned"}
+CHOSEN_BY = {
+    "clip-siglip": "candidates.toml",
+    "clip-all": "candidates-views.toml",
+    "clip-large": "candidates-mebeauty.toml",
+}
+RECIPES = {*CHOSEN_BY, "clip-views", "clip-fast"}
+VIEWS = {3: "Four cheap views", 4: "Five cheap views", 6: "Five cheap views, B/16+SigLIP2"}
 _USUAL = {"task": "regression", "protocol": "5fold", "origin": None}
 
 
@@ -107,11 +114,12 @@ def headline():
         theirs = [f"{paper['pcc']:.4f}{remark}", f"{paper['mae']:.3f}"] if paper else ["", ""]
         return [label, score(result), f"{mean(result, 'mae'):.3f}", *theirs]
 
-    best, resnet, geometric = map(named, ("clip-siglip", "scut-resnet18", "scut-geometric"))
+    best, resnet, geometric = map(named, ("clip-all", "scut-resnet18", "scut-geometric"))
     omega = ro("omega")
     theirs = f"{reported(omega, 'FBP-GAN-RO')['accuracy']:.2%} (Evaluate ACC, its own split)"
     rows = [
-        row("`--method clip-siglip`, our best recipe", best, reported(best, "LMOL"), " (LMOL)"),
+        row("`--method clip-all`, our best recipe", best, reported(best, "LMOL"), " (LMOL)"),
+        row("`--method clip-views`, in less than half its time", named("clip-views")),
         row("`--method clip-fast`, for a first look", named("clip-fast")),
         row("`--method scut-resnet18`, the dataset's baseline", resnet, own_paper(resnet)),
         row("`--method diff-fbp-long`, at laptop scale", long_dit(), reported(best, "Diff-FBP")),
@@ -139,51 +147,62 @@ def example():
 def best():
     rows = []
     for dataset, title in DATASETS.items():
-        for method in ("clip-siglip", "clip-fast" if dataset == SCUT else "clip-large"):
-            run = named(method, dataset)
+        own = [r for r in results() if option(r.config, "method") in RECIPES]
+        own = [r for r in own if r.table == named("clip-siglip", dataset).table]
+        top, *others = sorted(own, key=mean, reverse=True)
+        for run in (top, *others):
             figures = score(run), f"{mean(run, 'mae'):.4f}", f"{board_of(run).ceiling:.3f}"
-            rows.append([title, f"`{method}`", *figures])
-    siglip = named("clip-siglip")
-    clean = siglip.record["without_copies"]
+            p = "" if run is top else p_between(run, top)
+            rows.append([title, f"`{run.config['method']}`", *figures, p])
+    headers = ["Five folds of", "Method", "PCC", "MAE", "Ceiling", "p against the first"]
+    clean = named("clip-all").record["without_copies"]
     folds, split = (named("clip-siglip", **CLASSES | {"protocol": p}) for p in ("5fold", "8:2"))
-    large = [p_between(named("clip-large", d), named("clip-siglip", d)) for d in list(DATASETS)[1:]]
     alone = p_between(named("clip-siglip", "mebeauty"), plain("clip", "kernel", B16, "mebeauty"))
     return (
-        f"{table(['Five folds of', 'Method', 'PCC', 'MAE', 'Ceiling'], rows)}\n\n"
+        f"{table(headers, rows)}\n\n"
         f"Without SCUT-FBP5500's {clean['n_left_out']} test images that have a copy in training, "
-        f"`clip-siglip` has PCC {clean['metrics']['pcc']:.4f}.\nIts accuracy on the five classes "
-        f"is {score(folds)} over the official folds, and {score(split)} on the 8:2 split.\n"
-        f"`clip-large` against `clip-siglip` has p {large[0]} on MEBeauty and {large[1]} on OMI.\n"
+        f"`clip-all` has PCC {clean['metrics']['pcc']:.4f}.\n`clip-siglip`'s accuracy on the five "
+        f"classes is {score(folds)} over the official folds, and {score(split)} on the 8:2 split.\n"
         f"On MEBeauty, `clip-siglip` against CLIP ViT-B/16 alone under `kernel` has p {alone}."
     )
 
 
+def tuned(method):
+    """The result of `tune` that chose this recipe."""
+    return next(r for r in results() if Path(r.record.get("grid", "")).name == CHOSEN_BY[method])
+
+
+def winner(method):
+    """The recipe's own run, on the dataset that chose it."""
+    return named(method, tuned(method).config["dataset"]["name"])
+
+
 def candidates():
     rows = []
-    for dataset in (SCUT, "mebeauty"):
-        cells = find({"origin": "tuned"}, dataset).sources
+    for method in CHOSEN_BY:
+        cells, dataset = tuned(method).sources, tuned(method).config["dataset"]["name"]
         top = max(fmean(cell["validation"]) for cell in cells)
         for cell in cells:
             backbone, head = cell["config"]["backbone"], cell["config"]["head"]
             models = [value for key, value in backbone.items() if key.endswith("model")]
             features = "+".join(re.sub("ViT-|-quickgelu|B-16-(?=Sig)", "", m) for m in models)
+            features = VIEWS[len(models)] if method == "clip-all" else features.replace("-", "/")
             label = f"`{head['name']}`"
             for key, usual in {"kernel_share": 0.5, "networks": 1}.items():
                 if head.get(key, usual) != usual:
                     label += f", `{key}={head[key]:g}`"
             value = fmean(cell["validation"])
             shown = f"**{value:.5f}**" if value == top else f"{value:.5f}"
-            rows.append([DATASETS[dataset], features.replace("-", "/"), label, shown])
+            rows.append([DATASETS[dataset], features, label, shown])
     return table(["Dataset", "CLIP ViTs and SigLIP 2", "Head", "Validation PCC"], rows)
 
 
 def unfavoured():
-    rows = []
-    for dataset, method in ((SCUT, "clip-siglip"), ("mebeauty", "clip-large")):
-        first = named(method, dataset).splits[0]["metrics"]["pcc"]
-        tuned = score(find({"origin": "tuned"}, dataset))
-        rows.append([DATASETS[dataset], tuned, f"{first:.4f}"])
-    return table(["Dataset", "`tune`'s test PCC", "The recipe's, on the first fold"], rows)
+    rows = [
+        [f"`{method}`", score(tuned(method)), f"{winner(method).splits[0]['metrics']['pcc']:.4f}"]
+        for method in CHOSEN_BY
+    ]
+    return table(["Recipe", "`tune`'s test PCC", "The recipe's, on the first fold"], rows)
 
 
 def methods():
@@ -236,22 +255,26 @@ def against_twins():
     return [pair for pair in planned if pair.role == "no augmenter"]
 
 
+def ro_controls():
+    usual = CLASSES | {"seeds": 3}
+    options = {
+        "Real images, repeated": {"augmenter.source": "resample"},
+        "Reconstructions of MEBeauty": {"augmenter.auxiliary": "mebeauty"},
+        "No added image, but logit adjustment": {"head.logit_adjustment": 0.5},
+    }
+    return {label: named("fbp-gan-ro", **usual | own) for label, own in options.items()}
+
+
 def gan():
-    runs = {"`fbp-gan-ro`": (ro("omega"), ro("none"))}
-    for pair in against_twins():
-        run, config = pair.row.result, pair.row.result.config
-        if config["backbone"].get("size") == 64 and config["backbone"]["name"] != "dit":
-            where = f"{DATASETS[config['dataset']['name']]}, `{config['backbone']['name']}`"
-            runs[f"{where}, `{config['augmenter']['source']}`"] = run, pair.against.result
-    metrics = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
+    twin, metrics = ro("none"), {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
     metrics["balanced_accuracy"] = "Balanced accuracy"
+    runs = {"The network alone": twin, "`fbp-gan-ro`": ro("omega"), **ro_controls()}
 
-    def cell(run, twin, metric):
-        p = paired(run, twin, metric).p_corrected
-        tested = "" if p is None else f", p {p_value(p)}"
-        return f"{mean(run, metric):.1%} ({mean(twin, metric):.1%}){tested}"
+    def cell(run, metric):
+        tested = "" if run is twin else f", p {p_value(paired(run, twin, metric).p_corrected)}"
+        return f"{mean(run, metric):.1%}{tested}"
 
-    rows = [[label, *(cell(*pair, metric) for metric in metrics)] for label, pair in runs.items()]
+    rows = [[label, *(cell(run, metric) for metric in metrics)] for label, run in runs.items()]
     return table(["Row", *metrics.values()], rows)
 
 

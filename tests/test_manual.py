@@ -199,13 +199,16 @@ def test_the_results_bear_out_what_the_manual_says_of_them():
     assert min(test.p_corrected for test in classified) >= 0.05
     paper = figures.own_paper(figures.ro("omega"))["accuracy"]
     assert min(figures.mean(figures.ro(name)) for name in ("omega", "none")) > paper
+    repeated, _, adjusted = figures.ro_controls().values()
+    for metric in ("macro_f1", "balanced_accuracy"):
+        assert figures.mean(repeated, metric) >= figures.mean(figures.ro("omega"), metric)
+        assert figures.mean(adjusted, metric) > figures.mean(figures.ro("none"), metric)
+    assert figures.mean(adjusted) < figures.mean(figures.ro("none"))
     for blocks, ahead in ((0, True), (6, False)):
         test = paired(figures.long_dit(), figures.vit_under_blend(blocks), "pcc")
         assert (test.difference > 0, test.p_corrected < 0.05) == (ahead, False)
-    for dataset, method in (("scut-fbp5500", "clip-siglip"), ("mebeauty", "clip-large")):
-        recipe, cells = figures.named(method, dataset), figures.find({"origin": "tuned"}, dataset)
-        chosen = max(cells.sources, key=lambda cell: sum(cell["validation"]))["config"]
-        assert (chosen["backbone"], chosen["head"]) == (
-            recipe.config["backbone"],
-            recipe.config["head"],
-        )
+    chosen = [(figures.winner(name), figures.tuned(name).sources) for name in figures.CHOSEN_BY]
+    chosen.append((figures.named("clip-views"), figures.tuned("clip-all").sources[:2]))
+    for recipe, cells in chosen:
+        top = max(cells, key=lambda cell: sum(cell["validation"]))["config"]
+        assert all(top[kind] == recipe.config[kind] for kind in ("backbone", "head"))

@@ -34,7 +34,7 @@ from fbpbench.sweep.grid import Grid, options_of, read_grid
 from fbpbench.training.model_files import copy_model, load_seen, model_file, save_seen
 
 _CAVEAT = "the validation images also chose the cell"
-_MOST_NAMES = 3
+_MOST_NAMES, _MOST_LETTERS = 3, 60  # the result's folder is named after them
 
 
 @using_cache()
@@ -156,7 +156,9 @@ def _merged_options(kind: str, each: Sequence[Options]) -> Options:
             values[key].append(value)
     merged = {key: found[0] if len(found) == 1 else found for key, found in values.items()}
     if names := values.get("name"):
-        merged["name"] = f"{len(names)} {kind}s" if names[_MOST_NAMES:] else " or ".join(names)
+        listed = " or ".join(names)
+        too_long = len(names) > _MOST_NAMES or (len(names) > 1 and len(listed) > _MOST_LETTERS)
+        merged["name"] = f"{len(names)} {kind}s" if too_long else listed
     return merged
 
 

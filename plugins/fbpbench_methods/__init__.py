@@ -3,7 +3,9 @@
 from fbpbench.api import Entry, hookimpl
 
 _METHODS = {
-    "clip-siglip": ("The best recipe: frozen CLIP and SigLIP 2, with blend", "frozen:CLIP_SIGLIP"),
+    "clip-all": ("The best recipe: eight views of CLIP and SigLIP 2", "frozen:CLIP_ALL"),
+    "clip-views": ("Four cheap views of frozen CLIP, with blend", "frozen:CLIP_VIEWS"),
+    "clip-siglip": ("Frozen CLIP and SigLIP 2, with blend", "frozen:CLIP_SIGLIP"),
     "clip-large": ("The best on MEBeauty: it adds CLIP ViT-L/14, with kernel", "frozen:CLIP_LARGE"),
     "clip-fast": ("For a first look: frozen CLIP ViT-B/32, with blend", "frozen:CLIP_FAST"),
     "diff-fbp": ("A frozen DiT, pre-trained on faces, and an MLP", "generative:DIFF_FBP"),

@@ -15,13 +15,37 @@ _SIGLIP = {
     "open-clip.pooling": ("mean", "output"),
     "open-clip.framing": "whole",
 }
+_CHEAP_VIEWS = {
+    "backbone.blocks": 6,
+    "small.model": "ViT-B-16-quickgelu",
+    "small.framing": "aligned",
+    "small.size": 160,
+    "oval.model": "ViT-B-16-quickgelu",
+    "oval.framing": "aligned",
+    "oval.patches": 96,
+}
 
+CLIP_VIEWS = _own(Recipe("clip+small=clip+oval=clip", "blend", faces="both", set=_CHEAP_VIEWS))
 CLIP_SIGLIP = _own(
     Recipe(
         "clip+open-clip",
         "blend",
         faces="both",
         set={"backbone.blocks": 6, "clip.model": "ViT-B-16-quickgelu", **_SIGLIP},
+    )
+)
+CLIP_ALL = _own(
+    Recipe(
+        "clip+small=clip+oval=clip+inner=clip+full=clip+open-clip",
+        "blend",
+        faces="both",
+        set={
+            **_CHEAP_VIEWS,
+            "inner.framing": "aligned",
+            "inner.centre": 0.64,
+            "full.model": "ViT-B-16-quickgelu",
+            **_SIGLIP,
+        },
     )
 )
 CLIP_LARGE = _own(

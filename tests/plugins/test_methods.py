@@ -40,6 +40,7 @@ def shortened(name, folder):
         return {}
     if name.startswith("clip"):
         small = {"model": "ViT-S-32-alt", "tag": "", "pretrained": False, "size": 32}
+        small |= {"framing": "both", "patches": None}
         brief = {} if name == "clip-large" else {"head.epochs": 1}
         return {f"backbone.{key}": value for key, value in small.items()} | brief
     if name.startswith("diff-fbp"):

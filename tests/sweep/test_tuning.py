@@ -10,6 +10,7 @@ from fbpbench.api import UserError
 from fbpbench.runner.workers import ThisProcess
 from fbpbench.sweep.coordinator import Sweep
 from fbpbench.sweep.grid import read_grid
+from fbpbench.sweep.tuning import _merged_options
 from runs import on
 from support import cli, own_dataset, tiny
 
@@ -86,3 +87,9 @@ def test_with_too_few_validation_images_for_a_correlation_the_error_decides():
     lowest = [min(split["validation"]["rmse"] for split in pair) for pair in rivals]
     assert [split["validation"]["rmse"] for split in tuned.splits] == pytest.approx(lowest, 1e-4)
     assert "pixels + ridge" in str(tuned)
+
+
+@pytest.mark.parametrize(("length", "name"), [(1, "a or b"), (120, "2 backbones")])
+def test_long_joins_do_not_make_a_name_that_no_folder_can_have(length, name):
+    cells = [{"name": letter * length} for letter in "ab"]
+    assert _merged_options("backbone", cells)["name"] == name
