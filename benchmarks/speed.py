@@ -119,6 +119,19 @@ def training(scratch: Path) -> Iterator[Line]:
     yield "GAN step without regularisers or ADA", f"{median:.0f} images a second"
 
 
+def paper(scratch: Path) -> Iterator[Line]:
+    """It needs a GPU and no dataset."""
+    import suite
+
+    os.environ["FBPBENCH_CACHE"] = str(scratch / "paper")
+    for job, work in suite.paper(sorted(measuring.generated(scratch / "noise", 640).glob("*.jpg"))):
+        pace = statistics.median([rate(work) for _ in range(4)][1:])
+        yield (
+            f"a step of the {job.name}",
+            f"{1000 / pace:.0f} ms, or {job.steps / pace / 3600:.1f} h",
+        )
+
+
 def rate(work: Callable[[], int]) -> float:
     began = time.perf_counter()
     return work() / (time.perf_counter() - began)
@@ -138,5 +151,5 @@ if __name__ == "__main__":
     sections = {f.__name__: f for f in (leaderboard, frozen, script, training, corpus)}
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or sections:
-            for measure, value in sections[name](Path(scratch)):
+            for measure, value in (sections | {"paper": paper})[name](Path(scratch)):
                 print(f"| {measure} | {value} |", flush=True)

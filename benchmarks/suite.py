@@ -1,11 +1,12 @@
 """The suite's own training loops. Each returns a function that trains and counts its images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
 
-from fbpbench.api import InnerSplit, Part, Sample, Scale, Trainer
+from fbpbench.api import InnerSplit, Job, Part, Sample, Scale, Trainer
+from fbpbench.config.plugins import choose_one
 from fbpbench.config.request import Request
 from fbpbench.config.resolve import resolve
 from fbpbench.runner.command_context import CommandContext
@@ -16,6 +17,7 @@ from fbpbench.training.samples.crops import Crops
 from fbpbench.training.samples.training_set import training_set
 from fbpbench_dit.backbone import Dit
 from fbpbench_gan import networks, training
+from fbpbench_gan.groups import Group
 
 
 def _steps(trainer: Trainer, context: CommandContext, steps: int, images: int) -> Callable[[], int]:
@@ -68,3 +70,17 @@ def adversarial(files: Sequence[Path]) -> Callable[[], int]:
         return 5 * 16
 
     return work
+
+
+def paper(files: Sequence[Path]) -> Iterator[tuple[Job, Callable[[], int]]]:
+    """The two papers' own jobs, on the best device. The work counts steps, and 16 of them hold the
+    GAN's regularisers as often as a run does. ADA changes half of the images."""
+    context = CommandContext("auto", "auto")
+    dit = choose_one("backbone", "dit", "paper", {"backbone.corpus": "train"}).plugin
+    gan = choose_one("augmenter", "omega", "paper", {"augmenter.source": "sample"}).plugin
+    samples = [Sample(file.name, file) for file in files]
+    for job in dit.job(files), gan.job([Group(str(n), samples[n::5]) for n in range(5)]):
+        trainer = job.start(context)
+        if isinstance(trainer, training.Adversarial):
+            trainer.ada.p.fill_(0.5)
+        yield job, _steps(trainer, context, 16, 16)

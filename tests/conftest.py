@@ -2,6 +2,7 @@ import os
 import sys
 
 import pytest
+from safetensors.torch import save_file
 
 from support import Site, own_dataset
 
@@ -39,6 +40,16 @@ def cold(tmp_path_factory, monkeypatch):
 def faces(tmp_path):
     """A dataset that is just large enough for each fold to have scores of its own."""
     return own_dataset(tmp_path / "faces", count=50)
+
+
+@pytest.fixture(scope="session")
+def random_vgg(tmp_path_factory):
+    """Settings for a brief projection with a file of random weights."""
+    from torchvision.models import vgg  # slow to import
+
+    file = tmp_path_factory.mktemp("vgg") / "vgg.safetensors"
+    save_file(vgg.make_layers(vgg.cfgs["D"]).state_dict(prefix="features."), file)
+    return {"augmenter.project_steps": 2, "augmenter.vgg_weights": str(file)}
 
 
 @pytest.fixture

@@ -33,7 +33,6 @@ SMALL_DIT = {"backbone.window": 2, "backbone.layer": "mlp", "backbone.mirror": T
 SMALL_DIT |= {"backbone.components": 6, "backbone.scales": "0.75,1", "backbone.optimiser": "muon"}
 GUIDED = {"augmenter.guided": True, "augmenter.patch": 2, "augmenter.size": 16}
 PROJECTED = {"augmenter.auxiliary": "folder", "augmenter.auxiliary_dir": "faces"}
-PROJECTED |= {"augmenter.project_steps": 2}
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,9 @@ def run(**options):
 
 
 @pytest.mark.parametrize("options", RUNS, ids=str)
-def test_a_run_and_its_models(options, faces):
+def test_a_run_and_its_models(options, faces, random_vgg):
+    if "augmenter.auxiliary" in options.get("set", {}):
+        options = options | {"set": options["set"] | random_vgg}
     result = run(**options)
     assert result.splits[0]["hardware"]["device"] != "cpu"
     if options.get("backbone") in ("adaptive", "geometry"):  # they cannot score a bare image
@@ -127,14 +128,14 @@ def test_a_run_and_its_models(options, faces):
     assert list(there["prediction"]) == pytest.approx(list(here["prediction"]), abs=0.1)
 
 
-def test_the_commands(faces):
+def test_the_commands(faces, random_vgg):
     settings = as_flags(TINY_DIT | SMALL_DIT)
     cli("dit", "pretrain", "--preset=demo", "--corpus", faces, "--out=dit", *settings)
     cli("dit", "sample", "dit", "--count=1", "--steps=2")
     settings = as_flags(TINY_GAN | GUIDED | FEW)
     cli("gan", "train", "--dataset=demo", "--out=gan", "--kid=none", *settings)
     cli("gan", "sample", "gan", "--count=1")
-    cli("gan", "project", "gan", faces / "000.png", "--set=augmenter.project_steps=2")
+    cli("gan", "project", "gan", faces / "000.png", *as_flags(random_vgg))
     cli("evaluate", run().folder, "--dataset=folder", "--data-dir", faces)
 
 

@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
-from torchvision.models import vgg
 from torchvision.transforms.functional import pil_to_tensor
 
 import fbpbench
@@ -45,14 +43,6 @@ GUIDED = "--set=augmenter.guided=true", "--set=augmenter.patch=2"
 def by_pixels(monkeypatch):
     """Projects by the distance between pixels, which needs no VGG16."""
     monkeypatch.setattr(perception, "Vgg", lambda weights: torch.nn.Flatten())
-
-
-@pytest.fixture
-def random_vgg():
-    """Settings for a brief projection with a file of random weights."""
-    layers = torch.nn.ModuleDict({"features": vgg.make_layers(vgg.cfgs["D"])})
-    save_file(layers.state_dict(), "vgg.safetensors")
-    return {"augmenter.project_steps": 2, "augmenter.vgg_weights": "vgg.safetensors"}
 
 
 @pytest.fixture
