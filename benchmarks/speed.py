@@ -82,14 +82,31 @@ def frozen(scratch: Path) -> Iterator[Line]:
     yield "peak memory of the cold run", f"{peak:.2f} GB"
 
 
-def script(scratch: Path) -> Iterator[Line]:
-    folder, files = scratch / "tenth", scut_images()[::10]
+def predict(scratch: Path) -> Iterator[Line]:
+    """Five models of `clip-fast`, fitted to a tenth of SCUT-FBP5500, score OMI's faces."""
+    out, photos = scratch / "fast", sorted(Path(os.environ["FBPBENCH_DATA"], "omi").rglob("*.jpg"))
+    flags = "--dataset=folder", "--data-dir", tenth(scratch / "rated")[0], "--method=clip-fast"
+    command(scratch, "fast", "run", *flags, "--out", out)
+    for count in (1, 100, 1000):
+        arguments = "predict", *out.glob("folder_*"), *photos[:count]
+        seconds, peak = command(scratch, f"photos{count}", *arguments)
+        yield f"predict, {count} new photos", f"{seconds:.1f} s, {peak:.1f} GB"
+
+
+def tenth(folder: Path) -> tuple[Path, list[Path], np.ndarray]:
+    """A dataset of every tenth image of SCUT-FBP5500, with random scores."""
     folder.mkdir()
+    files = scut_images()[::10]
     scores = np.random.default_rng(0).uniform(1, 5, len(files))
     for file in files:
         (folder / file.name).symlink_to(file.absolute())
     rows = (f"{file.name},{score}" for file, score in zip(files, scores, strict=True))
     (folder / "labels.csv").write_text("\n".join(rows))
+    return folder, files, scores
+
+
+def script(scratch: Path) -> Iterator[Line]:
+    folder, files, scores = tenth(scratch / "tenth")
     yield f"finding and comparing {len(files)} faces", find_faces(scratch, "script", files)
     flags = "--dataset=folder", f"--data-dir={folder}", "--backbone=resnet18", "--head=ridge"
     ours, theirs = command(scratch, "script", "run", *flags)[0], bare.per_fold_script(files, scores)
@@ -148,7 +165,7 @@ def corpus(scratch: Path) -> Iterator[Line]:
 
 
 if __name__ == "__main__":
-    sections = {f.__name__: f for f in (leaderboard, frozen, script, training, corpus)}
+    sections = {f.__name__: f for f in (leaderboard, frozen, predict, script, training, corpus)}
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or sections:
             for measure, value in (sections | {"paper": paper})[name](Path(scratch)):

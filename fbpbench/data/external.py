@@ -1,8 +1,10 @@
 """Images from outside the evaluated dataset: a corpus, or a second dataset for an augmenter to
 draw on. Copies of the evaluated images are removed from both."""
 
+import time
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
@@ -17,7 +19,9 @@ from fbpbench.data.load import load_dataset, require_usable
 from fbpbench.data.reading.names import IMAGE_SUFFIXES
 from fbpbench.errors import indented_list
 from fbpbench.storage.cache import Cache
-from fbpbench.storage.files import content_digest, digest, is_content, walk
+from fbpbench.storage.files import content_digest, digest, is_content, read_json, walk, write_json
+
+_CLOCK_TICK = 2  # seconds in which a file may change again and keep its times, on FAT
 
 
 @dataclass(frozen=True)
@@ -39,23 +43,8 @@ class Corpus:
 
 def read_corpus(path: Path, guard: Guard, cache: Cache) -> Corpus:
     """Leaves out each guarded image, and its copies."""
-    found, faults = image_files(path), []
-    files: dict[str, ImageFile] = {}
-
-    def hashed(file: ImageFile) -> str | None:
-        try:
-            return content_digest(file)
-        except decoding.READ_ERRORS as error:
-            faults.append(f"{file}: {error}")
-            return None
-
-    with progress.bar(f"Reading {path.name}", len(found)) as advance:
-        for file, key in zip(found, decoding.ahead(hashed, found), strict=True):
-            if key:
-                files.setdefault(key, file)
-            advance(1)
-    survey(files, cache)
-    signed, unreadable = duplicates.sign(files, cache)
+    files, faults = _by_hash(path, cache)
+    signed, unreadable = survey(files, cache, faces=True)
     faults += [f"{files[key]}: {reason}" for key, reason in unreadable.items()]
     if faults:
         progress.note(
@@ -72,6 +61,37 @@ def read_corpus(path: Path, guard: Guard, cache: Cache) -> Corpus:
     return Corpus(
         [f.file for f in kept], [f.digest for f in kept], signatures, len(faults), left_out
     )
+
+
+def _by_hash(path: Path, cache: Cache) -> tuple[dict[str, ImageFile], list[str]]:
+    """A corpus's files, and a message for each that cannot be read. A large corpus takes minutes to
+    read, so a file keeps its hash for as long as the file system says that it has not changed."""
+    memory = cache.path("signatures", digest(str(path.resolve()))) / "hashes.json"
+    known, kept = read_json(memory) or {}, {}
+    found, files, faults = image_files(path), dict[str, ImageFile](), []
+
+    def hashed(file: ImageFile) -> str | None:
+        try:
+            state = (file if isinstance(file, Path) else path).stat()
+            stamp = digest(str(file), state.st_ino, state.st_size, state.st_mtime, state.st_ctime)
+            settled = time.time() - max(state.st_mtime, state.st_ctime) > _CLOCK_TICK
+            key = known.get(stamp) or content_digest(file)
+        except decoding.READ_ERRORS as error:
+            faults.append(f"{file}: {error}")
+            return None
+        if settled:
+            kept[stamp] = key
+        return key
+
+    with progress.bar(f"Reading {path.name}", len(found)) as advance:
+        for file, key in zip(found, decoding.ahead(hashed, found), strict=True):
+            if key:
+                files.setdefault(key, file)
+            advance(1)
+    if kept != known:
+        with suppress(OSError):  # a read-only cache
+            write_json(memory, kept)
+    return files, faults
 
 
 def image_files(path: Path) -> list[ImageFile]:

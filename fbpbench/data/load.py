@@ -125,9 +125,8 @@ def load_dataset(
             problems.append(Problem("unreadable", sample.id, sample.row, str(error.strerror)))
 
     images = {digests[sample.id]: sample.image for sample in usable}
-    if edition == duplicates.EDITION and dataset.has_faces and data.copies is None:
-        survey(images, cache)
-    signed, unreadable = duplicates.sign(images, cache)
+    unlisted = edition == duplicates.EDITION and dataset.has_faces and data.copies is None
+    signed, unreadable = survey(images, cache, faces=unlisted)
     for sample in usable:
         if reason := unreadable.get(digests[sample.id]):
             problems.append(Problem("unreadable", sample.id, sample.row, reason))

@@ -96,7 +96,7 @@ def test_a_dry_run_looks_for_no_face(tmp_path, cold, monkeypatch):
     cold()
     # As for a dataset that lists its copies and the place of its faces.
     monkeypatch.setattr("fbpbench.data.load.copied_faces", lambda *given: [])
-    monkeypatch.setattr("fbpbench.data.load.survey", lambda *given: None)
+    monkeypatch.setattr("fbpbench.data.faces.survey._with_faces", lambda *given: None)
     monkeypatch.setattr("fbpbench.data.load.usual_place", lambda *given: None)
     data = portrait_dataset(tmp_path / "faces", 20)
     flags = "run", "--dataset=folder", "--data-dir", data, "--backbone=pixels", "--faces=aligned"

@@ -14,13 +14,15 @@ import pytest
 import torch
 
 from fbpbench.api import Backbone, Encoder, Preprocess, UserError
+from fbpbench.data import external
 from fbpbench.data.external import read_corpus
 from fbpbench.data.images.guard import Guard
 from fbpbench.data.images.pixel_cache import CachedPixels
 from fbpbench.storage.cache import Cache
+from fbpbench.storage.files import content_digest
 from fbpbench.storage.shards import Shards
 from fbpbench_heads.ridge import Ridge
-from support import COMMAND, cli, own_dataset, pictures, predictions, tiny
+from support import COMMAND, cli, own_dataset, picture, pictures, predictions, tiny
 
 METHOD = {"backbone": "dit", "augmenter": "omega", "head": "mlp", "protocol": "8:2"}
 
@@ -181,3 +183,24 @@ def test_threads_never_read_one_zip_at_once(tmp_path, cold, monkeypatch):
     monkeypatch.setattr(zipfile.ZipFile, "open", opening)
     assert len(read_corpus(Path(archive), Guard(), Cache.default()).images) == 40
     assert max(most) == 1
+
+
+def test_a_corpus_is_hashed_again_only_where_it_may_have_changed(tmp_path, monkeypatch):
+    folder, read = pictures(tmp_path / "faces", ["a.bmp", "b.bmp", "c.bmp"]), []
+    monkeypatch.setattr(external, "content_digest", lambda f: read.append(f) or content_digest(f))
+
+    def hashed():
+        read.clear()
+        digests = read_corpus(folder, Guard(), Cache.default()).digests
+        assert list(digests) == sorted(map(content_digest, folder.iterdir()))
+        return sorted(file.stem for file in read)
+
+    monkeypatch.setattr(external, "_CLOCK_TICK", 1000)
+    assert hashed() == hashed() == ["a", "b", "c"]  # they are too new for their times to be trusted
+    monkeypatch.setattr(external, "_CLOCK_TICK", -1000)
+    assert (hashed(), hashed()) == (["a", "b", "c"], [])
+    before = (folder / "b.bmp").stat()
+    picture(9).save(folder / "b.bmp")
+    os.utime(folder / "b.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (folder / "b.bmp").stat().st_size == before.st_size
+    assert hashed() == ["b"]

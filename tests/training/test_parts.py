@@ -279,7 +279,7 @@ def test_the_last_block_is_spared_the_patches_unless_they_are_read(options, spar
     encoder = backbone.build()
     layers = arrange([("vit", encoder)], encoder.module, FinetuneOptions(unfreeze=2))
     cut = find_cut([encoder], Network(encoder.module, nn.Identity(), nn.Identity(), layers))
-    assert [name.split("blocks.5")[1] for name in cut.spared] == spared
+    assert [name.split("blocks.5")[1] for name in (*cut.layers, *cut.attending)] == spared
     plain, cached = (
         scores(run(faces, backbone, unfreeze=2, cache_prefix=on, precision="fp32", **STILL))
         for on in (False, True)

@@ -19,7 +19,6 @@ from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument
 from fbpbench.data.external import image_files
 from fbpbench.data.faces.survey import survey
-from fbpbench.data.images import duplicates
 from fbpbench.data.images.decoding import READ_ERRORS, Pinned
 from fbpbench.errors import indented_list
 from fbpbench.hardware import Hardware
@@ -197,10 +196,7 @@ def _readable_images(given: object, scratch: Path, faces: bool) -> tuple[list[st
         files = [Pinned(path, content_digest(path)) for _, path in named]
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    by_hash = {file.digest: file.file for file in files}
-    if faces:
-        survey(by_hash, Cache.default())
-    _, unreadable = duplicates.sign(by_hash, Cache.default())
+    _, unreadable = survey({file.digest: file.file for file in files}, Cache.default(), faces)
     names = [name for name, _ in named]
     reasons = zip(names, (unreadable.get(file.digest) for file in files), strict=True)
     if faults := [f"{name}: {reason}" for name, reason in reasons if reason]:

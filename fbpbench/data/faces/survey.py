@@ -15,9 +15,16 @@ from fbpbench.storage.cache import Cache
 from fbpbench.storage.shards import Rows, Shards
 
 
-def survey(files: Mapping[str, ImageFile], cache: Cache) -> None:
-    """Cache the signature and the faces of each file, given by its hash, that has neither. A file
-    that does not decode is left for `duplicates.sign` to report."""
+def survey(
+    files: Mapping[str, ImageFile], cache: Cache, faces: bool
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """What `duplicates.sign` gives. With `faces`, these are found and cached on the way."""
+    if faces:
+        _with_faces(files, cache)
+    return duplicates.sign(files, cache)
+
+
+def _with_faces(files: Mapping[str, ImageFile], cache: Cache) -> None:
     faces, signatures = Shards(detection.folder(cache)), Shards(duplicates.folder(cache))
     new, others = faces.missing(signatures.missing(files)), dict[str, list[Tensor]]()
 

@@ -40,18 +40,19 @@ class Cut:
     stored: Shapes
     """The last frozen block of each backbone that can be cut."""
     skipped: Shapes
-    spared: Sequence[str] = ()
-    """The linear layers of whose output only the first token is read, and the blocks of whose
-    attention that holds."""
+    layers: Sequence[str] = ()
+    """The linear layers of whose output only the first token is read."""
+    attending: Sequence[str] = ()
+    """The blocks of whose attention only the first token is read."""
 
     def spare(self, backbone: nn.Module) -> list[RemovableHandle]:
-        hooks = []
-        for part in map(backbone.get_submodule, self.spared):
-            if type(part) is nn.Linear:
-                hooks.append(part.register_forward_pre_hook(_first_token))
-            else:
-                hooks += _FirstQuery(0).within(part)
-        return hooks
+        part = backbone.get_submodule
+        hooks = [part(name).register_forward_pre_hook(_first_token) for name in self.layers]
+        return hooks + [h for name in self.attending for h in _FirstQuery(0).within(part(name))]
+
+    def __or__(self, other: "Cut") -> "Cut":
+        shapes = {**self.stored, **other.stored}, {**self.skipped, **other.skipped}
+        return Cut(*shapes, [*self.layers, *other.layers], [*self.attending, *other.attending])
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,8 @@ def find_cut(members: Sequence[Encoder], network: Network) -> Cut:
     with torch.random.fork_rng([]), torch.enable_grad():
         for member in members:
             blocks = [names[block] for block in blocks_of(member.module)]
-            cut = _cut(member, blocks, network)
-            spared = _spared(member, blocks[-1], network.backbone) if cut.stored else []
-            stored, skipped = {**whole.stored, **cut.stored}, {**whole.skipped, **cut.skipped}
-            whole = Cut(stored, skipped, [*whole.spared, *spared])
+            if (cut := _cut(member, blocks, network)).stored:
+                whole |= cut | _spared(member, blocks[-1], network.backbone)
     return whole
 
 
@@ -134,9 +133,9 @@ def _cut(member: Encoder, blocks: Sequence[str], network: Network) -> Cut:
 
 
 @torch.no_grad()
-def _spared(member: Encoder, block: str, backbone: nn.Module) -> list[str]:
+def _spared(member: Encoder, block: str, backbone: nn.Module) -> Cut:
     if any(hasattr(part, "running_mean") for part in member.module.modules()):
-        return []  # in training, its statistics would come from every token
+        return Cut({}, {})  # in training, its statistics would come from every token
     features = on_noise(member)
 
     def harmless(hooks: Sequence[RemovableHandle]) -> bool:
@@ -152,9 +151,9 @@ def _spared(member: Encoder, block: str, backbone: nn.Module) -> list[str]:
         for name, layer in layers
         if type(layer) is nn.Linear and harmless([layer.register_forward_hook(_spoil_patches)])
     ]
-    if found and harmless(_FirstQuery(nan).within(backbone.get_submodule(block))):
-        found.append(block)
-    return found if harmless(Cut({}, {}, found).spare(backbone)) else []
+    attends = found and harmless(_FirstQuery(nan).within(backbone.get_submodule(block)))
+    cut = Cut({}, {}, found, [block] if attends else [])
+    return cut if harmless(cut.spare(backbone)) else Cut({}, {})
 
 
 def _first_token(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
