@@ -28,7 +28,7 @@ CHOSEN_BY = {
 }
 RECIPES = {*CHOSEN_BY, "clip-views", "clip-fast"}
 VIEWS = {3: "Four cheap views", 4: "Five cheap views", 6: "Five cheap views, B/16+SigLIP2"}
-_USUAL = {"task": "regression", "protocol": "5fold", "origin": None}
+_USUAL = {"task": "regression", "protocol": "5fold", "preset": "small", "origin": None}
 
 
 @cache
@@ -114,14 +114,14 @@ def headline():
         theirs = [f"{paper['pcc']:.4f}{remark}", f"{paper['mae']:.3f}"] if paper else ["", ""]
         return [label, score(result), f"{mean(result, 'mae'):.3f}", *theirs]
 
-    best, resnet, geometric = map(named, ("clip-all", "scut-resnet18", "scut-geometric"))
-    omega = ro("omega")
+    best, geometric = named("clip-all"), named("scut-geometric")
+    resnet, omega = named("scut-resnet18", preset="paper"), ro("omega")
     theirs = f"{reported(omega, 'FBP-GAN-RO')['accuracy']:.2%} (Evaluate ACC, its own split)"
     rows = [
         row("`--method clip-all`, our best recipe", best, reported(best, "LMOL"), " (LMOL)"),
         row("`--method clip-views`, in less than half its time", named("clip-views")),
         row("`--method clip-fast`, for a first look", named("clip-fast")),
-        row("`--method scut-resnet18`, the dataset's baseline", resnet, own_paper(resnet)),
+        row("`--method scut-resnet18 --preset paper`, a baseline", resnet, own_paper(resnet)),
         row("`--method diff-fbp-long`, at laptop scale", long_dit(), reported(best, "Diff-FBP")),
         row("`--method scut-geometric`", geometric, own_paper(geometric), " (ten folds)"),
         [
@@ -207,7 +207,9 @@ def unfavoured():
 
 def methods():
     names = "scut-resnet18", "r3cnn", "comboloss", "scut-geometric", "scut-geometric-svr"
-    rows = [[f"`{n}`", score(named(n)), f"{own_paper(named(n))['pcc']:.4f}"] for n in names]
+    runs = {"`scut-resnet18`, under `paper`": named("scut-resnet18", preset="paper")}
+    runs |= {f"`{name}`": named(name) for name in names}
+    rows = [[label, score(run), f"{own_paper(run)['pcc']:.4f}"] for label, run in runs.items()]
     return table(["Method", "Our PCC", "Published"], rows)
 
 

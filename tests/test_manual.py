@@ -197,6 +197,8 @@ def test_the_results_bear_out_what_the_manual_says_of_them():
     assert "better" not in {pair.verdict for pair in figures.against_twins()}
     classified = [p.test for p in figures.against_twins() if p.test.metric == "accuracy"]
     assert min(test.p_corrected for test in classified) >= 0.05
+    baseline = figures.named("scut-resnet18", preset="paper")
+    assert figures.mean(baseline) >= figures.own_paper(baseline)["pcc"]
     paper = figures.own_paper(figures.ro("omega"))["accuracy"]
     assert min(figures.mean(figures.ro(name)) for name in ("omega", "none")) > paper
     repeated, _, adjusted = figures.ro_controls().values()
