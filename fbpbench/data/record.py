@@ -2,7 +2,7 @@
 `verify` derives it again."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ Answers = Mapping[tuple[int, int], Sequence[Answer]]
 class GroundTruth:
     dataset: LoadedDataset
     splits: Splits
+    _fingerprints: dict[Task, str] = field(default_factory=dict, init=False, compare=False)
 
     def answers(self, result: Result) -> Answers:
         """By seed and fold, the run's predictions in the order of the test samples."""
@@ -70,7 +71,9 @@ class GroundTruth:
         return thinned(self.split(fold), self.dataset, config["task"], fraction)
 
     def fingerprint(self, task: Task) -> str:
-        return self.splits.fingerprint(task, self.dataset.data.scale)
+        if task not in self._fingerprints:
+            self._fingerprints[task] = self.splits.fingerprint(task, self.dataset.data.scale)
+        return self._fingerprints[task]
 
     def run_id(self, config: ConfigRecord) -> str:
         return run_id(config, _data_in_id(self.dataset, self.fingerprint(config["task"])))

@@ -60,7 +60,7 @@ def walk(folder: Path) -> list[Path]:
         above = {path.resolve() for path in (here, *here.parents)}
         folders[:] = [f for f in folders if is_content(f) and (here / f).resolve() not in above]
         found += [here / name for name in names if is_content(name)]
-    return sorted(found)
+    return sorted(found, key=lambda path: path.parts)  # paths themselves compare slowly
 
 
 def shown_path(path: Path) -> str:

@@ -17,6 +17,7 @@ from fbpbench.config.plugins import ConfiguredPlugin
 from fbpbench.data.images import decoding
 from fbpbench.errors import blaming
 from fbpbench.hardware import Hardware, layout_on
+from fbpbench.imports import importing
 from fbpbench.storage import tensors
 from fbpbench.storage.cache import locked
 from fbpbench.storage.files import digest, read_json, write_json
@@ -106,7 +107,8 @@ class Extractor:
             yield from list(decoding.batches(turn, size, method, resize))
 
     def _start(self) -> tuple[Encoder, Identity]:
-        encoder = self._build()
+        with importing():
+            encoder = self._build()
         identity = identify(encoder, self.name)
         if self._predictable:
             note_encoder(self._folder, encoder, identity)
