@@ -191,6 +191,7 @@ def test_a_photo_over_pillows_limit_is_read(monkeypatch):
     COLOUR.save("a.jpg", quality=100, subsampling=0)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert difference("a.jpg", COLOUR) < 1
+    assert Image.MAX_IMAGE_PIXELS == 100
 
 
 def failing(error):

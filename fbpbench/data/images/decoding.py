@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import threading
 import zipfile
 import zlib
 from collections import deque
@@ -55,7 +56,7 @@ B = TypeVar("B")
 
 class UnreadableImage(UserError):
     def __init__(self, path: ImageFile, reason: str) -> None:
-        super().__init__(f"Cannot read {path}: {reason}.")
+        super().__init__(f"Cannot read {path}: {reason.rstrip('.')}.")
         self.reason = reason
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -94,6 +95,17 @@ def _opened_zip(archive: Path, version: int) -> zipfile.Path:
 
 
 class _Jpeg(JpegImagePlugin.JpegImageFile):
+    _lifting_limit = threading.Lock()
+
+    def _open(self) -> None:
+        """Pillow 13.1 applies its limit on pixels as it reads the header. `_opened` has ours."""
+        with self._lifting_limit:
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                super()._open()
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+
     def _read_dpi_from_exif(self) -> None:
         """The resolution is not needed, and an odd one would make Pillow refuse the photo."""
 
