@@ -228,7 +228,8 @@ def test_sheets_of_samples_and_reconstructions(others, random_vgg):
     with Image.open("reconstructions.png") as sheet:
         assert sheet.size == (62, 12)
     Path("vgg.safetensors").write_text("not weights")
-    assert "Cannot load VGG16" in cli(*project, fails=True).stderr
+    damaged = "--set=augmenter.vgg_weights=vgg.safetensors"
+    assert "Cannot load VGG16" in cli(*project[:-1], damaged, fails=True).stderr
 
 
 def test_training_aligns_real_faces_and_projection_frames_as_the_training_did(tmp_path, by_pixels):

@@ -129,7 +129,7 @@ def ranking(board: Board) -> Table:
     if any(row.result.cost for row in board.rows):
         note += " Time is that of the whole run from an empty cache, on the run's own hardware."
     if not all(row.result.cost for row in board.rows):
-        note += " A row that shows no time has none on record."
+        note += " Where a row shows no time, its time is not on record."
     note += (
         ' A row follows a published recipe only if its preset is "paper" and no option was changed.'
     )
