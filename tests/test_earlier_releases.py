@@ -5,11 +5,14 @@ Each release wrote its own folder under `fixtures`, from the demo's drawings.
 
 import json
 import shutil
+import zipfile
+from functools import partialmethod
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import fbpbench
 from fbpbench.api import UserError
@@ -22,6 +25,7 @@ from fbpbench_dit.features import Features
 from support import ROOT, as_flags, cli, own_dataset, tiny
 
 FIXTURES = ROOT / "tests" / "fixtures"
+SAVE = Image.Image.save
 RELEASES = sorted(path.name for path in FIXTURES.glob("0.*"))
 RUNS = sorted((path.parts[-3], path.name) for path in FIXTURES.glob("*/runs/*"))
 DIT = {"size": 8, "patch": 4, "width": 8, "depth": 2, "heads": 2, "steps": 6, "batch_size": 8}
@@ -40,6 +44,23 @@ def copied(release, tmp_path):
     shutil.copytree(FIXTURES / release, tmp_path, dirs_exist_ok=True)
 
 
+@pytest.fixture(autouse=True)
+def released_files(tmp_path_factory, monkeypatch):
+    """A drawing is saved with the bytes that the releases saw, if its pixels are still the same.
+    Builds of Pillow compress differently, and an id hashes the bytes."""
+    archive = zipfile.Path(FIXTURES / "drawings.zip")
+    files = {decode(f).tobytes(): f for seed in archive.iterdir() for f in seed.iterdir()}
+
+    def as_released(image, path, *arguments, **options):
+        if isinstance(path, Path) and (file := files.get(image.tobytes())):
+            path.write_bytes(file.read_bytes())
+        else:
+            SAVE(image, path, *arguments, **options)
+
+    monkeypatch.setattr(Image.Image, "save", as_released)
+    monkeypatch.setenv("FBPBENCH_CACHE", str(tmp_path_factory.getbasetemp() / "released"))
+
+
 def drawings(**options):
     data = Demo(**options).load(Path(), frozenset(), DataFiles(Cache.default()))
     return data.samples[0].image.parent
@@ -49,7 +70,9 @@ def drawings(**options):
 def test_a_result_opens_whole_verifies_and_predicts_the_same(name):
     result = fbpbench.load(f"runs/{name}")
     assert result.record == json.loads((result.folder / "result.json").read_text())
-    assert fbpbench.verify(result).n_predictions == len(result.predictions)
+    verified = fbpbench.verify(result)
+    assert verified.n_predictions == len(result.predictions)
+    assert "other bytes" not in str(verified) or name == "evaluated"  # which has other drawings
     assert fbpbench.report(result).exists()
     if result.origin not in (None, "tuned"):  # the others have no models
         return
@@ -58,6 +81,18 @@ def test_a_result_opens_whole_verifies_and_predicts_the_same(name):
     assert list(found["prediction"]) == pytest.approx(list(stored["prediction"]), abs=1e-4)
     evaluation = fbpbench.evaluate(result, "demo", set={"dataset.n_samples": 100})
     assert evaluation.n_overlap >= 48
+
+
+@pytest.mark.parametrize(("release", "name"), [("0.1.0", "ridge"), ("0.2.0", "blend")])
+def test_a_result_on_drawings_verifies_where_pillow_compresses_otherwise(name, monkeypatch, cold):
+    monkeypatch.setattr(Image.Image, "save", partialmethod(SAVE, compress_level=1))
+    cold()
+    assert "the id and the images" in cli("verify", f"runs/{name}").stdout
+    file = Path("runs", name, "result.json")
+    record = json.loads(file.read_text())
+    record["splits"][0]["n_train"] += 1
+    file.write_text(json.dumps(record))
+    assert "n_train is given as" in cli("verify", file.parent, fails=True).stderr
 
 
 def test_the_results_make_tables_that_say_which_validation_scores_run_high():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any
 
-from fbpbench.analysis.ground_truth import Labelled, ground_truth
+from fbpbench.analysis.ground_truth import Labelled, ground_truth, same_files
 from fbpbench.analysis.restore import restored_augmenters, restored_backbones, restored_plugin
 from fbpbench.api import UserError
 from fbpbench.config import options
@@ -51,7 +51,7 @@ class Verification:
 
     def __str__(self) -> str:
         return (
-            f"Verified: the id, the images and the splits agree with this copy of the dataset, and "
+            f"Verified: the result agrees with this copy of the dataset, and "
             f"{self.n_predictions:,} predictions give the recorded metrics.\n"
             f"Not checked, because only running the method again can show it:"
             f"{indented_list(self.unchecked)}"
@@ -71,7 +71,12 @@ def verify(
     answers, unchecked = truth.answers(result), list(_BEYOND_REACH)
     found = truth.record(result.config, answers, result.splits, ())
     raters = found["data"]["raters"]
-    faults = list(_differences("", _claimed(result), _derived(result, truth, found)))
+    derived_keys = _derived(result, truth, found)
+    if not same_files(result, found["data"]):
+        unchecked.append("the id and the images, since the drawings' files have other bytes here")
+        del derived_keys["id"], derived_keys["data"]["images"]
+        derived_keys["data"].pop("images_by_name", None)
+    faults = list(_differences("", _claimed(result), derived_keys))
     if result.origin:
         kinds = dict.fromkeys(["imported", result.origin] if result.imported else [result.origin])
         unchecked = [*(_BY_ORIGIN[kind] for kind in kinds), *unchecked]

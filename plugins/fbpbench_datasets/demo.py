@@ -1,6 +1,9 @@
 """Drawn faces. Simulated raters like a wide smile, large eyes and level features."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -96,5 +99,23 @@ def _draw(face: _Face) -> Image.Image:
     mouth = [
         (x + half * t, y + 60 + 13 * face.smile * (0.5 - t * t)) for t in np.linspace(-1, 1, 15)
     ]
-    pen.line(mouth, (130, 20, 30), 13, "curve")
+    _draw_mouth(pen, mouth)
     return image.resize((_SIZE, _SIZE), Image.Resampling.LANCZOS)
+
+
+def _draw_mouth(pen: ImageDraw.ImageDraw, points: Sequence[tuple[float, float]]) -> None:
+    """A thick line from left to right, with a wedge at the outside of each bend. Pillow can round
+    the bends itself, but its releases differ in the pixels that they fill."""
+    colour, reach = (130, 20, 30), 5.5
+    pen.line(points, colour, 13)
+    slopes = [math.degrees(math.atan2(b[0] - a[0], a[1] - b[1])) for a, b in pairwise(points)]
+    for (x, y), (before, after) in zip(points[1:-1], pairwise(slopes), strict=True):
+        if before == after:
+            continue
+        sides = (before, after) if after < before else (before - 180, after - 180)
+        pen.pieslice((x - reach, y - reach, x + reach, y + reach), min(sides), max(sides), colour)
+        start, end = (
+            (x + int(reach * math.cos(angle)), y + int(reach * math.sin(angle)))
+            for angle in map(math.radians, sides)
+        )
+        pen.line([start, (x, y), end], colour, 3)

@@ -83,7 +83,6 @@ def hair(record):
         (keep_only_the_second_seed, "id is given as"),
         (lambda record, run: record["departures"].pop(), "departures is given as"),
         (lambda record, run: record["data"].update(images="0"), "data images is given as"),
-        (lambda record, run: record["data"].update(images_by_name="0"), "different images"),
         (lambda record, run: record["data"].update(synthetic=False), "synthetic is given as"),
         (lambda record, run: record["splits"][0].update(n_dropped=3), "n_dropped is given as 3"),
         (lambda record, run: hair(record)["long"].update(bias=0), "long bias is given as 0"),
