@@ -1,6 +1,6 @@
 """Puts a run's predictions beside the labels in the user's own copy of the dataset."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -70,18 +70,12 @@ def ground_truth(result: Result, data_dir: Labelled, split_file: Path | None = N
         raise UserError(message)
     # The bytes of a file that is drawn here depend on the build of Pillow that compresses it.
     drawn = dataset.data.synthetic and not source.plugin.needs_folder
-    if not drawn and not same_files(result, data_record(dataset, splits)):
+    if not drawn and not earlier.same_images(data, data_record(dataset, splits)):
         raise UserError(
             f"{result.folder} was made on different images than this copy has. The names and the "
             "labels agree, but the image files do not."
         )
     return GroundTruth(dataset, splits)
-
-
-def same_files(result: Result, data: Mapping[str, Any]) -> bool:
-    """Whether the run had the image files of the copy whose record is `data`."""
-    key = earlier.images_key(result.record)
-    return bool(data[key] == result.record["data"].get(key))
 
 
 def optional_ground_truth(result: Result, data_dir: Labelled) -> GroundTruth | None:

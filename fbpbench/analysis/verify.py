@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any
 
-from fbpbench.analysis.ground_truth import Labelled, ground_truth, same_files
+from fbpbench.analysis.ground_truth import Labelled, ground_truth
 from fbpbench.analysis.restore import restored_augmenters, restored_backbones, restored_plugin
 from fbpbench.api import UserError
 from fbpbench.config import options
@@ -72,7 +72,7 @@ def verify(
     found = truth.record(result.config, answers, result.splits, ())
     raters = found["data"]["raters"]
     derived_keys = _derived(result, truth, found)
-    if not same_files(result, found["data"]):
+    if not earlier.same_images(result.record["data"], found["data"]):
         unchecked.append("the id and the images, since the drawings' files have other bytes here")
         del derived_keys["id"], derived_keys["data"]["images"]
         derived_keys["data"].pop("images_by_name", None)

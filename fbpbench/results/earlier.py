@@ -4,7 +4,7 @@ Both call themselves 0.1.0, so they are told apart by the keys that they lack. W
 lack is made up for where models are read, and their tests for copies lie beside today's, in `data`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from statistics import fmean
@@ -40,9 +40,10 @@ def from_first_release(record: Record) -> bool:
     return "images_by_name" not in record["data"]
 
 
-def images_key(*records: Record) -> str:
-    """The key of the strictest hash of the images that all these records have."""
-    return "images" if any(map(from_first_release, records)) else "images_by_name"
+def same_images(data: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Whether two records of data agree in the strictest hash of the images that both have."""
+    key = "images_by_name" if "images_by_name" in data.keys() & other.keys() else "images"
+    return data.get(key) == other.get(key)
 
 
 def copy_test(record: Record) -> int:

@@ -271,8 +271,7 @@ class Result:
         return bool(trained or self.config["augmenter"].get("checkpoint"))
 
     def same_images(self, other: "Result") -> bool:
-        key = earlier.images_key(self.record, other.record)
-        return self.record["data"].get(key) == other.record["data"].get(key)
+        return earlier.same_images(self.record["data"], other.record["data"])
 
     def __repr__(self) -> str:
         dataset = wording.dataset_name(self.config)
