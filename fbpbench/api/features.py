@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-_BLOCK = 512  # rows at a time: a float64 copy of all the features would triple the memory
+_ROWS, _COLUMNS = 512, 128  # of a tile, whose float64 copy stays in the processor's cache
 
 Shapes = Mapping[str, tuple[int, ...]]
 """The named parts that lie side by side in a row of features, in order. A vector has the shape
@@ -42,10 +42,14 @@ def feature_scaling(
     Given the `widths` of a join's members, each feature also gets a `weight`. Every member then
     has the same total variance, so a wide one does not drown a narrow one.
     """
-    count, blocks = len(features), features.split(_BLOCK)
-    mean = reduce(add, (block.to(dtype).sum(0) for block in blocks)) / count
-    squares = reduce(add, ((block.double() - mean).square().sum(0) for block in blocks))
-    std = (squares / count).sqrt().to(dtype)
+    count = len(features)
+    mean, std = (features.new_empty(features.shape[1], dtype=dtype) for _ in range(2))
+    for start in range(0, features.shape[1], _COLUMNS):
+        own = slice(start, start + _COLUMNS)
+        tiles = features[:, own].split(_ROWS)
+        mean[own] = reduce(add, (tile.to(dtype).sum(0) for tile in tiles)) / count
+        squares = reduce(add, ((tile.double() - mean[own]).square_().sum(0) for tile in tiles))
+        std[own] = (squares / count).sqrt()
     scaling = {
         "mean": mean,
         "std": std.where(std > 1e-6 * std.max(), 1),  # a constant feature is not scaled

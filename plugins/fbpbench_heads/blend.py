@@ -103,7 +103,7 @@ def _on_levels(labels: Labels) -> tuple[Tensor, Tensor, Tensor]:
 def _mending(unseen: Tensor, scores: Tensor) -> dict[str, Tensor]:
     """A second kernel, from the first one's predicted votes to the error of its score."""
     votes = unseen[:, 1:]
-    problem = Exact(torch.cdist(votes, votes).square())
+    problem = Exact(torch.cdist(votes, votes).square_())
     weights, bias = problem.solve(scores - unseen[:, 0], _MENDING_GAMMA, _MENDING_PENALTY)
     return {"mending.votes": votes, "mending.weights": weights, "mending.bias": bias}
 
@@ -117,7 +117,7 @@ def _mended(predicted: Tensor, arrays: Mapping[str, Tensor]) -> Tensor:
 
 def _principal_axes(distances: Tensor) -> dict[str, Tensor]:
     """From the centres' squared distances (M, M), by classical scaling."""
-    gram = centred(centred(distances).T).float() / -2
+    gram = centred(centred(distances).T).float().contiguous().div_(-2)
     span = torch.randn(len(gram), min(_COMPONENTS, len(gram)))
     for _ in range(3):  # the power method
         span = torch.linalg.qr(products(gram, span.T.contiguous()))[0]

@@ -52,7 +52,9 @@ class Exact:
     def solve(self, y: Tensor, gamma: float, penalty: float) -> tuple[Tensor, Tensor]:
         """The weights (M, C) of the centres, which add up to zero, and the intercept (C,)."""
         columns = torch.column_stack([torch.ones_like(self.distances[0]), y])
-        solved = torch.cholesky_solve(columns, self._factor(gamma, penalty))
+        lower = self._factor(gamma, penalty)  # `cholesky_solve` would copy it
+        halfway = torch.linalg.solve_triangular(lower, columns, upper=False)
+        solved = torch.linalg.solve_triangular(lower.T, halfway, upper=True)
         ones, weights = solved[:, :1], solved[:, 1:]
         intercept = weights.sum(0) / ones.sum()
         return weights - ones * intercept, intercept
@@ -63,7 +65,8 @@ class Exact:
             self._latest.clear()
             kernel = (-gamma * self.distances).exp_()
             kernel.diagonal().add_(penalty)
-            self._latest[gamma, penalty] = torch.linalg.cholesky(kernel)
+            # LAPACK works on columns, which are the rows of a symmetric matrix.
+            self._latest[gamma, penalty] = torch.linalg.cholesky(kernel.T)
         return self._latest[gamma, penalty]
 
 

@@ -5,7 +5,7 @@ Shapes: N samples, D features, C columns, R rank, P penalties.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -126,13 +126,26 @@ def kernel_leave_out(lower: Tensor, y: Tensor, groups: Tensor) -> Tensor:
 
     With the intercept solved for, the inverse G of the penalised kernel is (I − H) / penalty.
     """
-    inverse = torch.cholesky_inverse(lower)
-    sums = inverse.sum(1)
-    inverse.addr_(sums, sums / sums.sum(), alpha=-1)
-    errors = inverse @ y
+    root = _invert(lower, torch.zeros_like(lower)).T
+    ones = root.sum(0)
+    sums = root @ (ones / ones.norm())  # G is root rootᵀ − sums sumsᵀ, and is never formed
+    errors = root @ (root.T @ y) - sums.outer(sums @ y)
     for rows in _by_size(groups):
-        errors[rows] = torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], errors[rows])
+        own, share = root[rows], sums[rows][:, :, None]
+        errors[rows] = torch.linalg.solve(own @ own.mT - share * share.mT, errors[rows])
     return errors
+
+
+def _invert(lower: Tensor, out: Tensor) -> Tensor:
+    """A triangular matrix, by halves. Solving against the identity takes three times the work."""
+    solve = partial(torch.linalg.solve_triangular, upper=False)
+    if len(lower) <= _STRIPE:
+        return out.copy_(solve(lower, torch.eye(len(lower), dtype=lower.dtype)))
+    top, rest = slice(len(lower) // 2), slice(len(lower) // 2, None)
+    _invert(lower[top, top], out[top, top])
+    _invert(lower[rest, rest], out[rest, rest])
+    out[rest, top] = -solve(lower[rest, rest], solve(lower[top, top], lower[rest, top], left=False))
+    return out
 
 
 def _by_size(groups: Tensor) -> Iterator[Tensor]:

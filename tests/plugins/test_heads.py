@@ -39,9 +39,11 @@ def test_ridge_is_scikit_learns(shape):
     assert Ridge().predict(fitted, x).numpy() == pytest.approx(expected.predict(scaled), abs=1e-5)
 
 
-def test_leaving_a_group_out_equals_fitting_without_it():
-    x, y = (centred(values.double()) for values in problem(30))
-    groups = torch.arange(30) % 13 // 2 + (torch.arange(30) > 25) * torch.arange(30)
+@pytest.mark.parametrize("count", [30, 301])  # the larger kernel is inverted by halves
+def test_leaving_a_group_out_equals_fitting_without_it(count):
+    x, y = (centred(values.double()) for values in problem(count))
+    rows = torch.arange(count)
+    groups = rows % 13 // 2 + (rows > count - 5) * rows
     errors = torch.full_like(y, torch.nan)
     for rows, found in LeastSquares.of(lambda n: x[n], y).leave_out(torch.tensor([2.0]), groups):
         errors[rows] = found[0]
