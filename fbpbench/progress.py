@@ -41,6 +41,16 @@ def as_worker(bars: bool) -> None:
     _manner.bars, _manner.said = bars, _manner.said or set()
 
 
+@contextmanager
+def saying_once() -> Iterator[None]:
+    """For several runs in one process, which would each say the same of their dataset."""
+    before, _manner.said = _manner.said, _manner.said or set()
+    try:
+        yield
+    finally:
+        _manner.said = before
+
+
 def note(message: str) -> None:
     if message not in (_manner.said or ()):
         _console.print(message)
@@ -71,7 +81,7 @@ def bar(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]
         if not drawn and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()
             left = task.time_remaining
-            note(
+            _console.print(
                 f"{label}: {task.completed:.0f}/{total}"
                 + (f", {timedelta(seconds=left)} left" if left else "")
                 + (f" ({task.fields['detail']})" if task.fields["detail"] else "")

@@ -1,6 +1,6 @@
 """Makes a finished result again with today's code, and measures how far it moves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,7 +17,8 @@ from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.results.schema import ConfigRecord, Summary
 from fbpbench.runner.execute import run as run_method
-from fbpbench.sweep.tuning import tune
+from fbpbench.sweep.grid import read_grid
+from fbpbench.sweep.tuning import tune_grid
 
 TOLERANCE = 0.0005
 
@@ -92,7 +93,9 @@ def _again(result: Result, places: dict[str, Any], out: Path) -> Result:
     if result.origin is None:
         return _run(options, result.config, out)
     if result.origin == "tuned":
-        return tune(record["grid"], out=out)
+        grid = read_grid(Path(record["grid"]))
+        cells = [cell | places for cell in grid.cells]
+        return tune_grid(replace(grid, cells=cells), out / "cells", out)
     if result.origin == "ensemble":
         runs = [_run(source_options(s) | places, s["config"], out) for s in result.sources]
         return ensemble(runs, options.get("data_dir"), options.get("split_file"), out=out)

@@ -49,7 +49,7 @@ def run(
 
     A mistake in the options or the data raises `fbpbench.api.UserError`.
     """
-    with using_cache():
+    with using_cache(), progress.saying_once():
         with accounting():
             experiment = prepared(options)
             require_jobs(jobs, experiment)

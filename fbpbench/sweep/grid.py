@@ -28,6 +28,7 @@ _DEFAULTS = asdict(Request())
 class Grid:
     cells: list[Cell]
     out: str | None
+    file: Path
 
     def describe(self, cell: Cell) -> str:
         """By the options that set it apart."""
@@ -66,7 +67,7 @@ def read_grid(path: Path) -> Grid:
             "ordinary ones."
         ) from error
     try:
-        return _grid(top)
+        return Grid(*_cells_and_out(top), path)
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
 
@@ -84,7 +85,7 @@ def _depth(value: object) -> int:
     return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
-def _grid(top: dict[str, Any]) -> Grid:
+def _cells_and_out(top: dict[str, Any]) -> tuple[list[Cell], str | None]:
     if not top:
         raise UserError("it is empty.")
     rows, exclusions, out = _tables(top, "row"), _tables(top, "exclude"), top.pop("out", None)
@@ -103,7 +104,7 @@ def _grid(top: dict[str, Any]) -> Grid:
     distinct = list({repr(sorted(cell.items())): cell for cell in kept}.values())
     if not distinct:
         raise UserError("every cell is excluded.")
-    return Grid(distinct, out)
+    return distinct, out
 
 
 def _tables(top: dict[str, Any], key: str) -> list[dict[str, Any]]:

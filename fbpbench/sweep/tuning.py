@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast, get_args
 
+from fbpbench import progress
 from fbpbench.analysis.derive.save import (
     Derived,
     backbones_together,
@@ -47,23 +48,31 @@ def tune(
     The cells' own results stay in the cache, so a grid that grows runs only its new cells.
     """
     check_name(name)
-    read, cache = read_grid(Path(grid).expanduser()), Cache.default()
-    folder, scratch = Path(out or read.out or "results").expanduser(), cache.path("runs", "tune")
+    read, scratch = read_grid(Path(grid).expanduser()), Cache.default().path("runs", "tune")
+    folder = Path(out or read.out or "results").expanduser()
     if scratch.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"The cache is inside {folder}, so tables would show every cell. Move it.")
-    workers = Processes(min(jobs, len(read.cells))) if jobs > 1 else ThisProcess()
-    sweep = Sweep(read, scratch, workers)
+    return tune_grid(read, scratch, folder, name, jobs)
+
+
+@using_cache()
+@progress.saying_once()
+def tune_grid(
+    grid: Grid, scratch: Path, out: Path, name: str | None = None, jobs: int = 1
+) -> Result:
+    """The cells' own results go into `scratch`."""
+    workers = Processes(min(jobs, len(grid.cells))) if jobs > 1 else ThisProcess()
+    sweep = Sweep(grid, scratch, workers)
     with closing(workers):
         checked = sweep.check()
-        _require_rivals(read, checked)
+        _require_rivals(grid, checked)
         done = sweep.run(checked)
     if faults := sweep.faults(done):
         raise UserError(f"Some cells failed, so none was chosen:{indented_list(faults, 20)}")
     config = resolve(Request.of(options_of(done[0][0])))
     truth = split_data(config)
     cells = [read_result(scratch / outcome.id) for _, outcome in done]
-    chosen = replace(_chosen(cells, truth, name), grid=shown_path(Path(grid).expanduser()))
-    return save(chosen, truth, folder)
+    return save(replace(_chosen(cells, truth, name), grid=shown_path(grid.file)), truth, out)
 
 
 def _require_rivals(grid: Grid, checked: Done) -> None:

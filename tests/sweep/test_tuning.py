@@ -67,6 +67,15 @@ def test_cells_that_are_no_rivals_are_refused_before_any_work(text, message, fac
     assert not Path("results").exists()
 
 
+def test_a_rerun_fits_the_cells_again_from_the_data_that_it_is_given(capfd):
+    faces = own_dataset(Path("faces"), 100)
+    result = fbpbench.tune(grid("set.backbone.size = [1, 2]"))
+    assert capfd.readouterr().err.count("Columns: ") == 1
+    again = fbpbench.rerun(result, faces.rename("moved"))
+    assert max(again.moves) == 0
+    assert capfd.readouterr().err.count("] done: ") == 2
+
+
 def test_a_sweep_lists_the_best_validation_score_first():
     own_dataset(Path("faces"), 100)
     sweep = Sweep(
