@@ -53,7 +53,7 @@ class Verification:
         return (
             f"Verified: the result agrees with this copy of the dataset, and "
             f"{self.n_predictions:,} predictions give the recorded metrics.\n"
-            f"Not checked, because only running the method again can show it:"
+            f"Not checked, because the predictions and this copy cannot show it:"
             f"{indented_list(self.unchecked)}"
         )
 

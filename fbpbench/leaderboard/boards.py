@@ -12,7 +12,7 @@ from fbpbench import progress
 from fbpbench.api import UserError
 from fbpbench.errors import indented_list
 from fbpbench.leaderboard.names import distinct_names, short_name
-from fbpbench.results import wording
+from fbpbench.results import earlier, wording
 from fbpbench.results.command import twin_command
 from fbpbench.results.read import Run, find_results, located, read_result
 from fbpbench.results.result import Result
@@ -260,8 +260,8 @@ def _all_but(plugin: str, result: Result) -> str:
     settings = [result.options(kind) for kind in (*kinds, "train")]
     if numerics := result.record.get("numerics"):
         code = [numerics, stamp.get("weights"), *(stamp.get(f"own {kind}") for kind in kinds)]
-    else:  # an earlier result has only the hashes of its code
-        code = [stamp.get(key) for key in (*kinds, "weights", "harness")]
+    else:
+        code = earlier.code_of(result.record, kinds)
     machines = (split.get("hardware", {}) for split in result.splits)
     hardware = sorted({f"{used.get('device')} {used.get('precision')}" for used in machines})
     images = result.record["data"]["images"]

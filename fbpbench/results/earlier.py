@@ -1,7 +1,7 @@
 """How the results of versions 0.1.0 and 0.2.0 differ from today's, and what follows for them.
 
-Both call themselves 0.1.0, so they are told apart by the keys that they lack. What their models
-lack is made up for where models are read, and their tests for copies lie beside today's, in `data`.
+Both call themselves 0.1.0, so they are told apart by the keys that they lack. Their models are
+seen to in `analysis/apply/earlier.py`, and their tests for copies lie beside today's, in `data`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from typing import Any
 
 from fbpbench import progress
 from fbpbench.api import Sample
-from fbpbench.results.schema import Answer, Metrics, Record, Scores, SplitRecord
+from fbpbench.results.schema import GENERATOR_CAVEAT, Answer, Metrics, Record, Scores, SplitRecord
 from fbpbench.results.statistics.means import summarise, summarise_validation
 from fbpbench.results.statistics.metrics import recalls
 from fbpbench.results.statistics.scoring import Scorer, subgroup_rows
@@ -58,10 +58,17 @@ def split_source(record: Record) -> str:
     return "listed" if source == "official" and own and from_first_release(record) else source
 
 
-def epoch_caveat(record: Record) -> str | None:
-    """In version 0.1.0, a run that stopped early was validated on the images that stopped it."""
+def caveats(record: Record, has_generator: bool) -> list[str | None]:
+    """Version 0.1.0 recorded none. It validated on the images that stopped the training, and that
+    the generator had seen."""
     stopped = record["config"]["train"].get("patience")
-    return "the validation images also chose the epoch" if stopped else None
+    epoch = "the validation images also chose the epoch" if stopped else None
+    return [epoch, GENERATOR_CAVEAT if has_generator else None]
+
+
+def code_of(record: Record, kinds: Sequence[str]) -> list[Any]:
+    """What twins must share if they have no `numerics`: the hashes of all their code."""
+    return [record["stamp"].get(key) for key in (*kinds, "weights", "harness")]
 
 
 def as_stored(record: Record, derived: dict[str, Any], n_in_dataset: int) -> None:

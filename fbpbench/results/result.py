@@ -34,8 +34,6 @@ if TYPE_CHECKING:
     from fbpbench.analysis.apply.module import RunModel
     from fbpbench.results.statistics.comparison import Comparison
 
-GENERATOR_CAVEAT = "the augmenter's generator was trained on the validation images"
-
 
 @dataclass(frozen=True, repr=False)
 class Result:
@@ -258,11 +256,8 @@ class Result:
         if self.validation is None:
             return []
         reasons = [split.get("validation_caveat") for split in self.splits]
-        if self.from_first_release:  # which did not record them
-            reasons = [
-                earlier.epoch_caveat(self.record),
-                GENERATOR_CAVEAT if self.has_generator else None,
-            ]
+        if self.from_first_release:
+            reasons = earlier.caveats(self.record, self.has_generator)
         return list(dict.fromkeys(filter(None, reasons)))
 
     @property

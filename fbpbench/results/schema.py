@@ -27,6 +27,7 @@ METRICS = {
 }
 DISTRIBUTION_METRICS = {"kl": "KL", "chebyshev": "Chebyshev", "intersection": "Intersection"}
 LOWER_IS_BETTER = ("mae", "rmse")
+GENERATOR_CAVEAT = "the augmenter's generator was trained on the validation images"
 
 Metrics = dict[str, FiniteFloat | None]
 """A value for each metric. One that is undefined is None."""

@@ -129,7 +129,7 @@ def kernel_leave_out(lower: Tensor, y: Tensor, groups: Tensor) -> Tensor:
     root = _invert(lower, torch.zeros_like(lower)).T
     ones = root.sum(0)
     sums = root @ (ones / ones.norm())  # G is root rootᵀ − sums sumsᵀ, and is never formed
-    errors = root @ (root.T @ y) - sums.outer(sums @ y)
+    errors: Tensor = root @ (root.T @ y) - sums.outer(sums @ y)
     for rows in _by_size(groups):
         own, share = root[rows], sums[rows][:, :, None]
         errors[rows] = torch.linalg.solve(own @ own.mT - share * share.mT, errors[rows])

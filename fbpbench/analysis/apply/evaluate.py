@@ -1,6 +1,6 @@
 """Tests a finished run's models on another dataset."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,10 +10,11 @@ from tabulate import tabulate
 from torch import Tensor
 
 from fbpbench import progress
+from fbpbench.analysis.apply import earlier
 from fbpbench.analysis.apply.predict import models_of, predict_with_each, require_models
 from fbpbench.analysis.derive.save import Derived, save, source_of
 from fbpbench.analysis.ground_truth import whole_test
-from fbpbench.analysis.restore import restored_backbones, restored_plugin
+from fbpbench.analysis.restore import restored_plugin
 from fbpbench.api import Data, Dataset, Extra, Sample, Scale, UserError
 from fbpbench.config.plugins import ConfiguredPlugin, choose_dataset
 from fbpbench.config.request import PathArgument, Settings
@@ -31,16 +32,8 @@ from fbpbench.results.statistics.means import summarise
 from fbpbench.results.statistics.scoring import Scorer
 from fbpbench.results.statistics.significance import interval_over_images
 from fbpbench.storage.cache import Cache, using_cache
-from fbpbench.training.model_files import (
-    Model,
-    Seen,
-    load_checkpoint,
-    load_model,
-    load_seen,
-    model_file,
-)
+from fbpbench.training.model_files import Model, Seen, load_model, load_seen, model_file
 from fbpbench.training.outputs import answers
-from fbpbench.training.services.external import ExternalData
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -221,16 +214,7 @@ def _correlations(output: Tensor, samples: Sequence[Sample]) -> Metrics:
 def seen_images(result: Result, model: Model, faces: bool) -> Guard:
     """`model` is any of the run's models. `faces` says whether the faces will be compared."""
     seen = load_seen(result.folder)
-    signatures = list(seen.signatures)
-    try:
-        if result.from_first_release:
-            signatures += _unrecorded(result, model)
-    except (UserError, OSError) as error:
-        raise UserError(
-            "This run also learnt from a corpus, a checkpoint or an auxiliary dataset, and version "
-            "0.1.0 did not record those images. They must be found to be left out of the test, so "
-            f"put them back, or run the method again. {error}"
-        ) from error
+    signatures = [*seen.signatures, *earlier.unrecorded_images(result, model)]
     return Guard(signatures, _own_images(result, seen) if faces and seen.lacks_faces else ())
 
 
@@ -259,19 +243,3 @@ def _own_images(result: Result, seen: Seen) -> list[Pinned]:
         )
         return []
     return dataset.pinned(trained)
-
-
-def _unrecorded(result: Result, model: Model) -> Iterator[bytes]:
-    """Version 0.1.0 recorded only the evaluated dataset's images, so the rest are read again."""
-    external, data = ExternalData(Cache.default(), skip_bad=True), result.record["data"]
-    paths = {key: Path(path) for key, path in model.paths.items()}
-    for name in data.get("corpora", ()):
-        external.corpus(next((path for path in paths.values() if path.name == name), Path(name)))
-    for name in data.get("auxiliary", ()):
-        external.auxiliary(name, paths.get("augmenter.auxiliary_dir"))
-    yield from external.signatures()
-    plugins = [member.plugin for member in restored_backbones(result, model.paths).members]
-    if any(key.startswith("augmenter.") for key in paths):
-        plugins.append(restored_plugin(result, "augmenter", model.paths).plugin)
-    for saved in filter(None, (plugin.saved_weights() for plugin in plugins)):
-        yield from load_checkpoint(saved).seen

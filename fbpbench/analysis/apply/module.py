@@ -13,12 +13,13 @@ from fbpbench.analysis.apply.predict import Models, chosen_models, framed_photos
 from fbpbench.api import UserError
 from fbpbench.config.request import PathArgument
 from fbpbench.data.faces.aligned import aligned
-from fbpbench.data.images.decoding import Pinned, decode
+from fbpbench.data.images.decoding import Pinned, decode, squared
 from fbpbench.hardware import Hardware
 from fbpbench.results.read import Run, load
 from fbpbench.results.result import Result
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.training.fitted import FittedModels
+from fbpbench.training.samples.crops import middle
 
 
 class RunModel(FittedModels):
@@ -54,11 +55,9 @@ class RunModel(FittedModels):
     def pixels(self, pictures: Mapping[str, Image.Image]) -> Tensor:
         pixels = torch.zeros(1, *self.input_shape)
         for place, view in enumerate(self.views):
-            method = Image.Resampling[view.interpolation.upper()]
-            resized = np.array(pictures[view.faces].resize((view.resized, view.resized), method))
-            corner = (view.resized - view.size) // 2
-            middle = resized[corner : corner + view.size, corner : corner + view.size]
-            self.view(pixels, place)[0] = torch.from_numpy(middle).permute(2, 0, 1) / 255
+            resized = np.array(squared(pictures[view.faces], (view.resized, view.interpolation)))
+            whole = torch.from_numpy(resized).permute(2, 0, 1)
+            self.view(pixels, place)[0] = middle(whole, view.size) / 255
         return pixels[0]
 
 

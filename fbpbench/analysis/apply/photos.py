@@ -3,13 +3,12 @@
 import cmath
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fbpbench import progress
-from fbpbench.analysis.restore import restored_plugin
-from fbpbench.api import FacePlace, UserError
+from fbpbench.analysis.apply import earlier
+from fbpbench.api import FacePlace
 from fbpbench.data.faces.detection import Detection, detect
 from fbpbench.data.faces.geometry import Square
 from fbpbench.data.faces.placement import Crop, crop_to_match
@@ -24,7 +23,6 @@ AS_IT_IS = "used as it is"
 _LEAST_SHARE = 0.9  # of the framing, that the photo must fill
 _MOST_TILT = 35  # degrees
 _LARGEST_FACE = 1024  # pixels
-_ANY_ASPECT = 0.75, 1, 1.333  # for results of earlier versions, which did not record it
 _TURNS = "", "a quarter turn anticlockwise", "half a turn", "a quarter turn clockwise"
 
 
@@ -99,12 +97,9 @@ def _tilt(face: Square) -> float:
 
 def learnt_framing(result: Result) -> Learnt | None:
     """None if the run's images did not show faces."""
-    data, place = result.record["data"], None
-    recorded = {key: tuple(values) for key, values in (data.get("face_place") or {}).items()}
-    if recorded:
-        place = FacePlace(recorded["size"], recorded["x"], recorded["y"])
-    elif "face_place" not in data:  # version 0.1.0 did not record it, but a named dataset has it
-        with suppress(UserError):
-            place = restored_plugin(result, "dataset", {}).plugin.face_place
+    data = result.record["data"]
+    if not (found := data["face_place"] if "face_place" in data else earlier.face_place(result)):
+        return None
+    place = FacePlace(tuple(found["size"]), tuple(found["x"]), tuple(found["y"]))
     views: set[str] = {result.maker_of(split).faces for split in result.splits}
-    return Learnt(place, recorded.get("aspect", _ANY_ASPECT), views) if place else None
+    return Learnt(place, found.get("aspect", earlier.ANY_ASPECT), views)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from fbpbench import progress
+from fbpbench.analysis.apply import earlier
 from fbpbench.analysis.apply.photos import AS_IT_IS, Photo, learnt_framing, photos_to_score
 from fbpbench.analysis.restore import restored_pipeline
 from fbpbench.api import UserError
@@ -27,11 +27,10 @@ from fbpbench.results.result import Result
 from fbpbench.results.schema import Answer, SplitRecord
 from fbpbench.storage.cache import Cache, using_cache
 from fbpbench.storage.files import content_digest, digest
-from fbpbench.storage.provenance.stamp import changes
 from fbpbench.training.fitted import mean_prediction
 from fbpbench.training.model_files import FINAL, Model, load_model, model_file
 from fbpbench.training.outputs import answers, in_classes
-from fbpbench.training.pipeline import Pipeline, has_changed
+from fbpbench.training.pipeline import Pipeline
 from fbpbench.training.services.context import RunContext
 
 if TYPE_CHECKING:
@@ -179,8 +178,7 @@ def restored_models(models: Models, hardware: Hardware) -> Iterator[tuple[Pipeli
             if (method := methods.get(key := digest(maker.config))) is None:
                 context = RunContext(hardware, Cache.default(), faces=maker.faces)
                 method = methods[key] = restored_pipeline(maker, model.paths, context)
-                if model.example is None and not model.frozen:
-                    _require_same_start(maker, method)
+                earlier.require_same_start(maker, model, method)
             method.require_unchanged(model)
             yield method, model
             advance(1)
@@ -224,13 +222,3 @@ def _files(item: object, number: int, scratch: Path) -> list[tuple[str, Path]]:
     if not files:
         raise UserError(f"{path} has no images.")
     return [(str(file), file) for file in files]
-
-
-def _require_same_start(result: Result, method: Pipeline) -> None:
-    """A network that version 0.1.0 trained whole kept no example of its own. The run's stamp has
-    the probe of the untrained backbone, which serves if that can still be built."""
-    starts = None
-    with suppress(UserError, OSError):
-        starts = method.starting_points({})
-    if starts and changes(result.record["stamp"], {"probe": [x for s in starts for x in s.sketch]}):
-        raise has_changed(f"The backbone {method.backbones.name!r}")

@@ -192,7 +192,7 @@ Resize = Callable[[ImageFile | Pinned, Format], Image.Image]
 
 
 def resized(file: ImageFile | Pinned, format: Format) -> Image.Image:
-    return _to(decode(file), format)
+    return squared(decode(file), format)
 
 
 def resizing_once(wanted: Mapping[Pinned, Iterable[Format]]) -> Resize:
@@ -202,12 +202,12 @@ def resizing_once(wanted: Mapping[Pinned, Iterable[Format]]) -> Resize:
     @cache
     def formats(file: Pinned) -> dict[Format, Image.Image]:
         image = decode(file)
-        return {format: _to(image, format) for format in set(wanted[file])}
+        return {format: squared(image, format) for format in set(wanted[file])}
 
     return lambda file, format: formats(file)[format]
 
 
-def _to(image: Image.Image, format: Format) -> Image.Image:
+def squared(image: Image.Image, format: Format) -> Image.Image:
     return image.resize((format[0], format[0]), Image.Resampling[format[1].upper()])
 
 

@@ -15,7 +15,7 @@ from fbpbench.data.images import duplicates
 from fbpbench.data.images.decoding import Pinned
 from fbpbench.data.load import LoadedDataset
 from fbpbench.errors import blaming, indented_list
-from fbpbench.results.result import GENERATOR_CAVEAT
+from fbpbench.results.schema import GENERATOR_CAVEAT
 from fbpbench.storage.files import write_bytes
 from fbpbench.training import model_files
 from fbpbench.training.samples.training_set import TrainingSet, origins, training_set

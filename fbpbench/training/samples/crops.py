@@ -34,7 +34,8 @@ class Crops:
 
     def plain(self, pixels: Tensor) -> Tensor:
         """The network's input for validating and testing."""
-        return self._input(self._centre(pixels.to(self.device, non_blocking=True)))
+        pixels = pixels.to(self.device, non_blocking=True)
+        return self._input(middle(pixels, self.encoder.preprocess.size))
 
     def varied(self, pixels: Tensor, labels: Labels) -> tuple[Tensor, Labels]:
         """The network's input for training. Each image has its own crop and flip."""
@@ -45,7 +46,7 @@ class Crops:
         if self.options.crop == "random":
             steps.insert(0, transforms.RandomCrop(self.encoder.preprocess.size))
         else:
-            pixels = self._centre(pixels)
+            pixels = middle(pixels, self.encoder.preprocess.size)
         vary = transforms.Compose(steps)
         crops = torch.stack([vary(image) for image in pixels])
         if not self.augmenters:
@@ -55,14 +56,14 @@ class Crops:
             images, labels = transformed(augmenter, images, labels)
         return self._input(255 * images), labels
 
-    def _centre(self, pixels: Tensor) -> Tensor:
-        size = self.encoder.preprocess.size
-        corner = (pixels.shape[3] - size) // 2
-        return pixels[:, :, corner : corner + size, corner : corner + size]
-
     def _input(self, pixels: Tensor) -> Tensor:
         batch = normalise(pixels, self.encoder.preprocess)
         return batch.contiguous(memory_format=layout_on(self.device, self.encoder.layout))
+
+
+def middle(squares: Tensor, size: int) -> Tensor:
+    corner = (squares.shape[-1] - size) // 2
+    return squares[..., corner : corner + size, corner : corner + size]
 
 
 def transformed(
