@@ -81,8 +81,8 @@ def full_stamp(experiment: Experiment) -> Stamp:
 def _harness() -> str:
     """A hash of every part of fbpbench that a run passes through."""
     home = Path(__file__).parents[1]
-    files = sorted(file for package in _COMPUTING for file in (home / package).rglob("*.py"))
-    return digest([file.read_text("utf-8") for file in files])
+    inside = (file for package in _COMPUTING for file in (home / package).rglob("*.py"))
+    return digest([file.read_text("utf-8") for file in sorted([*home.glob("*.py"), *inside])])
 
 
 def _code(config: Config) -> dict[str, list[Code]]:

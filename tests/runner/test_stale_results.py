@@ -1,6 +1,7 @@
 """A stored feature, model or result is used again exactly when nothing that made it has changed."""
 
 import importlib
+import inspect
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,8 @@ from safetensors.torch import save_file
 import guests
 from fbpbench.api import UserError
 from fbpbench.config.registry import PLUGIN_KINDS, discover
+from fbpbench.hardware import Hardware
+from fbpbench.runner.stamp import _harness
 from fbpbench.storage.provenance.code import Code
 from fbpbench.training.services.jobs import Jobs
 from fbpbench_gan.groups import Group
@@ -40,6 +43,13 @@ def test_an_unchanged_run_is_not_repeated():
     assert tiny(name="renamed").record == {**first.record, "name": "renamed"}
     assert tiny().record["name"] == "renamed"
     assert (first.folder / "predictions.csv").stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("part", [Hardware, Jobs])
+def test_the_stamp_covers_the_code_that_seeds_and_trains(part, monkeypatch):
+    before, read, file = _harness(), Path.read_text, Path(inspect.getfile(part))
+    monkeypatch.setattr(Path, "read_text", lambda p, *a: "" if p == file else read(p, *a))
+    assert _harness.__wrapped__() != before
 
 
 @pytest.mark.parametrize(
