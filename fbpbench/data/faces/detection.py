@@ -6,8 +6,9 @@ Its weights come inside the package facenet-pytorch, so nothing is downloaded.
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -76,10 +77,17 @@ def mtcnn() -> Any:
 
 @lru_cache
 def _built() -> Any:
-    from facenet_pytorch import MTCNN  # slow to import
+    from facenet_pytorch.models import mtcnn as library  # slow to import
 
-    with torch.random.fork_rng([]):  # new layers draw random numbers
-        networks = MTCNN(min_face_size=_SMALLEST, factor=0.65)
+    # The package's three files of weights have a format that torch 2.16 only unpickles. They are
+    # as trusted as its code. No other module sees the change, so a user's file is still refused.
+    load = partial(torch.load, weights_only=False)
+    library.torch = SimpleNamespace(load=load, device=torch.device)
+    try:
+        with torch.random.fork_rng([]):  # new layers draw random numbers
+            networks = library.MTCNN(min_face_size=_SMALLEST, factor=0.65)
+    finally:
+        library.torch = torch
     return networks.eval().to(memory_format=torch.channels_last)  # its pooling is faster so
 
 
