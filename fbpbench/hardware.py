@@ -131,8 +131,7 @@ def native_precision(device: torch.device) -> str:
     if device.type == "cuda":
         generation = torch.cuda.get_device_capability(device)[0]
         return "bf16" if generation >= 8 else "fp16" if generation == 7 else "fp32"
-    has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)  # torch 2.4 lacks it
-    return "bf16" if device.type == "cpu" and has_bf16() else "fp32"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
 def _too_old(index: int) -> bool:

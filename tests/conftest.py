@@ -6,6 +6,10 @@ from safetensors.torch import save_file
 
 from support import Site, own_dataset
 
+# A mirror of Hugging Face may ask for an endless wait, on which httpcore2 overflows.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > (DAY := 86_400):
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(DAY)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):

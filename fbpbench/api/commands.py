@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from fbpbench.api.datasets import Part
 from fbpbench.api.plugin import Faces, Plugin, Preset, UserError
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 if TYPE_CHECKING:
     from torch import Tensor
 
-P = TypeVar("P", bound=Plugin)
 
 MODEL_FILE = "model.safetensors"
 
@@ -25,7 +24,9 @@ MODEL_FILE = "model.safetensors"
 class Workshop(Context, Protocol):
     """What the harness lends a plugin's commands. click's `ctx.obj` is an `OpenWorkshop`."""
 
-    def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
+    def options[P: Plugin](
+        self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]
+    ) -> P:
         """A plugin with a preset's options and `KIND.OPTION=VALUE` texts."""
 
     def training_part(self, fold: int, **run: Any) -> Part:

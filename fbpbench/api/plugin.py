@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import pluggy
 
-T = TypeVar("T")
 Task = Literal["regression", "classification"]
 Tune = Literal["frozen", "full"]
 Faces = Literal["whole", "aligned", "both"]
@@ -37,7 +36,7 @@ class Entry:
     """The `API_VERSION` that the plugin is written for."""
 
 
-def option(
+def option[T](
     default: T,
     help: str,
     *,

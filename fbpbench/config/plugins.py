@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from fbpbench import api
 from fbpbench.api import UserError
@@ -23,8 +23,6 @@ CONTRACTS: Mapping[str, tuple[type, ...]] = {
     "augmenter": (api.Augmenter, api.BatchAugmenter),
     "head": (api.FittedHead, api.TrainableHead),
 }
-
-P = TypeVar("P", bound=api.Plugin, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class FoundPlugin:
 
 
 @dataclass(frozen=True)
-class ConfiguredPlugin(Generic[P]):
+class ConfiguredPlugin[P: api.Plugin]:
     found: FoundPlugin
     plugin: P
     record: Mapping[str, Any]
@@ -80,7 +78,7 @@ class ConfiguredPlugin(Generic[P]):
 
 
 @dataclass(frozen=True)
-class Joined(Generic[P]):
+class Joined[P: api.Plugin]:
     """One plugin, or several of a kind. In a join, each option's name begins with the name of its
     plugin, as in `clip.blocks`."""
 
@@ -223,7 +221,7 @@ def choose_dataset(
     return configure(found, preset, of_one_kind("dataset", settings)), folder
 
 
-def with_options(
+def with_options[P: api.Plugin](
     cls: type[P],
     prefix: str,
     preset: api.Preset,

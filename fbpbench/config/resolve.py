@@ -49,7 +49,7 @@ class Config:
     """The request as it was made, before a method filled it in."""
 
     @property
-    def by_kind(self) -> dict[str, ConfiguredPlugin[api.Plugin] | Joined[api.Plugin]]:
+    def by_kind(self) -> dict[str, ConfiguredPlugin[api.Plugin] | Joined[Any]]:
         owners = self.dataset, self.backbone, self.augmenters, self.head
         return dict(zip(PLUGIN_KINDS, owners, strict=True))
 

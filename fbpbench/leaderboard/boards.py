@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 from fbpbench import progress
 from fbpbench.api import UserError
@@ -21,8 +21,6 @@ from fbpbench.results.statistics.means import unit
 from fbpbench.results.statistics.significance import ALPHA, Paired, holm, paired
 from fbpbench.results.wording import dataset_name
 from fbpbench.storage.files import digest
-
-_Run = TypeVar("_Run", bound=Run)
 
 
 @dataclass(frozen=True)
@@ -136,8 +134,8 @@ def finished_runs(roots: Iterable[Path]) -> list[Result]:
     return finished
 
 
-def one_or_more(given: _Run | Iterable[_Run]) -> list[_Run]:
-    return [cast(_Run, given)] if isinstance(given, Result | str | PathLike) else list(given)
+def one_or_more[R: Run](given: R | Iterable[R]) -> list[R]:
+    return [cast(R, given)] if isinstance(given, Result | str | PathLike) else list(given)
 
 
 def run_name(run: Run) -> str:

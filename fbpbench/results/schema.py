@@ -5,10 +5,9 @@ or that no table needs.
 """
 
 import re
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from pydantic import Field, FiniteFloat, NonNegativeInt, PositiveInt
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from fbpbench.api import Extra, Faces, Preset, Task, Tune
 from fbpbench.storage.files import digest

@@ -1,11 +1,13 @@
 """What the harness lends to a plugin's commands: `api.Workshop`."""
 
+from __future__ import annotations
+
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -33,7 +35,6 @@ from fbpbench.training.services.framing import Framing
 if TYPE_CHECKING:
     from accelerate import Accelerator
 
-P = TypeVar("P", bound=Plugin)
 _NOTE, _RESUME = "training.json", "resume.safetensors"
 
 
@@ -43,7 +44,7 @@ class CommandContext(RunContext):
         device: str,
         precision: str,
         exclude: Sequence[Path] = (),
-        team: "Accelerator | None" = None,
+        team: Accelerator | None = None,
         faces: Faces = "whole",
     ) -> None:
         cache = Cache.default()
@@ -53,7 +54,9 @@ class CommandContext(RunContext):
         super().__init__(hardware, cache, ExternalData(cache, guard), faces)
         self.team, self._has_faces = team, True
 
-    def options(self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]) -> P:
+    def options[P: Plugin](
+        self, cls: type[P], kind: str, preset: Preset, settings: Iterable[str]
+    ) -> P:
         return with_options(cls, kind, preset, of_one_kind(kind, settings))
 
     def training_part(self, fold: int, **run: Any) -> Part:

@@ -10,12 +10,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 from fbpbench import progress
 from fbpbench.api import UserError
 
-Arguments = ParamSpec("Arguments")
 Options = Mapping[str, Any]
 
 
@@ -34,7 +33,7 @@ class Outcome:
     """The run's folder, where the caller cannot see it."""
 
 
-def caught(work: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+def caught[**Arguments](work: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
     @wraps(work)
     def attempt(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Outcome:
         try:
@@ -85,7 +84,7 @@ class Processes:
 
     def close(self) -> None:
         for pool in filter(None, self._pools):
-            # A pool has no public way to end its workers before Python 3.14.
+            # `kill_workers` would return while they may still hold their locks.
             for worker in list(pool._processes.values()):
                 worker.kill()  # a run resumes from wherever it is stopped
             pool.shutdown()

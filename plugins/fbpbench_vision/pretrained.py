@@ -205,7 +205,10 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 def _cause(error: BaseException) -> str:
     if any(isinstance(cause, UnpicklingError) for cause in _causes(error)):
-        return "the file is damaged, or holds more than weights. Save only the state_dict()."
+        return (
+            "the file is damaged, holds more than weights, or has the format of torch 1.5 and "
+            "earlier. If you trust it, load it yourself and save only its state_dict() again."
+        )
     return " ".join(str(error).split())[:300] or type(error).__name__
 
 

@@ -30,7 +30,6 @@ PHOTOS = [picture(900 + n, 40) for n in range(3)]
 ONE = {"protocol": "8:2"}
 BRIEF = {"train.epochs": 1}
 TUNED = ONE | {"backbone": small_network(), "tune": "full", "head": "linear"}
-needs_exporter = pytest.mark.skipif(torch.__version__ < "2.9", reason="export needs torch 2.9")
 
 
 def inputs(model, photos=PHOTOS):
@@ -112,7 +111,6 @@ def test_preprocess_frames_a_photo_and_each_region_gets_a_share(both_views):
     assert {file.name for file in Path("maps").glob("*.png")} == {"1-image 1.png", "mean.png"}
 
 
-@needs_exporter
 def test_export_writes_a_file_that_predicts_alone_and_keeps_private_features_in(both_views):
     refused = cli("export", both_views.folder, "--out=onnx", fails=True)
     assert "holds features of its training images" in refused.output
@@ -132,7 +130,6 @@ def test_export_writes_a_file_that_predicts_alone_and_keeps_private_features_in(
     assert Path("onnx/README.md").read_text("utf-8") == card
 
 
-@needs_exporter
 def test_export_leaves_nothing_if_the_file_differs_from_predict(monkeypatch):
     write = export._write_onnx
 

@@ -356,7 +356,6 @@ def test_the_long_recipe_has_an_untrained_control_of_the_same_shape():
     assert (untrained.shape, untrained.datasets) == (trained.shape, None)
 
 
-@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
 @pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0), ("fp32", 2e-3)])
 def test_muon_takes_the_steps_of_torchs_own(precision, tolerance):
     ours = [torch.zeros(shape, requires_grad=True) for shape in ((24, 8), (8, 32))]

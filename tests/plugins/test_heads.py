@@ -61,7 +61,7 @@ def test_kernel_solves_its_equations_and_beats_ridge_on_a_curve():
     kernel = metrics.pairwise.rbf_kernel(scaled.double(), gamma=fitted.chosen["gamma"] / 6)
     system = np.pad(kernel + fitted.chosen["penalty"] * np.eye(300), (0, 1), constant_values=1)
     system[-1, -1] = 0  # the intercept is not penalised
-    solution = np.linalg.solve(system, np.append(y[:300], 0))
+    solution = np.linalg.solve(system, np.pad(y[:300], (0, 1)))
     expected = kernel @ solution[:-1] + solution[-1]
     assert Kernel().predict(fitted, x[:300]).numpy() == pytest.approx(expected, abs=1e-4)
 

@@ -17,6 +17,7 @@ from safetensors.torch import save_file
 
 from fbpbench.api import UserError
 from fbpbench.config.plugins import choose_one
+from fbpbench.data.faces import detection
 from fbpbench.testing import check_plugin
 from fbpbench_gan.perception import Vgg
 from fbpbench_vision import clip
@@ -150,6 +151,15 @@ def test_a_file_with_other_objects_than_weights_is_not_unpickled(load, monkeypat
     torch.save({"state_dict": {}, "share": Fraction(1, 3)}, "own.pt")
     with pytest.raises(UserError, match=r"own\.pt: (.* more than weights|weights.only)"):
         load(Path("own.pt"))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="this torch still reads that format")
+def test_only_the_face_detector_is_unpickled_from_the_format_of_torch_1_5():
+    assert detection.mtcnn().onet.conv1.weight.shape == (32, 3, 3, 3)
+    state = built("timm", SMALL_VIT | {"backbone.pretrained": False}).module.state_dict()
+    torch.save(state, "old.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(UserError, match=r"old\.pt: .* format of torch 1\.5"):
+        built("timm", SMALL_VIT | {"backbone.weights": "old.pt"})
 
 
 def test_weights_that_cannot_be_had_are_an_error(monkeypatch):

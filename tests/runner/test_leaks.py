@@ -90,9 +90,8 @@ def test_test_labels_reach_only_the_final_model(cold, monkeypatch):
         pixels, cost = tested.preprocess(photo)[None], fbpbench.model_cost(result)
         maps = fbpbench.explain(result, photo, f"{out}/maps", fold=1).maps["whole"]
         found = [predictions(result), float(tested(pixels)), maps.tolist(), cost.trained, cost.macs]
-        if torch.__version__ >= "2.9":
-            script = fbpbench.export(result, f"{out}/onnx", fold=1) / "predict.py"
-            found.append(runpy.run_path(str(script))["predict"](photo))
+        script = fbpbench.export(result, f"{out}/onnx", fold=1) / "predict.py"
+        found.append(runpy.run_path(str(script))["predict"](photo))
         return found, float(final(pixels))
 
     honest, honest_final = doors("honest")

@@ -39,7 +39,6 @@ from fbpbench.training.model_files import FINAL
 from fbpbench.training.outputs import in_classes
 
 _TOLERANCE = 1e-3
-_LEAST_TORCH = "2.9"
 
 
 @using_cache()
@@ -56,8 +55,6 @@ def export(
     card. Some heads hold features of their training images. Unless the dataset is public, those
     are exported only `with_features`.
     """
-    if torch.__version__ < _LEAST_TORCH:
-        raise UserError(f"export needs torch {_LEAST_TORCH} or later, not {torch.__version__}.")
     require_extra("onnx", "onnxscript", "onnxruntime")
     result = load(run)
     models = chosen_models(result, fold, seed)

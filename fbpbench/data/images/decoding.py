@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,9 +49,6 @@ _ROUNDING = 2  # the levels of 255 by which editions of the sRGB profile may dif
 
 Image.init()
 register_heif_opener()
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 class UnreadableImage(UserError):
@@ -235,11 +232,11 @@ def normalise(pixels: Tensor, preprocess: Preprocess) -> Tensor:
     return scaled.sub_(mean).div_(std)
 
 
-def chunks(items: Sequence[A], size: int) -> list[Sequence[A]]:
+def chunks[A](items: Sequence[A], size: int) -> list[Sequence[A]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def ahead(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
+def ahead[A, B](function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """Like `map`, in threads. Only a few results wait at a time, so memory stays flat."""
     workers = min(torch.get_num_threads(), 16)
     with ThreadPoolExecutor(workers) as pool:

@@ -4,7 +4,7 @@ decoded once, and memory stays flat."""
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ from fbpbench.storage.files import digest
 from fbpbench.storage.provenance.code import code_digest
 from fbpbench.storage.shards import Rows, Shards
 
-T = TypeVar("T")
 _FILES_A_PROCESS = 500
 _AHEAD = 2  # the present batch and the next
 
@@ -91,7 +90,9 @@ def cached_rows(
     return store.rows([file.digest for file in files])
 
 
-def spread(function: Callable[..., T], calls: Sequence[Sequence[Any]], total: int) -> Iterable[T]:
+def spread[T](
+    function: Callable[..., T], calls: Sequence[Sequence[Any]], total: int
+) -> Iterable[T]:
     """The result of each call, of which there are `total` to come.
 
     Much of the work on an image is Python's own, for which threads wait their turn. So many calls

@@ -22,9 +22,9 @@ def weighted(metric: str, predicted: Array, rated: Array, weights: Array) -> Arr
     Classes are given as their numbers. A correlation with constant values is NaN.
     """
     if metric == "mae":
-        return weights @ abs(predicted - rated)
+        return np.asarray(weights @ abs(predicted - rated))
     if metric == "rmse":
-        return np.sqrt(weights @ (predicted - rated) ** 2)
+        return np.asarray(np.sqrt(weights @ (predicted - rated) ** 2))
     if metric == "pcc":
         return _correlation(predicted, rated, weights)
     if metric == "srcc":

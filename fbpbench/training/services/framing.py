@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from fbpbench.api import Faces, ImageFile, Sample
 from fbpbench.data.faces.aligned import FaceCounts, aligned
@@ -11,8 +10,6 @@ from fbpbench.data.faces.detection import count_unsearched, detect
 from fbpbench.data.images.decoding import Pinned
 from fbpbench.storage.cache import Cache
 from fbpbench.storage.files import content_digest
-
-F = TypeVar("F", bound=ImageFile)
 
 
 @dataclass
@@ -34,7 +31,7 @@ class Framing:
         since the plugin may write it again."""
         return Pinned(file, self.digests.get(file) or content_digest(file))
 
-    def images(self, files: Sequence[F]) -> Sequence[F | Path]:
+    def images[F: ImageFile](self, files: Sequence[F]) -> Sequence[F | Path]:
         return self._faces_of(files) if self.faces == "aligned" else files
 
     def samples(self, samples: Sequence[Sample]) -> list[Sample]:
@@ -43,13 +40,15 @@ class Framing:
         framed = self._faces_of([sample.image for sample in samples])
         return [replace(s, image=image) for s, image in zip(samples, framed, strict=True)]
 
-    def views(self, framed: Sequence[F], only: Faces = "both") -> list[Sequence[F | Path]]:
+    def views[F: ImageFile](
+        self, framed: Sequence[F], only: Faces = "both"
+    ) -> list[Sequence[F | Path]]:
         """What a backbone reads for files that `images` gave. `only` is its option `framing`."""
         if self.faces != "both" or only == "whole":
             return [framed]
         return [framed, self._faces_of(framed)] if only == "both" else [self._faces_of(framed)]
 
-    def every_view(self, framed: Sequence[F], only: Faces = "both") -> list[F | Path]:
+    def every_view[F: ImageFile](self, framed: Sequence[F], only: Faces = "both") -> list[F | Path]:
         return [file for view in self.views(framed, only) for file in view]
 
     def source(self, file: ImageFile) -> ImageFile:
@@ -61,7 +60,7 @@ class Framing:
         found = detect(list(map(self.pin, files)), self.cache) if searched else []
         return FaceCounts.of(dict(zip(names, found, strict=False)))
 
-    def _faces_of(self, files: Sequence[F]) -> list[F | Path]:
+    def _faces_of[F: ImageFile](self, files: Sequence[F]) -> list[F | Path]:
         pinned = list(map(self.pin, files))
         new = [image for image in pinned if image.digest not in self._aligned]
         if self.unsearched is not None and count_unsearched(new, self.cache):

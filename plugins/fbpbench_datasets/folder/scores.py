@@ -84,7 +84,7 @@ def usual_range(values: Floats) -> tuple[float, float]:
         low, high = near[0], near[-1]
 
     def is_second_cluster(beyond: Floats) -> bool:
-        return len(beyond) > 3 and beyond.sum() > 0.1 * len(values)
+        return len(beyond) > 3 and float(beyond.sum()) > 0.1 * len(values)
 
     if is_second_cluster(counts[distinct < low]):
         low = distinct[0]
