@@ -30,6 +30,8 @@ class Rerun:
     """Those of the new run."""
     moves: list[float]
     """How far each prediction moved. A class that changed counts as 1."""
+    surroundings: dict[str, tuple[str, str]]
+    """The libraries and the hardware that differ, each as it was then and as it is now."""
 
     def moved(self, metric: str) -> float | None:
         before, now = self.result.metrics[metric]["mean"], self.metrics[metric]["mean"]
@@ -61,6 +63,11 @@ class Rerun:
             )
         verdict = "reproduces" if self.reproduced else "does not reproduce"
         notes = [f"{moved}.", f"Today's code {verdict} the score within {TOLERANCE}."]
+        if self.surroundings and not self.reproduced:
+            changes = (
+                f"{name} {old} is now {new}" for name, (old, new) in self.surroundings.items()
+            )
+            notes.append(f"These differ, and may round otherwise: {', '.join(changes)}.")
         title = f"Run again: {self.result.command}"
         return Table(title, ["", "Recorded", "Now", "Change"], rows, notes).text()
 
@@ -83,7 +90,14 @@ def rerun(
         both = before.merge(again.predictions, on=["seed", "fold", "image"])
     old, new = both["prediction_x"], both["prediction_y"]
     moves = (old - new).abs() if result.config["task"] == "regression" else old != new
-    return Rerun(result, again.metrics, moves.astype(float).tolist())
+    then, now = _surroundings(result), _surroundings(again)
+    changed = {name: (was, now[name]) for name, was in then.items() if now.get(name, was) != was}
+    return Rerun(result, again.metrics, moves.astype(float).tolist(), changed)
+
+
+def _surroundings(result: Result) -> dict[str, str]:
+    hardware = result.record.get("stamp", {}).get("hardware")
+    return result.record.get("versions", {}) | ({"hardware": str(hardware)} if hardware else {})
 
 
 def _again(result: Result, places: dict[str, Any], out: Path) -> Result:

@@ -1,7 +1,9 @@
 """Each result says how to make it again."""
 
+import json
 import os
 import shlex
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -103,6 +105,12 @@ def test_rerun_notices_a_change_of_alignment(tmp_path, monkeypatch):
     told = cli("verify", run, "--data-dir", data, "--rerun", fails=True).stdout
     assert "50 of 50 predictions moved" in told
     assert "does not reproduce" in told
+    assert "These differ" not in told
+    record = json.loads((run / "result.json").read_text())
+    record["versions"]["torch"], record["stamp"]["hardware"] = "2.4.0", "cuda fp16"
+    (run / "result.json").write_text(json.dumps(record))
+    told = " ".join(repr(fbpbench.rerun(run, data)).split())
+    assert f"torch 2.4.0 is now {metadata.version('torch')}, hardware cuda fp16 is now cpu" in told
 
 
 def test_a_reference_is_found_by_its_method_or_its_name():
