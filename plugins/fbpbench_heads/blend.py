@@ -7,13 +7,15 @@ any number of features. Shapes: N samples, M centres, K components.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
+from torch.optim.adamw import adamw
 
 from fbpbench.api import Extra, Fit, InnerSplit, Labels, Part, Presets, UserError, option
 from fbpbench_heads.kernel import Exact, Kernel, Solver, class_lines, class_shares, distances
@@ -164,14 +166,28 @@ def _train(inputs: Tensor, targets: Tensor, votes: Tensor, epochs: int) -> dict[
     network = nn.Sequential(nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Dropout(_DROPOUT), last)
     size = max(2, min(_BATCH, count // _LEAST_BATCHES))
     batches = [rows for _ in range(epochs) for rows in torch.randperm(count).split(size)]
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_DECAY, fused=True)
+    descend = _adamw(list(network.parameters()))
     reach = _NOISE * math.sqrt(3 * width)  # of uniform noise, which is quicker to draw
     for step, rows in enumerate(batches, 1):
         done = step / (len(batches) + 1)
-        optimiser.param_groups[0]["lr"] = _RATE * min(10 * done, (1 + math.cos(math.pi * done)) / 2)
         logits = network(inputs[rows] + torch.empty(len(rows), width).uniform_(-reach, reach))
         loss = cross_entropy(logits, votes[rows]) + mse_loss(_mean_vote(logits), targets[rows])
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        descend(loss, _RATE * min(10 * done, (1 + math.cos(math.pi * done)) / 2))
     return network.state_dict()
+
+
+def _adamw(weights: list[Tensor]) -> Callable[[Tensor, float], None]:
+    """A step from a loss and a learning rate. The class `AdamW` gives the same weights, but first
+    imports torch's compiler, which takes seconds."""
+    means, squares = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    steps = [weight.new_zeros(()) for weight in weights]
+    usual = partial(adamw, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False)
+
+    def descend(loss: Tensor, rate: float) -> None:
+        slopes = list(torch.autograd.grad(loss, weights))
+        with torch.no_grad():
+            usual(
+                weights, slopes, means, squares, [], steps, fused=True, lr=rate, weight_decay=_DECAY
+            )
+
+    return descend

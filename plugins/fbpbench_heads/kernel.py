@@ -63,10 +63,10 @@ class Exact:
         """Cholesky's, of the penalised kernel. The latest is kept."""
         if (gamma, penalty) not in self._latest:
             self._latest.clear()
-            kernel = (-gamma * self.distances).exp_()
-            kernel.diagonal().add_(penalty)
             # LAPACK works on columns, which are the rows of a symmetric matrix.
-            self._latest[gamma, penalty] = torch.linalg.cholesky(kernel.T)
+            kernel = (-gamma * self.distances).exp_().T
+            kernel.diagonal().add_(penalty)
+            self._latest[gamma, penalty] = torch.linalg.cholesky(kernel, out=kernel)
         return self._latest[gamma, penalty]
 
 

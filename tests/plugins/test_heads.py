@@ -6,7 +6,7 @@ import torch
 from sklearn import linear_model, metrics
 
 from fbpbench.api import InnerSplit, Labels, Scale
-from fbpbench_heads.blend import Blend, _components, _on_levels, _principal_axes
+from fbpbench_heads.blend import Blend, _adamw, _components, _on_levels, _principal_axes
 from fbpbench_heads.kernel import Kernel
 from fbpbench_heads.least_squares import LeastSquares, centred, kernel_leave_out
 from fbpbench_heads.ridge import Ridge
@@ -164,9 +164,23 @@ def test_many_features_and_samples_go_in_stripes_with_the_same_outcome(monkeypat
 def test_blend_factors_its_kernel_once(monkeypatch):
     sizes, cholesky = [], torch.linalg.cholesky
     monkeypatch.setattr("fbpbench_heads.blend._SEARCHED", 40)
-    monkeypatch.setattr(torch.linalg, "cholesky", lambda m: sizes.append(len(m)) or cholesky(m))
+    monkeypatch.setattr(
+        torch.linalg, "cholesky", lambda m, out: sizes.append(len(m)) or cholesky(m, out=out)
+    )
     fit(Blend(networks=0), *problem())
     assert sizes.count(120) == 2  # the other is the second kernel, on the predicted votes
+
+
+def test_blends_optimiser_takes_the_steps_of_adamw():
+    ours, theirs = (torch.linspace(-1, 2, 9).requires_grad_() for _ in range(2))
+    descend, optimiser = _adamw([ours]), torch.optim.AdamW([theirs], weight_decay=0.1, fused=True)
+    for rate in (0.1, 0.3, 0.2):
+        descend(ours.sin().sum(), rate)
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.zero_grad()
+        theirs.sin().sum().backward()
+        optimiser.step()
+    assert ours.equal(theirs)
 
 
 def test_rounding_does_not_give_blends_networks_other_inputs():
