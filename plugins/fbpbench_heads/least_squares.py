@@ -16,9 +16,6 @@ from fbpbench.api import Labels
 BLOCK = 512  # rows at a time: a float64 copy of all the features would triple the memory
 
 _STRIPE = 128
-_ONEDNN_IS_FASTER = (
-    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
 
 Rows = Callable[[Tensor], Tensor]
 """From row numbers to those rows of a float64 matrix, which need never exist whole."""
@@ -42,11 +39,10 @@ def centred(columns: Tensor) -> Tensor:
 
 
 def products(a: Tensor, b: Tensor) -> Tensor:
-    """a bᵀ. On AMD's processors with AVX-512, oneDNN multiplies float32 twice as fast as torch's
-    usual MKL. On those without it, MKL is the faster."""
-    if a.device.type == "cpu" and a.dtype == torch.float32 and _ONEDNN_IS_FASTER:
+    """a bᵀ. On AMD's processors, oneDNN multiplies float32 twice as fast as torch's usual MKL."""
+    if a.device.type == "cpu" and a.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         return linear(a.to_mkldnn(), b).to_dense()
-    return (b @ a.T).T  # a third faster than a @ b.T, where a has few rows
+    return a @ b.T
 
 
 def spectrum(gram: Tensor) -> tuple[Tensor, Tensor]:
