@@ -216,4 +216,5 @@ def test_the_results_bear_out_what_the_manual_says_of_them():
         kinds, scores = ("backbone", "head"), [fmean(cell["validation"]) for cell in cells]
         (own,) = (c for c in cells if all(c["config"][k] == recipe.config[k] for k in kinds))
         behind = max(scores) - fmean(own["validation"])
-        assert 0 < behind < 0.0001 if recipe.config["method"] == "clip-siglip" else behind == 0
+        overtaken = recipe.config["method"] in ("clip-siglip", "clip-large")
+        assert 0 < behind < 0.0001 if overtaken else behind == 0
