@@ -8,6 +8,7 @@ any number of features. Shapes: N samples, M centres, K components.
 
 import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -55,21 +56,15 @@ class Blend(Kernel):
         real = ~labels.synthetic
         few = torch.zeros_like(real)
         few[real.nonzero()[torch.randperm(int(real.sum()))[:_SEARCHED], 0]] = True
-        best = self.search(problem.rows(few), centred(scores[few]), labels.groups[few])
-
-        y = torch.cat([scores[:, None], votes], 1)
-        arrays["weights"], arrays["bias"] = problem.solve(y, best.gamma, best.penalty)
-        left_out = problem.rows(real).leaving_out(
-            best.gamma, [best.penalty], centred(y[real]), labels.groups[real]
-        )
-        unseen = y[real] - left_out(best.penalty)  # as a test image would be predicted
-        arrays |= _mending(unseen[: self.exact_limit], scores[real][: self.exact_limit])
-        if labels.task == "classification":
-            n_classes = len(labels.scale.class_names)
-            arrays["lines"] = class_lines(_mended(unseen, arrays), labels.target[real], n_classes)
+        kernels = partial(self._kernels, problem, labels, torch.column_stack([scores, votes]), few)
         if self.networks:
-            arrays |= self._networks(problem, scores, votes)
-        return Fit(arrays, {"gamma": best.gamma, "penalty": best.penalty})
+            arrays |= _principal_axes(problem.among_centres)
+            inputs = _components(problem.to_centres, arrays)
+            networks = partial(_trained, inputs, scores, votes, self.networks, self.epochs)
+            weights, fit = _side_by_side(networks, kernels, features.device)
+        else:
+            weights, fit = {}, kernels()
+        return Fit({**arrays, **fit.arrays, **weights}, fit.chosen)
 
     def predict(self, fit: Fit, features: Tensor) -> Tensor:
         arrays, apart = fit.arrays, distances(features, fit.arrays)
@@ -82,10 +77,37 @@ class Blend(Kernel):
             return class_shares(scores, arrays["lines"])
         return arrays["levels"][0] + arrays["levels"][1] * scores
 
-    def _networks(self, problem: Solver, scores: Tensor, votes: Tensor) -> dict[str, Tensor]:
-        axes = _principal_axes(problem.among_centres)
-        inputs = _components(problem.to_centres, axes)
-        return axes | _trained(inputs, scores, votes, self.networks, self.epochs)
+    def _kernels(self, problem: Solver, labels: Labels, y: Tensor, few: Tensor) -> Fit:
+        """Both kernels, for the scores and votes `y` (N, 6). The samples `few` choose γ and the
+        penalty. No random number may be drawn here, since the networks draw theirs meanwhile."""
+        scores, real, arrays = y[:, 0], ~labels.synthetic, {}
+        best = self.search(problem.rows(few), centred(scores[few]), labels.groups[few])
+        arrays["weights"], arrays["bias"] = problem.solve(y, best.gamma, best.penalty)
+        left_out = problem.rows(real).leaving_out(
+            best.gamma, [best.penalty], centred(y[real]), labels.groups[real]
+        )
+        unseen = y[real] - left_out(best.penalty)  # as a test image would be predicted
+        arrays |= _mending(unseen[: self.exact_limit], scores[real][: self.exact_limit])
+        if labels.task == "classification":
+            n_classes = len(labels.scale.class_names)
+            arrays["lines"] = class_lines(_mended(unseen, arrays), labels.target[real], n_classes)
+        return Fit(arrays, {"gamma": best.gamma, "penalty": best.penalty})
+
+
+def _side_by_side[A, B](
+    first: Callable[[], A], second: Callable[[], B], device: torch.device
+) -> tuple[A, B]:
+    """Each gets half of the CPU's threads, since a network's steps are too small for them all."""
+    threads = torch.get_num_threads()
+    if threads == 1 or device.type != "cpu":
+        return first(), second()
+    torch.set_num_threads(threads // 2)
+    try:
+        with ThreadPoolExecutor(1, "blend", torch.set_num_threads, (threads // 2,)) as pool:
+            other = pool.submit(second)
+            return first(), other.result()
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _on_levels(labels: Labels) -> tuple[Tensor, Tensor, Tensor]:

@@ -195,3 +195,38 @@ def test_rounding_does_not_give_blends_networks_other_inputs():
     for seed in range(5):
         nudged = x + 1e-6 * torch.randn(x.shape, generator=torch.Generator().manual_seed(seed))
         assert placed(torch.cdist(nudged, nudged).square()).allclose(first, atol=0.01 * first.std())
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("options", [{}, {"exact_limit": 100, "centres": 100}])
+def test_blend_fits_its_parts_side_by_side_as_it_would_in_turn(options, two_threads, monkeypatch):
+    x, y = problem()
+    classes = torch.bucketize(y, torch.tensor([0.0, 1.0]))
+    together = fit(Blend(epochs=2, **options), x, y, classes=classes)
+    assert torch.get_num_threads() == 2
+
+    def in_turn(networks, kernels, device):
+        torch.set_num_threads(1)
+        weights, drawn = networks(), torch.get_rng_state()
+        fitted = kernels()
+        assert torch.get_rng_state().equal(drawn)  # a draw would race with the networks'
+        return weights, fitted
+
+    monkeypatch.setattr("fbpbench_heads.blend._side_by_side", in_turn)
+    apart = fit(Blend(epochs=2, **options), x, y, classes=classes)
+    torch.testing.assert_close(together.arrays, apart.arrays, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("part", ["_mending", "_train"])
+def test_a_failure_in_either_part_of_blend_gives_the_threads_back(part, two_threads, monkeypatch):
+    monkeypatch.setattr(f"fbpbench_heads.blend.{part}", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(Blend(epochs=1), *problem())
+    assert torch.get_num_threads() == 2
