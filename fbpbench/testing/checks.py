@@ -21,6 +21,7 @@ from fbpbench.api import (
     Head,
     Labels,
     Part,
+    TrainableHead,
     UserError,
 )
 from fbpbench.config.methods import find_method
@@ -50,6 +51,7 @@ Finding = tuple[str, str | None]
 """A claim, and what is wrong if it does not hold."""
 
 _SIX = torch.arange(6)
+_EPOCHS = 5  # the claims are about how a head behaves, not how well it learns
 _SAME_SEED = "gives the same output for the same seed"
 _TWICE = "two tries differ; draw only from the global generators, or from the seed"
 
@@ -188,7 +190,8 @@ def _head_on(part: Part, choice: ConfiguredPlugin[Head], bench: Bench) -> Iterat
     labels = data.labels
     noise = torch.randn(len(part.samples), 12, generator=torch.Generator().manual_seed(0))
     features = noise + labels.target[:, None]
-    fitter = HeadFitter(choice, train_options_for(choice, "frozen", "demo", {})[0], CPU)
+    brief = {"epochs": _EPOCHS} if isinstance(choice.plugin, TrainableHead) else {}
+    fitter = HeadFitter(choice, train_options_for(choice, "frozen", "demo", brief)[0], CPU)
     given = deepcopy((features, labels))
     first, second = (fitter.fit(*inputs, data.inner, 0)[0] for inputs in (given, deepcopy(given)))
 

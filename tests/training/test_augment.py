@@ -9,6 +9,7 @@ from PIL import Image
 from fbpbench import api
 from fbpbench.api import Part, Sample, Scale
 from fbpbench.training.samples.training_set import training_set
+from fbpbench_datasets.folder.dataset import Folder
 from support import cli, own_dataset, picture, predictions, tiny
 
 
@@ -29,9 +30,14 @@ class Mixup(api.Augmenter):
         return made
 
 
+@dataclass(frozen=True)
+class Faceless(Folder):
+    has_faces = False  # spares the search for faces in thousands of mixed images
+
+
 def test_mixing_two_images_does_not_flatter_validation(tmp_path):
     faces = own_dataset(tmp_path / "faces", count=200)  # its scores have nothing to do with pixels
-    result = tiny(dataset="folder", data_dir=faces, augmenter=Mixup(), set={"head.penalty": 10})
+    result = tiny(dataset=Faceless(), data_dir=faces, augmenter=Mixup(), set={"head.penalty": 10})
     assert abs(result.validation["pcc"]["mean"]) < 0.25
     assert result.validation_caveats == []
     assert result.splits[0]["n_synthetic"] == 2 * result.splits[0]["n_train"]
