@@ -21,7 +21,6 @@ from fbpbench.api import (
     Head,
     Labels,
     Part,
-    TrainableHead,
     UserError,
 )
 from fbpbench.config.methods import find_method
@@ -51,7 +50,7 @@ Finding = tuple[str, str | None]
 """A claim, and what is wrong if it does not hold."""
 
 _SIX = torch.arange(6)
-_EPOCHS = 5  # the claims are about how a head behaves, not how well it learns
+_BRIEF = {"epochs": 5}  # the claims are about how a head behaves, not how well it learns
 _SAME_SEED = "gives the same output for the same seed"
 _TWICE = "two tries differ; draw only from the global generators, or from the seed"
 
@@ -190,8 +189,7 @@ def _head_on(part: Part, choice: ConfiguredPlugin[Head], bench: Bench) -> Iterat
     labels = data.labels
     noise = torch.randn(len(part.samples), 12, generator=torch.Generator().manual_seed(0))
     features = noise + labels.target[:, None]
-    brief = {"epochs": _EPOCHS} if isinstance(choice.plugin, TrainableHead) else {}
-    fitter = HeadFitter(choice, train_options_for(choice, "frozen", "demo", brief)[0], CPU)
+    fitter = HeadFitter(choice, train_options_for(choice, "frozen", "demo", {}, _BRIEF)[0], CPU)
     given = deepcopy((features, labels))
     first, second = (fitter.fit(*inputs, data.inner, 0)[0] for inputs in (given, deepcopy(given)))
 
